@@ -1,0 +1,1 @@
+"""Networks, the table of methods and the checkpoint format."""

@@ -1,0 +1,87 @@
+"""The model folder: `model.json` and `model.safetensors`. No pickles."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import safetensors.torch
+import torch
+from pydantic import BaseModel
+from torch import Tensor
+
+from .errors import InputError
+from .files import parse_versioned, write_whole
+from .methods.base import Method
+from .network import Network
+from .preprocessing import Preprocessing
+from .registry import find_method
+from .settings import Value
+
+CARD = "model.json"
+WEIGHTS = "model.safetensors"
+
+
+class Card(BaseModel):
+    """Everything but the weights."""
+
+    format: Literal["fewsweep-model"] = "fewsweep-model"
+    version: int = 1
+    method: str
+    settings: dict[str, Value]
+    preprocessing: Preprocessing
+    weights_sha256: str
+    training: dict[str, Any]  # how it came about; not needed to run it
+
+
+@dataclass(frozen=True)
+class Model:
+    """A trained network, ready to score."""
+
+    network: Network
+    card: Card
+
+
+def plain_copy(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Contiguous copies on the CPU, as safetensors needs them."""
+    return {
+        name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()
+    }
+
+
+def save_model(
+    folder: Path,
+    weights: Mapping[str, Tensor],
+    method: Method,
+    preprocessing: Preprocessing,
+    training: dict[str, Any],
+) -> None:
+    data = safetensors.torch.save(plain_copy(weights))
+    card = Card(
+        method=method.name,
+        settings=method.model_dump(),
+        preprocessing=preprocessing,
+        weights_sha256=hashlib.sha256(data).hexdigest(),
+        training=training,
+    )
+    write_whole({folder / WEIGHTS: data, folder / CARD: card.model_dump_json(indent=1).encode()})
+
+
+def read_card(folder: Path) -> Card:
+    if not (folder / CARD).is_file():
+        raise InputError(
+            f"{folder} is not a model: it has no {CARD}. Give a folder that `fewsweep train` "
+            "wrote, or a URI such as models:/NAME@champion."
+        )
+    return parse_versioned(Card, (folder / CARD).read_bytes(), folder / CARD)
+
+
+def load_model(folder: Path, device: torch.device) -> Model:
+    card = read_card(folder)
+    data = (folder / WEIGHTS).read_bytes()
+    if hashlib.sha256(data).hexdigest() != card.weights_sha256:
+        raise InputError(f"{folder / WEIGHTS} is damaged: its checksum is not the one in {CARD}.")
+    network = Network(find_method(card.method).parse(card.settings), card.preprocessing.size)
+    network.load_state_dict(safetensors.torch.load(data))
+    return Model(network.to(device).eval(), card)

@@ -1,0 +1,1 @@
+"""Heads: functions from support and query features to class scores."""

@@ -1,0 +1,101 @@
+"""Each query descriptor's largest inner products with each class's descriptors.
+
+The full table of products is large (290 MB for a 1-shot episode at 84 px) and only k entries of
+each row matter. It is searched block by block outside autograd, and gradients flow through the
+winners alone.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from .base import Support
+
+# Products in one block: enough to fill a CPU's cache, or to keep a GPU busy.
+_CPU_BLOCK = 1 << 19
+_GPU_BLOCK = 1 << 26
+
+
+def nearest_products(support: Support, queries: Tensor, k: int, absolute: bool = False) -> Tensor:
+    """[queries, positions, way, k], from descriptors [n, positions, channels] on both sides.
+
+    With `absolute`, neighbours are ranked by magnitude; the products keep their signs.
+    """
+    rows = queries.flatten(0, 1)
+    if len(set(support.counts)) == 1:
+        groups = [support.features.reshape(support.way, -1, rows.shape[1])]
+    else:
+        groups = [examples.flatten(0, 1)[None] for examples in support.by_class()]
+    products = [_products(rows, classes, k, absolute) for classes in groups]
+    return torch.cat(products, 1).unflatten(0, queries.shape[:2])
+
+
+def _products(rows: Tensor, classes: Tensor, k: int, absolute: bool) -> Tensor:
+    if rows.requires_grad or classes.requires_grad or k > 1 or absolute:
+        return _NearestProducts.apply(rows, classes, k, absolute)
+    # Without a gradient, the largest product is needed but not its place.
+    return torch.cat([(classes @ block.T).amax(1).T for block in _blocks(rows, classes)])[..., None]
+
+
+def _blocks(rows: Tensor, classes: Tensor) -> tuple[Tensor, ...]:
+    budget = _CPU_BLOCK if rows.is_cpu else _GPU_BLOCK
+    return rows.split(max(64, budget // classes.shape[:2].numel() // 16 * 16))
+
+
+def _largest(table: Tensor) -> tuple[Tensor, Tensor]:
+    """The maximum of [way, candidates, rows] over candidates, and its place: [way, 1, rows]."""
+    if not table.is_cpu:
+        return table.max(1, keepdim=True)
+    # On a CPU `max` is a scalar loop, while channels-last pooling is vectorised across rows.
+    maps = table[:, :, None].permute(0, 3, 1, 2)
+    values, places = F.max_pool2d(maps, (table.shape[1], 1), return_indices=True)
+    return values[..., 0].transpose(1, 2), places[..., 0].transpose(1, 2)
+
+
+def _search(table: Tensor, k: int, absolute: bool) -> tuple[Tensor, Tensor]:
+    """The k best products and their places, each [rows, way, k]. Repeated maxima beat `topk`."""
+    ranked = table.abs() if absolute else table
+    values, places = [], []
+    for rank in range(k):
+        value, place = _largest(ranked)
+        values.append(table.gather(1, place) if absolute else value)
+        places.append(place)
+        if rank + 1 < k:
+            ranked.scatter_(1, place, -torch.inf)
+    return torch.cat(values, 1).permute(2, 0, 1), torch.cat(places, 1).permute(2, 0, 1)
+
+
+class _NearestProducts(torch.autograd.Function):
+    """Rows [rows, channels] and classes [way, candidates, channels] to [rows, way, k]."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, classes: Tensor, k: int, absolute: bool) -> Tensor:
+        way, candidates, _ = classes.shape
+        flat = classes.flatten(0, 1)
+        found = [
+            _search((flat @ block.T).view(way, candidates, -1), k, absolute)
+            for block in _blocks(rows, classes)
+        ]
+        starts = torch.arange(way, device=rows.device)[:, None] * candidates
+        ctx.save_for_backward(rows, classes, torch.cat([place for _, place in found]) + starts)
+        return torch.cat([value for value, _ in found])
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        # Both gradients are sparse matrix products, which embedding_bag does without a gather.
+        rows, classes, places = ctx.saved_tensors
+        flat = classes.flatten(0, 1)
+        places, weights = places.flatten(1), grads[0].flatten(1)
+        row_grad = F.embedding_bag(places, flat, mode="sum", per_sample_weights=weights)
+        ordered, order = places.flatten().sort(stable=True)
+        offsets = torch.searchsorted(ordered, torch.arange(len(flat), device=rows.device))
+        class_grad = F.embedding_bag(
+            order // places.shape[1],
+            rows,
+            offsets,
+            mode="sum",
+            per_sample_weights=weights.flatten()[order],
+        )
+        return row_grad, class_grad.view(classes.shape), None, None

@@ -1,0 +1,69 @@
+"""Pairwise bilinear pooling: a comparative feature for each query and class."""
+
+import torch
+from torch import Tensor, nn
+
+from .base import FeatureShape
+
+
+class Projection(nn.Module):
+    """A bias-free 1×1 convolution, batch norm and ReLU, as one matrix product.
+
+    The batch statistics of a linear map follow from the mean and covariance of its input, which
+    is narrow. So the norm is folded into the weights, and never passes over the wide output.
+    """
+
+    def __init__(self, channels: int, dim: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(channels, dim, bias=False)
+        self.norm = nn.BatchNorm1d(dim)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        """[n, positions, channels] to [n, dim, positions], stored with `dim` outermost."""
+        rows = maps.flatten(0, 1)
+        mean, variance = self._statistics(rows)
+        scale = self.norm.weight * torch.rsqrt(variance + self.norm.eps)
+        shift = self.norm.bias - mean * scale
+        projected = torch.addmm(shift[:, None], scale[:, None] * self.linear.weight, rows.T)
+        return projected.relu_().unflatten(1, maps.shape[:2]).transpose(0, 1)
+
+    def _statistics(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        norm, weight = self.norm, self.linear.weight
+        assert norm.running_mean is not None and norm.running_var is not None
+        if not self.training:
+            return norm.running_mean, norm.running_var
+        centre = rows.mean(0)
+        centred = rows - centre
+        covariance = centred.T @ centred / len(rows)
+        mean = weight @ centre
+        variance = ((weight @ covariance) * weight).sum(1).clamp_min(0)
+        with torch.no_grad():
+            assert norm.momentum is not None
+            norm.running_mean.lerp_(mean, norm.momentum)
+            norm.running_var.lerp_(variance * len(rows) / max(len(rows) - 1, 1), norm.momentum)
+        return mean, variance
+
+
+class LowRankPooling(nn.Module):
+    """Equation 6, summed over positions with a learned weight for each."""
+
+    def __init__(self, shape: FeatureShape, dim: int) -> None:
+        super().__init__()
+        self.dim = dim
+        self.query_projection = Projection(shape.channels, dim)
+        self.class_projection = Projection(shape.channels, dim)
+        self.position_weights = nn.Parameter(torch.ones(shape.positions))
+
+    def prepare_classes(self, maps: Tensor) -> Tensor:
+        return self.class_projection(maps) * (self.position_weights / len(self.position_weights))
+
+    def prepare_queries(self, maps: Tensor) -> Tensor:
+        return self.query_projection(maps)
+
+    def forward(self, classes: Tensor, queries: Tensor) -> Tensor:
+        """[queries, way, dim]. The Hadamard product and the sum are one batched product."""
+        pooled = torch.bmm(queries.transpose(0, 1), classes.permute(1, 2, 0))
+        if pooled.requires_grad:
+            # A permuted gradient would send bmm down its one-matrix-at-a-time path.
+            pooled.register_hook(Tensor.contiguous)
+        return pooled.permute(1, 2, 0)

@@ -1,0 +1,38 @@
+"""From stored pixels to a network's input. It travels with the weights."""
+
+from typing import Literal
+
+import torch
+from pydantic import BaseModel
+from torch import Tensor
+from torch.nn import functional as F
+
+View = Literal["crop", "resize"]
+
+
+class Preprocessing(BaseModel, frozen=True):
+    """Images are squashed to `stored_size`; the network sees `size`, cropped or resized."""
+
+    size: int
+    stored_size: int
+    view: View
+    crop: bool  # whether the images were first cut to their bounding boxes
+
+    def evaluation_view(self, pixels: Tensor) -> Tensor:
+        """uint8 [n, stored, stored, 3] to float [n, 3, size, size] in [−1, 1]."""
+        if self.view == "resize":
+            identity = torch.eye(2, 3, device=pixels.device)
+            return self.resample(pixels, identity.expand(len(pixels), 2, 3))
+        start = (self.stored_size - self.size) // 2
+        window = slice(start, start + self.size)
+        return _scaled(pixels[:, window, window].permute(0, 3, 1, 2).float())
+
+    def resample(self, pixels: Tensor, affines: Tensor) -> Tensor:
+        """The same shapes, with each image seen through its own affine map [n, 2, 3]."""
+        grid = F.affine_grid(affines, [len(pixels), 3, self.size, self.size], align_corners=False)
+        images = pixels.permute(0, 3, 1, 2).float()
+        return _scaled(F.grid_sample(images, grid, padding_mode="reflection", align_corners=False))
+
+
+def _scaled(images: Tensor) -> Tensor:
+    return images.div_(127.5).sub_(1)

@@ -1,0 +1,54 @@
+"""Typed settings that can be read from what people type."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
+
+from .errors import InputError, suggest
+
+Value = bool | int | float | str
+
+_NONE = {"none", "null", "~", "off", "no", "false"}
+
+
+class Settings(BaseModel):
+    """A frozen group of flat keys. Each field is a key of `--set`, of YAML and of MLflow."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def coerce(cls, key: str, value: Value) -> Value:
+        """One value in its field's type; `1e-4`, `CPT` and `None` are all understood."""
+        if key not in cls.model_fields:
+            raise InputError(f"Unknown setting {key!r}. {suggest(key, cls.model_fields)}")
+        annotation = cls.model_fields[key].annotation
+        if isinstance(value, str):
+            value = value.strip()
+            if get_origin(annotation) is Literal:
+                value = value.lower()
+                if value in _NONE and "none" in get_args(annotation):
+                    value = "none"
+        try:
+            return _adapter(cls, key).validate_python(value)
+        except ValidationError as error:
+            raise InputError(f"{key}={value} is not valid: {_problem(error)}.") from None
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Value]) -> Self:
+        try:
+            return cls(**{key: cls.coerce(key, value) for key, value in values.items()})
+        except ValidationError as error:
+            raise InputError(f"These settings do not go together: {_problem(error)}.") from None
+
+
+@cache
+def _adapter(kind: type[Settings], key: str) -> TypeAdapter[Value]:
+    field = kind.model_fields[key]
+    constrained: Any = Annotated[field.annotation, key, *field.metadata]
+    return TypeAdapter(constrained, config=ConfigDict(allow_inf_nan=False))
+
+
+def _problem(error: ValidationError) -> str:
+    return error.errors()[0]["msg"].replace("Input should", "it must").removeprefix("Value error, ")
