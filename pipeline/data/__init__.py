@@ -1,0 +1,1 @@
+"""Sources, splits, packs, episodes and augmentation."""

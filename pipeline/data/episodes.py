@@ -1,0 +1,111 @@
+"""Episode shards: those in the pack, and a cache for every other shape and seed."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from ...models.errors import InputError, listing
+from .manifest import Shard
+from .pack import Pack
+from .sampling import BLOCK, BlockKey, EpisodeShape, Indices, draw_block
+from .shards import column_rows, map_shard, open_shard, rows_column, write_shard
+from .splits import Split
+
+log = logging.getLogger(__name__)
+
+
+class Episodes:
+    """An endless, numbered series of episodes, each a row of positions in its split."""
+
+    def __init__(
+        self, pack: Pack, split: Split, shape: EpisodeShape, seed: int, cache: Path
+    ) -> None:
+        require_fit(pack, split, shape)
+        self.shape = shape
+        self._pack = pack
+        self._cache = cache / "episodes" / pack.manifest.digest
+        self._key = BlockKey(split, shape, seed, 0)
+        self._block: Indices | None = None
+
+    def __getitem__(self, episode: int) -> Indices:
+        number, row = divmod(episode, BLOCK)
+        if self._block is None or number != self._key.number:
+            self._key = self._key._replace(number=number)
+            self._block = _indices(self._open(self._key))
+        return self._block[row]
+
+    def first(self, count: int) -> Indices:
+        return np.stack([self[episode] for episode in range(count)])
+
+    def _open(self, key: BlockKey) -> pa.RecordBatch:
+        manifest = self._pack.manifest
+        for shard in manifest.episode_shards:
+            if shard.file == key.file:
+                return open_shard(self._pack.folder, shard)
+        path = self._cache / key.file
+        with suppress(OSError, pa.ArrowException, KeyError):
+            batch = map_shard(path)
+            if batch.schema.metadata == _seal(manifest.digest, key, _indices(batch)):
+                return batch
+        write_block(self._cache, manifest.digest, key, manifest.splits[key.split].counts)
+        return map_shard(path)
+
+
+def write_block(folder: Path, digest: str, key: BlockKey, class_sizes: Sequence[int]) -> Shard:
+    indices = draw_block(key, class_sizes)
+    batch = pa.record_batch({"images": rows_column(indices)}, metadata=_seal(digest, key, indices))
+    return write_shard(folder / key.file, batch)
+
+
+def _indices(batch: pa.RecordBatch) -> Indices:
+    return column_rows(batch, "images").view(np.int32)
+
+
+def _seal(digest: str, key: BlockKey, indices: Indices) -> dict[bytes, bytes]:
+    """What a shard says of itself, so that a cached one is not trusted by its name."""
+    return {
+        b"pack": digest.encode(),
+        b"episodes": key.file.encode(),
+        b"sha256": hashlib.sha256(indices.tobytes()).hexdigest().encode(),
+    }
+
+
+def require_fit(pack: Pack, split: Split, shape: EpisodeShape, prefix: str = "") -> None:
+    """Refuse a shape that the split cannot fill, naming settings (with `prefix`) that would."""
+    sizes = sorted(pack.manifest.splits[split].counts, reverse=True)
+    if shape.fits(sizes):
+        return
+    usable = sum(size >= shape.images_per_class for size in sizes)
+    way = min(shape.way, len(sizes))
+    remedy = "Pack more classes, or divide them differently with --splits."
+    if way >= 2 and sizes[way - 1] >= 2:
+        shot = min(shape.shot, sizes[way - 1] - 1)
+        fitting = EpisodeShape(way, shot, min(shape.queries, sizes[way - 1] - shot))
+        changes = [
+            f"{prefix}{key}={new}"
+            for key, old, new in zip(shape._fields, shape, fitting, strict=True)
+            if old != new
+        ]
+        remedy = f"It would fit with {' and '.join(changes)}."
+    raise InputError(
+        f"{shape.way}-way {shape.shot}-shot episodes with {shape.queries} queries need "
+        f"{shape.way} classes of {shape.images_per_class} or more images. The {split} split of "
+        f"{pack.folder} has {len(sizes)} classes, {usable} of that size. {remedy}"
+    )
+
+
+def warn_of_small_classes(pack: Pack, split: Split, shape: EpisodeShape) -> None:
+    contents, needed = pack.manifest.splits[split], shape.images_per_class
+    sizes = zip(contents.classes, contents.counts, strict=True)
+    if small := [name for name, size in sizes if size < needed]:
+        log.warning(
+            "These %s classes have fewer than %d images, so no episode has them: %s.",
+            split,
+            needed,
+            listing(small),
+        )

@@ -1,0 +1,61 @@
+"""Decoding an image file. Packing and prediction both come through here."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from ...models.errors import InputError
+
+Pixels = NDArray[np.uint8]
+Box = tuple[float, float, float, float]  # left, top, right, bottom, in the file's own pixels
+
+MIN_SIZE = 32
+MAX_SIZE = 1024
+
+
+class UnreadableImage(InputError):
+    """A file that cannot be decoded."""
+
+
+def stored_size(size: int) -> int:
+    """The side at which images are kept: the papers crop 84 px from 100."""
+    return round(size * 100 / 84)
+
+
+def decode(path: Path, side: int, box: Box | None = None) -> Pixels:
+    """The picture that a viewer shows, cut to `box` and squashed to uint8 [side, side, 3]."""
+    try:
+        with Image.open(path) as file:
+            picture: Image.Image = file
+            if box is None:
+                # JPEG can skip detail that the resize would discard anyway.
+                file.draft(None, (2 * side, 2 * side))
+            else:
+                picture = file.crop(_clipped(box, file))
+            picture = _rgb(ImageOps.exif_transpose(picture))
+            return np.asarray(picture.resize((side, side), Image.Resampling.BICUBIC))
+    except Image.UnidentifiedImageError:
+        raise UnreadableImage(f"{path} (not an image that can be read)") from None
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise UnreadableImage(f"{path} ({error})") from None
+
+
+def _clipped(box: Box, image: Image.Image) -> tuple[int, int, int, int]:
+    left, top = max(0, math.floor(box[0])), max(0, math.floor(box[1]))
+    right, bottom = min(image.width, math.ceil(box[2])), min(image.height, math.ceil(box[3]))
+    if left >= right or top >= bottom:
+        raise ValueError("its bounding box lies outside it")
+    return left, top, right, bottom
+
+
+def _rgb(picture: Image.Image) -> Image.Image:
+    if picture.mode.startswith("I;16"):
+        # Pillow's own conversion clips 16-bit values instead of scaling them.
+        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+    if picture.has_transparency_data:
+        white = Image.new("RGBA", picture.size, "white")
+        picture = Image.alpha_composite(white, picture.convert("RGBA"))
+    return picture.convert("RGB")

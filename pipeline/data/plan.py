@@ -1,0 +1,128 @@
+"""Deciding what goes into a pack, and in which order, before anything is decoded."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+from ...models.errors import InputError
+from ...models.files import file_sha256
+from .images import MAX_SIZE, MIN_SIZE
+from .sources import read_source
+from .sources.base import LabelledImage
+from .splits import SPLITS, Split, split_classes
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Called with a stage's name, the items done and their total.
+Progress = Callable[[str, int, int], None]
+
+_IN_FLIGHT = 512
+
+
+def no_progress(stage: str, done: int, total: int) -> None:
+    """For callers that show none."""
+
+
+@dataclass(frozen=True)
+class PackOptions:
+    size: int = 84
+    splits: str | None = None
+    crop: bool = False
+    seed: int = 0
+    skip_bad: bool = False
+
+
+@dataclass(frozen=True)
+class Entry:
+    image: LabelledImage
+    split: Split
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    root: Path
+    options: PackOptions
+    entries: list[Entry]  # by split, class and content, so the order on disk does not matter
+    left_out: dict[Path, str]
+
+    @property
+    def digest(self) -> str:
+        digest = hashlib.sha256(json.dumps([self.options.size, self.options.crop]).encode())
+        for entry in self.entries:
+            image = entry.image
+            digest.update(json.dumps([entry.split, image.label, entry.sha256, image.box]).encode())
+        return digest.hexdigest()
+
+    def relative(self, path: Path) -> str:
+        return path.relative_to(self.root).as_posix()
+
+
+def plan_pack(root: Path, options: PackOptions, progress: Progress = no_progress) -> Plan:
+    if not MIN_SIZE <= options.size <= MAX_SIZE:
+        raise InputError(f"--size must be from {MIN_SIZE} to {MAX_SIZE}, not {options.size}.")
+    source = read_source(root)
+    splits = split_classes(source.classes, options.splits, options.seed)
+    split_of = {label: split for split in SPLITS for label in splits[split]}
+    left_out = {
+        i.path: "its class is in no split" for i in source.images if i.label not in split_of
+    }
+    images = [image for image in source.images if image.label in split_of]
+    if not options.crop:
+        images = [replace(image, box=None) for image in images]
+    elif boxless := [image.path for image in images if image.box is None]:
+        raise InputError(
+            f"--crop needs bounding boxes, and {boxless[0]} has none ({source.layout}). "
+            "Leave --crop out, or give the data set's folder as it was downloaded."
+        )
+    digests = in_parallel(_content_digest, images, "Reading", progress)
+    entries = [
+        Entry(image, split_of[image.label], digest)
+        for image, digest in zip(images, digests, strict=True)
+    ]
+    entries = _without_copies(entries, left_out)
+    entries.sort(key=lambda entry: (SPLITS.index(entry.split), entry.image.label, entry.sha256))
+    return Plan(root, options, entries, left_out)
+
+
+def in_parallel(
+    work: Callable[[Item], Result], items: Sequence[Item], stage: str, progress: Progress
+) -> Iterator[Result]:
+    """`map` on threads, with few results waiting. Decoding and hashing release the GIL."""
+    with ThreadPoolExecutor() as pool:
+        for start in range(0, len(items), _IN_FLIGHT):
+            results = pool.map(work, items[start : start + _IN_FLIGHT])
+            for done, result in enumerate(results, start + 1):
+                progress(stage, done, len(items))
+                yield result
+
+
+def _content_digest(image: LabelledImage) -> str:
+    """Empty for a missing or empty file, which decoding will report."""
+    try:
+        return file_sha256(image.path) if image.path.stat().st_size else ""
+    except OSError:
+        return ""
+
+
+def _without_copies(entries: Iterable[Entry], left_out: dict[Path, str]) -> list[Entry]:
+    """A copy could sit on both sides of an episode, or in two splits, and inflate a score."""
+    groups: dict[str, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        groups[entry.sha256].append(entry)
+    kept = groups.pop("", [])
+    for first, *copies in groups.values():
+        labels = sorted({entry.image.label for entry in (first, *copies)})
+        if len(labels) == 1:
+            kept.append(first)
+            left_out.update({c.image.path: f"a copy of {first.image.path.name}" for c in copies})
+        else:
+            reason = f"the same file is under {' and '.join(labels)}"
+            left_out.update({entry.image.path: reason for entry in (first, *copies)})
+    return kept

@@ -1,0 +1,45 @@
+"""Arrow IPC files of one uncompressed record batch, read by memory map."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ...models.errors import InputError
+from ...models.files import file_sha256, write_whole
+from .manifest import Shard
+
+
+def rows_column(rows: NDArray[Any]) -> pa.Array:
+    """An array's first axis as a column of fixed-size lists."""
+    return pa.FixedSizeListArray.from_arrays(pa.array(rows.reshape(-1)), rows[0].size)
+
+
+def column_rows(batch: pa.RecordBatch, name: str) -> NDArray[np.generic]:
+    """Such a column as [rows, values], without a copy."""
+    return batch.column(name).flatten().to_numpy().reshape(batch.num_rows, -1)
+
+
+def write_shard(path: Path, batch: pa.RecordBatch) -> Shard:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_file(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    write_whole({path: sink.getvalue()})
+    return Shard(file=path.name, sha256=file_sha256(path))
+
+
+def map_shard(path: Path) -> pa.RecordBatch:
+    return pa.ipc.open_file(pa.memory_map(str(path))).get_batch(0)
+
+
+def is_intact(folder: Path, shard: Shard) -> bool:
+    path = folder / shard.file
+    return path.is_file() and file_sha256(path) == shard.sha256
+
+
+def open_shard(folder: Path, shard: Shard) -> pa.RecordBatch:
+    if not is_intact(folder, shard):
+        raise InputError(f"{folder / shard.file} is missing or damaged. Run `fewsweep pack` again.")
+    return map_shard(folder / shard.file)

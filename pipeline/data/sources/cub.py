@@ -1,0 +1,43 @@
+"""CUB-200-2011's layout: `images/`, with text files keyed by image id."""
+
+from pathlib import Path
+
+from ....models.errors import InputError
+from ..images import Box
+from .base import LabelledImage, Source
+from .folders import class_name
+
+_INDEX_FILES = ("images.txt", "classes.txt", "image_class_labels.txt")
+_BOXES = "bounding_boxes.txt"
+
+
+def read_cub(root: Path) -> Source | None:
+    if not all((root / name).is_file() for name in _INDEX_FILES):
+        return None
+    files, names, labels = (_table(root / name) for name in _INDEX_FILES)
+    boxes = _table(root / _BOXES) if (root / _BOXES).is_file() else {}
+    images = []
+    for key, file in files.items():
+        if labels.get(key) not in names:
+            raise InputError(
+                f"{root}: image {key} ({file}) has no class in image_class_labels.txt and "
+                "classes.txt. Unpack the data set again."
+            )
+        box = _box(boxes[key], root / _BOXES) if key in boxes else None
+        images.append(LabelledImage(root / "images" / file, class_name(names[labels[key]]), box))
+    return Source(root, "CUB layout", images)
+
+
+def _table(path: Path) -> dict[str, str]:
+    rows = [line.split(maxsplit=1) for line in path.read_text("utf-8-sig").splitlines()]
+    if short := [row[0] for row in rows if len(row) == 1]:
+        raise InputError(f"{path}: the line {short[0]!r} needs an id and a value.")
+    return {row[0]: row[1].strip() for row in rows if row}
+
+
+def _box(text: str, path: Path) -> Box:
+    try:
+        left, top, width, height = map(float, text.split())
+    except ValueError:
+        raise InputError(f"{path}: {text!r} is not x, y, width and height.") from None
+    return left, top, left + width, top + height

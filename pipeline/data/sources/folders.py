@@ -1,0 +1,61 @@
+"""One folder for each class."""
+
+import logging
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+
+from ....models.errors import InputError, listing
+from .base import LabelledImage, Source
+
+log = logging.getLogger(__name__)
+
+_PICTURES = {
+    *(".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm"),
+    *(".tif", ".tiff", ".webp"),
+    # Listed too, so that they are reported as unreadable instead of being passed over.
+    *(".arw", ".cr2", ".cr3", ".dng", ".heic", ".heif", ".nef", ".orf", ".raf"),
+}
+
+
+def class_name(text: str) -> str:
+    """One spelling for a name, whether or not the file system composes its accents."""
+    return unicodedata.normalize("NFC", text).strip()
+
+
+def visible(folder: Path) -> list[Path]:
+    """A folder's entries, without those that operating systems and notebooks leave."""
+    entries = folder.iterdir()
+    return sorted(e for e in entries if not e.name.startswith(".") and e.name != "__MACOSX")
+
+
+def image_files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """The image files at any depth, in order of name. Links are followed, but not in circles."""
+    real = folder.resolve()
+    if real in above:
+        return
+    for entry in visible(folder):
+        if entry.is_dir():
+            yield from image_files(entry, (*above, real))
+        elif entry.suffix.lower() in _PICTURES:
+            yield entry
+
+
+def read_class_folders(root: Path) -> Source:
+    if not root.is_dir():
+        raise InputError(f"{root} is not a folder. Give one with a subfolder for each class.")
+    images: list[LabelledImage] = []
+    passed_over = []
+    for entry in visible(root):
+        files = list(image_files(entry, (root.resolve(),))) if entry.is_dir() else []
+        images += [LabelledImage(file, class_name(entry.name)) for file in files]
+        if not files and (entry.is_dir() or entry.suffix.lower() in _PICTURES):
+            passed_over.append(entry.name)
+    if not images:
+        raise InputError(
+            f"{root} has no class folders with images. Put each class's images in a subfolder "
+            f"named for it, such as {root / 'sparrow' / '1.jpg'}."
+        )
+    if passed_over:
+        log.warning("Not class folders with images, so left out: %s.", listing(passed_over))
+    return Source(root, "class folders", images)
