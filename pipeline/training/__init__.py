@@ -1,0 +1,1 @@
+"""One trial: its settings, the loop, evaluation and prediction."""

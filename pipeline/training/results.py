@@ -1,0 +1,62 @@
+"""Scores and learning curves. Importing this loads no PyTorch."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import Self
+
+from pydantic import BaseModel
+
+
+class Score(BaseModel, frozen=True):
+    """An accuracy, with what it takes to read it."""
+
+    accuracy: float
+    ci95: float  # half-width over episodes; it holds for these classes only
+    way: int
+    shot: int
+    queries: int
+    episodes: int
+
+    @classmethod
+    def of(cls, accuracies: Sequence[float], way: int, shot: int, queries: int) -> Self:
+        """From each episode's accuracy."""
+        return cls(
+            accuracy=statistics.fmean(accuracies),
+            ci95=1.96 * statistics.stdev(accuracies) / math.sqrt(len(accuracies)),
+            way=way,
+            shot=shot,
+            queries=queries,
+            episodes=len(accuracies),
+        )
+
+    @property
+    def brief(self) -> str:
+        return f"{self.accuracy:.1%} ± {self.ci95 * 100:.1f}"
+
+    @property
+    def task(self) -> str:
+        return f"{self.way}-way {self.shot}-shot, {self.episodes:,} episodes"
+
+    def __str__(self) -> str:
+        return f"{self.brief} ({self.task})"
+
+
+class Evaluation(BaseModel, frozen=True):
+    """One point of a trial's curves."""
+
+    episodes: int  # trained on so far
+    score: Score  # on the validation classes
+    train_loss: float  # the mean since the last evaluation
+    train_seconds: float  # so far, without start-up and scoring
+    time: float  # seconds since 1970
+    curves: dict[str, float]
+
+
+def kept(history: Sequence[Evaluation]) -> Evaluation:
+    """The evaluation whose weights are kept: the first of the best."""
+    return max(history, key=lambda evaluation: evaluation.score.accuracy)
+
+
+def episodes_per_second(history: Sequence[Evaluation]) -> float:
+    return history[-1].episodes / history[-1].train_seconds

@@ -1,0 +1,94 @@
+"""What a trial stores: the record in its model folder, and the state that it resumes from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from pydantic import BaseModel
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from ...models.checkpoint import Card, plain_copy
+from ...models.errors import InputError
+from ...models.files import parse_versioned, write_whole
+from ...models.settings import Value
+from .config import Recipe
+from .results import Evaluation
+
+STATE = "resume.safetensors"
+
+
+class TrainingRecord(BaseModel):
+    """The `training` part of a model's card."""
+
+    version: int = 1
+    recipe: Recipe
+    pack_digest: str
+    train_classes: list[str]
+    val_classes: list[str]
+    parameters: int
+    history: list[Evaluation]
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.history) and self.history[-1].episodes >= self.recipe.episodes
+
+
+def training_record(card: Card) -> TrainingRecord:
+    return TrainingRecord.model_validate(card.training)
+
+
+class _Header(BaseModel):
+    version: int = 1
+    settings: dict[str, Value]
+    record: TrainingRecord
+
+
+@dataclass(frozen=True)
+class ResumeState:
+    """One file, so that a kill leaves either the last evaluation's state or this one's."""
+
+    settings: dict[str, Value]
+    record: TrainingRecord
+    tensors: dict[str, dict[str, Tensor]]  # by group: weights, best and optimiser
+
+    def save(self, path: Path) -> None:
+        header = _Header(settings=self.settings, record=self.record).model_dump_json()
+        flat = {
+            f"{group}/{name}": tensor
+            for group, tensors in self.tensors.items()
+            for name, tensor in tensors.items()
+        }
+        write_whole({path: safetensors.torch.save(plain_copy(flat), {"fewsweep": header})})
+
+
+def load_state(path: Path) -> ResumeState:
+    tensors: dict[str, dict[str, Tensor]] = {}
+    try:
+        with safe_open(path, "pt") as file:
+            header = parse_versioned(_Header, (file.metadata() or {}).get("fewsweep", ""), path)
+            for key in file.keys():  # noqa: SIM118
+                group, name = key.split("/", 1)
+                tensors.setdefault(group, {})[name] = file.get_tensor(key).clone()
+    except SafetensorError:
+        raise InputError(f"{path} is damaged. Delete it to train from the start.") from None
+    return ResumeState(header.settings, header.record, tensors)
+
+
+def optimiser_tensors(optimiser: torch.optim.Optimizer) -> dict[str, Tensor]:
+    slots = optimiser.state_dict()["state"]
+    return {f"{index}/{name}": value for index in slots for name, value in slots[index].items()}
+
+
+def restore_optimiser(optimiser: torch.optim.Optimizer, tensors: dict[str, Tensor]) -> None:
+    weights = optimiser.param_groups[0]["params"]
+    slots: dict[int, dict[str, Tensor]] = {}
+    for key, tensor in tensors.items():
+        index, name = key.split("/")
+        weight = weights[int(index)]
+        if tensor.shape == weight.shape and tensor.ndim:
+            # The fused update walks memory, so a moment must be laid out as its weight is.
+            tensor = torch.empty_like(weight).copy_(tensor)
+        slots.setdefault(int(index), {})[name] = tensor
+    optimiser.load_state_dict({**optimiser.state_dict(), "state": slots})

@@ -1,0 +1,190 @@
+"""Training one trial, in a folder that it can resume from."""
+
+import math
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...models.checkpoint import CARD, plain_copy, read_card, save_model
+from ...models.errors import InputError
+from ...models.network import Network
+from ...models.preprocessing import Preprocessing
+from ...models.settings import Value
+from ..data.augment import training_view
+from ..data.episodes import Episodes, require_fit, warn_of_small_classes
+from ..data.pack import Pack, SplitImages
+from .config import Recipe, TrialConfig
+from .evaluation import Diverged, query_labels, score_episodes
+from .results import Evaluation, kept
+from .state import (
+    STATE,
+    ResumeState,
+    TrainingRecord,
+    load_state,
+    optimiser_tensors,
+    restore_optimiser,
+    training_record,
+)
+
+# How often the loop reads the loss and gives way to its caller.
+_PAUSE_SECONDS = 1.0
+
+
+class Progress(NamedTuple):
+    episodes: int
+    evaluation: Evaluation | None = None
+
+
+def check_episodes(pack: Pack, recipe: Recipe, *, warn: bool = True) -> None:
+    """Refuse episodes that the pack cannot fill, and name the classes that they leave out."""
+    require_fit(pack, "val", recipe.scoring_shape)
+    require_fit(pack, "train", recipe.training_shape, prefix="train_")
+    if warn:
+        warn_of_small_classes(pack, "train", recipe.training_shape)
+        warn_of_small_classes(pack, "val", recipe.scoring_shape)
+
+
+class Trainer:
+    """Trains into `folder`, which holds the best model so far after each evaluation.
+
+    All randomness is a function of the seed and the episode's number, so a trial that resumes
+    ends as an undisturbed one does.
+    """
+
+    def __init__(
+        self, config: TrialConfig, pack: Pack, folder: Path, cache: Path, device: torch.device
+    ) -> None:
+        self.config, self.folder, self.device = config, folder, device
+        self.recipe = recipe = config.recipe
+        manifest = pack.manifest
+        self.preprocessing = Preprocessing(
+            size=manifest.size,
+            stored_size=manifest.stored_size,
+            view=recipe.eval_view,
+            crop=manifest.crop,
+        )
+        self.train_images, self.val_images = SplitImages(pack, "train"), SplitImages(pack, "val")
+        self.train_episodes = Episodes(pack, "train", recipe.training_shape, recipe.seed, cache)
+        validation = Episodes(pack, "val", recipe.scoring_shape, recipe.eval_seed, cache)
+        self.val_episodes = validation.first(recipe.val_episodes)
+        self.labels = query_labels(recipe.training_shape, device)
+
+        torch.manual_seed(recipe.seed)
+        self.network = Network(config.method, manifest.size).to(device)
+        self.optimiser = torch.optim.Adam(self.network.parameters(), recipe.lr, fused=True)
+        self.best_weights: dict[str, Tensor] = {}
+        self.record = TrainingRecord(
+            recipe=recipe,
+            pack_digest=manifest.digest,
+            train_classes=manifest.splits["train"].classes,
+            val_classes=manifest.splits["val"].classes,
+            parameters=self.network.parameter_count(),
+            history=[],
+        )
+        self._resume()
+
+    def run(self) -> Iterator[Progress]:
+        """Yield the evaluations made before a resume, then train and yield as it goes."""
+        history = self.record.history
+        yield from (Progress(evaluation.episodes, evaluation) for evaluation in list(history))
+        while not self.record.finished:
+            start = history[-1].episodes if history else 0
+            end = min(start + self.recipe.eval_every, self.recipe.episodes)
+            seconds = history[-1].train_seconds if history else 0.0
+            done, total_loss = start, torch.zeros((), device=self.device)
+            self.network.train()
+            while done < end:
+                began = time.perf_counter()
+                while done < end and time.perf_counter() - began < _PAUSE_SECONDS:
+                    total_loss += self.step(done)
+                    done += 1
+                mean_loss = total_loss.item() / (done - start)
+                seconds += time.perf_counter() - began
+                if not math.isfinite(mean_loss):
+                    raise Diverged(f"The loss diverged by episode {done:,}. Try a lower lr.")
+                if done < end:
+                    yield Progress(done)
+            yield Progress(done, self._evaluate(done, mean_loss, seconds))
+
+    def step(self, episode: int) -> Tensor:
+        """Train on one episode and return its main loss. Nothing here waits for the device."""
+        random = np.random.default_rng([self.recipe.seed, episode])
+        pixels = torch.from_numpy(self.train_images.take(self.train_episodes[episode]))
+        pixels = pixels.to(self.device, non_blocking=True)
+        images = training_view(pixels, self.preprocessing, self.recipe.augment, random)
+        self.optimiser.param_groups[0]["lr"] = self.recipe.lr_after(episode)
+        for objective in self.network.head.objectives():
+            self.optimiser.zero_grad()
+            support, queries = self.network.encode_episode(images, self.train_episodes.shape.counts)
+            loss = objective(support, queries, self.labels)
+            loss.backward()
+            self.optimiser.step()
+        return loss.detach()
+
+    def _evaluate(self, episodes: int, loss: float, seconds: float) -> Evaluation:
+        shape = self.recipe.scoring_shape
+        evaluation = Evaluation(
+            episodes=episodes,
+            score=score_episodes(
+                self.network, self.preprocessing, self.val_images, self.val_episodes, shape
+            ),
+            train_loss=loss,
+            train_seconds=seconds,
+            time=time.time(),
+            curves=self.network.head.curves(),
+        )
+        self.record.history.append(evaluation)
+        if kept(self.record.history) is evaluation:
+            self.best_weights = plain_copy(self.network.state_dict())
+        tensors = {
+            "weights": self.network.state_dict(),
+            "best": self.best_weights,
+            "optimiser": optimiser_tensors(self.optimiser),
+        }
+        ResumeState(self.config.flat(), self.record, tensors).save(self.folder / STATE)
+        self._save_model()
+        return evaluation
+
+    def _save_model(self) -> None:
+        record = self.record.model_dump(mode="json")
+        save_model(self.folder, self.best_weights, self.config.method, self.preprocessing, record)
+        if self.record.finished:
+            (self.folder / STATE).unlink()
+
+    def _resume(self) -> None:
+        if (self.folder / STATE).exists():
+            state = load_state(self.folder / STATE)
+            self._adopt(state.settings, state.record)
+            self.network.load_state_dict(state.tensors["weights"])
+            self.best_weights = state.tensors["best"]
+            restore_optimiser(self.optimiser, state.tensors["optimiser"])
+            # A kill may have come between writing the state and writing the model.
+            self._save_model()
+        elif (self.folder / CARD).exists():
+            card = read_card(self.folder)
+            record = training_record(card)
+            fresh = self.record
+            self._adopt({"method": card.method, **card.settings, **dict(record.recipe)}, record)
+            if not record.finished:
+                self.record = fresh
+
+    def _adopt(self, settings: dict[str, Value], record: TrainingRecord) -> None:
+        """Take over the folder's record, if it is of this very trial."""
+        differences = [
+            f"{key}={settings[key]}"
+            for key, value in self.config.flat().items()
+            if settings.get(key, value) != value
+        ]
+        if record.pack_digest != self.record.pack_digest:
+            differences.insert(0, "another pack")
+        if differences:
+            raise InputError(
+                f"{self.folder} holds a model trained with {differences[0]}. Give a new folder, "
+                "or delete that one."
+            )
+        self.record = record
