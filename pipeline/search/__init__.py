@@ -1,0 +1,1 @@
+"""The Optuna study, and running it on Ray Tune."""

@@ -1,0 +1,88 @@
+"""What is known of a sweep and its trials. The study stores these; everything else reads them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic import BaseModel
+
+from ...models.settings import Value
+from ...search_spaces.space import Space
+from ..training.results import Evaluation, Score, kept
+
+State = Literal["complete", "pruned", "failed", "unfinished"]
+
+
+class TrialRecord(BaseModel, frozen=True):
+    number: int
+    params: dict[str, Value]  # every setting, whether drawn, fixed or left at its default
+    is_default: bool
+    started: float
+    ended: float | None = None
+    state: State = "unfinished"
+    reason: str | None = None
+    traceback: str | None = None
+    history: tuple[Evaluation, ...] = ()
+
+    @property
+    def method(self) -> str:
+        return str(self.params["method"])
+
+    @property
+    def budget(self) -> int:
+        """The episodes that it trains for unless it is stopped."""
+        return int(self.params["episodes"])
+
+    @property
+    def episodes(self) -> int:
+        return self.history[-1].episodes if self.history else 0
+
+    @property
+    def score(self) -> Score | None:
+        """The kept checkpoint's."""
+        return kept(self.history).score if self.history else None
+
+    @property
+    def val_accuracy(self) -> float | None:
+        return self.score.accuracy if self.score else None
+
+
+class SweepRecord(BaseModel, frozen=True):
+    version: int = 1
+    id: str  # tells this sweep's MLflow runs from those of an earlier one of the same name
+    started: float
+    space: Space
+    pack: str
+    pack_digest: str
+    target: int  # trials asked for
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A sweep at one moment."""
+
+    name: str
+    record: SweepRecord
+    trials: tuple[TrialRecord, ...]
+    running: dict[int, int] = field(default_factory=dict)  # trial number to episodes done
+
+    @property
+    def best(self) -> TrialRecord | None:
+        complete = [trial for trial in self.trials if trial.state == "complete"]
+        return max(complete, key=lambda trial: trial.val_accuracy or 0, default=None)
+
+    @property
+    def remaining(self) -> int:
+        return self.record.target - sum(trial.state != "unfinished" for trial in self.trials)
+
+    def count(self, state: State) -> int:
+        return sum(trial.state == state for trial in self.trials)
+
+    def searched(self, trial: TrialRecord) -> dict[str, Value]:
+        """The settings that were drawn for a trial, with the method's own first."""
+        space = self.record.space
+        keys = sorted(space.searched(trial.method), key=lambda key: key in space.settings)
+        return {key: trial.params[key] for key in keys}
+
+
+Observer = Callable[[Sweep], None]

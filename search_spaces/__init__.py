@@ -1,0 +1,1 @@
+"""The preset search spaces, and the schema that reads them."""

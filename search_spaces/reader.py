@@ -1,0 +1,169 @@
+"""Reading a space from YAML, and checking it against the settings' types."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+
+from ..models.errors import InputError, listing, suggest
+from ..models.methods.base import Method
+from ..models.registry import find_method
+from ..models.settings import Settings, Value
+from ..pipeline.training.config import DEFAULT_METHOD, UNSEARCHABLE, Recipe, has_setting, owner
+from .space import Domain, Range, Space, is_ordered
+
+MAX_BYTES = 100_000
+MAX_GRID = 100_000
+
+_SECTIONS = ("sampler", "pruning", "settings", "methods")
+
+
+class _Options(Settings):
+    sampler: Literal["tpe", "random", "grid"] = "tpe"
+    pruning: Literal["asha", "none"] = "asha"
+
+
+class _Scale(Settings):
+    log: bool = False
+
+
+class _Loader(yaml.BaseLoader):
+    """Leaves every value as text for its setting to read, so `1e-4` and `no` hold no surprise."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping = {}
+        for key_node, value_node in node.value:
+            key = str(self.construct_scalar(key_node)).strip().lower()
+            if key in mapping:
+                line = key_node.start_mark.line + 1
+                raise InputError(f"{key!r} is given a second time on line {line}. Keep one.")
+            mapping[key] = self.construct_object(value_node, deep)
+        return mapping
+
+
+def presets() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
+
+
+def read_space(source: str, overrides: Mapping[str, Value] | None = None) -> Space:
+    """`source` is a YAML file or a preset's name. Each override fixes its key."""
+    path = Path(source) if Path(source).is_file() else presets().get(source.lower())
+    if path is None:
+        raise InputError(
+            f"The space {source} is neither a file nor a preset: {listing(presets(), 40)}."
+        )
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES:,} bytes, the limit for a space.")
+    try:
+        with path.open("rb") as file:
+            return _space(yaml.load(file, _Loader), dict(overrides or {}))
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{source} is not valid YAML: {error}") from None
+    except InputError as error:
+        raise InputError(f"Space {source}: {error}") from None
+
+
+def _space(document: Any, overrides: dict[str, Value]) -> Space:
+    sections = _mapping(document, "the file")
+    if not sections:
+        raise InputError("it is empty. Give it a `settings` or a `methods` section.")
+    for name in sections:
+        if name not in _SECTIONS:
+            remedy = "Put it under `settings`." if name in Recipe.model_fields else ""
+            raise InputError(f"Unknown section {name!r}. {remedy or suggest(name, _SECTIONS)}")
+    options = _Options.parse({k: _scalar(k, sections[k]) for k in _SECTIONS[:2] if k in sections})
+    shared = _mapping(sections.get("settings"), "settings") | overrides
+    own = {
+        find_method(name): _mapping(section, name)
+        for name, section in _mapping(sections.get("methods"), "methods").items()
+    }
+    chosen = shared.pop("method", [method.name for method in own] or DEFAULT_METHOD)
+    names = chosen if isinstance(chosen, list) else [chosen]
+    methods = [find_method(str(_scalar("method", name))) for name in names]
+    if not methods:
+        raise InputError("method is an empty list. Name at least one.")
+    for key in shared:
+        if not any(has_setting(method, key) for method in methods):
+            owner(key, methods[0])
+    space = Space(
+        sampler=options.sampler,
+        pruning=options.pruning,
+        settings={k: _domain(Recipe, k, v) for k, v in shared.items() if k in Recipe.model_fields},
+        methods={m.name: _method_domains(m, shared, own.get(m, {}), overrides) for m in methods},
+    )
+    if space.sampler == "grid":
+        _check_grid(space)
+    return space
+
+
+def _method_domains(
+    method: type[Method],
+    shared: dict[str, Any],
+    section: dict[str, Any],
+    overrides: dict[str, Value],
+) -> dict[str, Domain]:
+    given = {key: value for key, value in shared.items() if key in method.model_fields}
+    for key, value in section.items():
+        if key in (*UNSEARCHABLE, "method"):
+            raise InputError(f"{key} must be the same for all methods. Put it under `settings`.")
+        if key not in overrides:
+            given[key] = value
+    return {key: _domain(owner(key, method), key, value) for key, value in given.items()}
+
+
+def _domain(kind: type[Settings], key: str, given: Any) -> Domain:
+    domain: Domain
+    if isinstance(given, dict):
+        domain = _range(kind, key, given)
+    elif isinstance(given, list):
+        choices = list(dict.fromkeys(kind.coerce(key, _scalar(key, choice)) for choice in given))
+        if not choices:
+            raise InputError(f"{key} is an empty list. Give it at least one value.")
+        if is_ordered(choices):
+            choices.sort()
+        domain = choices if len(choices) > 1 else choices[0]
+    else:
+        domain = kind.coerce(key, given)
+    if key in UNSEARCHABLE and isinstance(domain, list | Range):
+        raise InputError(f"{key} cannot be searched: trials would not compare. Give it one value.")
+    return domain
+
+
+def _range(kind: type[Settings], key: str, given: dict[str, Any]) -> Domain:
+    if not {"low", "high"} <= given.keys() <= {"low", "high", "log"}:
+        raise InputError(
+            f"the range of {key} takes low, high and, optionally, log; not {listing(given)}."
+        )
+    low, high = (kind.coerce(key, _scalar(key, given[end])) for end in ("low", "high"))
+    log = bool(_Scale.coerce("log", _scalar(key, given.get("log", False))))
+    if isinstance(low, bool | str) or isinstance(high, bool | str):
+        raise InputError(f"{key} is not a number, so it has no range. List its choices.")
+    if low > high:
+        raise InputError(f"the range of {key} has low {low} above high {high}. Swap them.")
+    if log and low <= 0:
+        raise InputError(f"the log range of {key} starts at {low}. Start it above zero.")
+    return Range(low=low, high=high, log=log) if low < high else low
+
+
+def _check_grid(space: Space) -> None:
+    for method in space.methods:
+        for key, domain in space.searched(method).items():
+            if isinstance(domain, Range):
+                raise InputError(f"a grid cannot cover the range of {key}. List its values.")
+    if space.grid_size() > MAX_GRID:
+        raise InputError(f"the grid has over {MAX_GRID:,} points. Shorten its lists, or use tpe.")
+
+
+def _mapping(given: Any, where: str) -> dict[str, Any]:
+    if given in (None, ""):
+        return {}
+    if not isinstance(given, dict):
+        raise InputError(f"{where} must hold lines of `key: value`.")
+    return given
+
+
+def _scalar(key: str, given: Any) -> Value:
+    if isinstance(given, list | dict):
+        raise InputError(f"{key} has a list or a mapping where a single value belongs.")
+    return given

@@ -1,0 +1,71 @@
+"""A search space: for each key, a fixed value, a list of choices or a range."""
+
+import itertools
+import math
+from typing import Literal
+
+from pydantic import BaseModel
+
+from ..models.settings import Value
+
+
+class Range(BaseModel, frozen=True):
+    """Both ends included. It holds whole numbers if its ends are."""
+
+    low: int | float
+    high: int | float
+    log: bool = False
+
+
+Domain = Value | list[Value] | Range
+
+
+class Space(BaseModel, frozen=True):
+    sampler: Literal["tpe", "random", "grid"] = "tpe"
+    pruning: Literal["asha", "none"] = "asha"
+    settings: dict[str, Domain]  # for every method that does not give its own
+    methods: dict[str, dict[str, Domain]]
+
+    def domains(self, method: str) -> dict[str, Domain]:
+        return self.settings | self.methods[method]
+
+    def searched(self, method: str) -> dict[str, list[Value] | Range]:
+        domains = self.domains(method).items()
+        return {key: domain for key, domain in domains if isinstance(domain, list | Range)}
+
+    def fixed(self, method: str) -> dict[str, Value]:
+        domains = self.domains(method).items()
+        return {key: domain for key, domain in domains if not isinstance(domain, list | Range)}
+
+    def grid(self, method: str) -> list[dict[str, Value]]:
+        """Every combination of a method's choices."""
+        searched = self.searched(method)
+        points = itertools.product(*map(extremes, searched.values()))
+        return [dict(zip(searched, point, strict=True)) for point in points]
+
+    def grid_size(self) -> int:
+        return sum(
+            math.prod(len(extremes(domain)) for domain in self.searched(method).values())
+            for method in self.methods
+        )
+
+
+def extremes(domain: Domain) -> list[Value]:
+    """The values to check: every choice, or both ends."""
+    if isinstance(domain, Range):
+        return [domain.low, domain.high]
+    return domain if isinstance(domain, list) else [domain]
+
+
+def is_ordered(choices: list[Value]) -> bool:
+    return not any(isinstance(choice, bool | str) for choice in choices)
+
+
+def nearest(domain: list[Value] | Range, wanted: Value) -> Value:
+    """`wanted` if the domain holds it, or else the closest thing that it does hold."""
+    if isinstance(domain, Range):
+        assert not isinstance(wanted, str)
+        return min(max(wanted, domain.low), domain.high)
+    if is_ordered(domain):
+        return min(domain, key=lambda choice: abs(float(choice) - float(wanted)))
+    return wanted if wanted in domain else domain[0]
