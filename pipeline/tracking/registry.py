@@ -1,0 +1,39 @@
+"""Loading a model from a folder or from MLflow."""
+
+import tempfile
+from pathlib import Path
+
+from ...models.checkpoint import Model, load_model
+from ...models.errors import InputError
+from ..training.runtime import best_device
+from ..workspace import Workspace
+
+CHAMPION = "champion"
+
+
+def champion_uri(name: str) -> str:
+    return f"models:/{name}@{CHAMPION}"
+
+
+def open_model(workspace: Workspace, reference: str) -> Model:
+    """`reference` is a model folder, or an MLflow URI such as `models:/birds@champion`."""
+    if not reference.startswith(("models:/", "runs:/")):
+        return load_model(Path(reference), best_device())
+    # Imported late, so that a model folder needs no MLflow.
+    from mlflow.artifacts import download_artifacts
+    from mlflow.exceptions import MlflowException
+
+    from .store import existing_tracking_uri
+
+    uri = existing_tracking_uri(workspace)
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            folder = download_artifacts(
+                reference, dst_path=scratch, tracking_uri=uri, registry_uri=uri
+            )
+        except MlflowException as error:
+            raise InputError(
+                f"Cannot fetch {reference}: {error.message.rstrip('.')}. Check the name and "
+                "--workspace, or run `fewsweep promote` first."
+            ) from None
+        return load_model(Path(folder), best_device())

@@ -1,0 +1,142 @@
+"""A sweep as MLflow runs: one parent, and exactly one child for each trial."""
+
+import time
+
+import yaml
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, Run, RunTag
+
+from ..search.records import Sweep, TrialRecord
+from ..training.results import kept
+from ..workspace import Workspace
+from .store import experiment_id, open_client
+
+SWEEP_TAG = "fewsweep.sweep"
+TRIAL_TAG = "fewsweep.trial"
+STATE_TAG = "fewsweep.state"
+DIGEST_TAG = "fewsweep.pack_digest"
+
+_STATUS = {"complete": "FINISHED", "pruned": "FINISHED", "failed": "FAILED", "unfinished": "KILLED"}
+_SHORT_KEYS = {"bilinear_dim": "d", "k": "k", "alpha": "a", "beta": "b", "alignment_loss": ""}
+
+
+class SweepRuns:
+    """Brings MLflow up to date with a sweep. Writing the same thing again changes nothing."""
+
+    def __init__(self, workspace: Workspace, sweep: Sweep) -> None:
+        self.client = open_client(workspace)
+        self._experiment = experiment_id(self.client, workspace, sweep.name)
+        self._tags = {SWEEP_TAG: sweep.record.id, DIGEST_TAG: sweep.record.pack_digest}
+        self._run_ids: dict[int, str] = {}
+        # What each run shows already: its status, and how many evaluations.
+        self._shown: dict[int, tuple[str, int]] = {}
+        parent = None
+        for run in _find_runs(self.client, self._experiment, sweep.record.id):
+            if TRIAL_TAG not in run.data.tags:
+                parent = run.info.run_id
+                continue
+            number = int(run.data.tags[TRIAL_TAG])
+            self._run_ids[number] = run.info.run_id
+            if run.info.status in ("FINISHED", "FAILED") and number < len(sweep.trials):
+                self._shown[number] = (run.info.status, len(sweep.trials[number].history))
+        self._parent = parent or self._create(sweep.name, sweep.record.started, {})
+        self._parent_shown: tuple[str, int | None] | None = None
+        space = yaml.safe_dump(sweep.record.space.model_dump(), sort_keys=False)
+        self.client.log_text(self._parent, space, "space.yaml")
+
+    def run_id(self, number: int) -> str:
+        return self._run_ids[number]
+
+    def write(self, sweep: Sweep) -> None:
+        for trial in sweep.trials:
+            self.write_trial(trial, running=trial.number in sweep.running)
+        self._write_parent(sweep)
+
+    def write_trial(self, trial: TrialRecord, running: bool = False) -> None:
+        status = "RUNNING" if running else _STATUS[trial.state]
+        shown = self._shown.get(trial.number)
+        if shown == (status, len(trial.history)):
+            return
+        if trial.number not in self._run_ids:
+            tags = {TRIAL_TAG: str(trial.number), "mlflow.parentRunId": self._parent}
+            self._run_ids[trial.number] = self._create(run_name(trial), trial.started, tags)
+        run_id = self._run_ids[trial.number]
+        tags = {STATE_TAG: "running" if running else trial.state}
+        if trial.reason:
+            tags["fewsweep.reason"] = trial.reason[:1000]
+        if trial.is_default:
+            tags["fewsweep.defaults"] = "true"
+        self.client.log_batch(
+            run_id,
+            metrics=_metrics(trial, since=shown[1] if shown else 0),
+            params=[] if shown else [Param(key, str(value)) for key, value in trial.params.items()],
+            tags=[RunTag(key, value) for key, value in tags.items()],
+        )
+        if trial.traceback:
+            self.client.log_text(run_id, trial.traceback, "traceback.txt")
+        # Last, so that a closed run is known to be whole.
+        self._set_status(run_id, status, trial.ended)
+        self._shown[trial.number] = (status, len(trial.history))
+
+    def _write_parent(self, sweep: Sweep) -> None:
+        status = "RUNNING" if sweep.running else "KILLED" if sweep.remaining else "FINISHED"
+        best = sweep.best
+        shown = (status, best.number if best else None)
+        if shown == self._parent_shown:
+            return
+        if best and best.score:
+            self.client.set_tag(self._parent, "fewsweep.best", f"{run_name(best)}: {best.score}")
+        ends = [trial.ended for trial in sweep.trials if trial.ended and not sweep.remaining]
+        self._set_status(self._parent, status, max(ends, default=None))
+        self._parent_shown = shown
+
+    def _create(self, name: str, started: float, tags: dict[str, str]) -> str:
+        run = self.client.create_run(self._experiment, _millis(started), self._tags | tags, name)
+        return run.info.run_id
+
+    def _set_status(self, run_id: str, status: str, ended: float | None) -> None:
+        if status == "RUNNING":
+            self.client.update_run(run_id, status)
+        else:
+            self.client.set_terminated(run_id, status, _millis(ended or time.time()))
+
+
+def run_name(trial: TrialRecord) -> str:
+    """Such as `012-lrpabn-d256-cpt`."""
+    parts = [f"{trial.number:03d}", trial.method]
+    for key, short in _SHORT_KEYS.items():
+        if (value := trial.params.get(key)) is not None:
+            parts.append(f"{short}{value:.2g}" if isinstance(value, float) else f"{short}{value}")
+    return "-".join(parts)
+
+
+def _find_runs(client: MlflowClient, experiment: str, sweep_id: str) -> list[Run]:
+    query = f"tags.`{SWEEP_TAG}` = '{sweep_id}'"
+    page = client.search_runs([experiment], query)
+    runs = list(page)
+    while page.token:
+        page = client.search_runs([experiment], query, page_token=page.token)
+        runs += page
+    return runs
+
+
+def _metrics(trial: TrialRecord, since: int) -> list[Metric]:
+    """Steps are episodes. `val_accuracy` is the kept checkpoint's: the best so far."""
+    metrics = []
+    for index, evaluation in enumerate(trial.history[since:], since):
+        best = kept(trial.history[: index + 1]).score
+        values = {
+            "val_accuracy": best.accuracy,
+            "val_ci95": best.ci95,
+            "val_accuracy_current": evaluation.score.accuracy,
+            "train_loss": evaluation.train_loss,
+            "episodes_per_second": evaluation.episodes / evaluation.train_seconds,
+            **evaluation.curves,
+        }
+        at = _millis(evaluation.time)
+        metrics += [Metric(key, value, at, evaluation.episodes) for key, value in values.items()]
+    return metrics
+
+
+def _millis(seconds: float) -> int:
+    return round(seconds * 1000)

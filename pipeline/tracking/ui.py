@@ -1,0 +1,63 @@
+"""Serving MLflow's UI on loopback."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from ...models.errors import FewsweepError, InputError
+from ..workspace import Workspace
+from .store import existing_tracking_uri
+
+_HOST = "127.0.0.1"
+
+
+@contextmanager
+def serve_ui(
+    workspace: Workspace, port: int
+) -> Iterator[tuple[str, "subprocess.Popen[bytes] | None"]]:
+    """Yields the UI's address once it answers, and its process unless the store is a server."""
+    uri = existing_tracking_uri(workspace)
+    if uri.startswith("http"):
+        yield uri, None
+        return
+    try:
+        socket.create_server((_HOST, port)).close()
+    except OSError as error:
+        raise InputError(
+            f"Port {port} is not free ({error.strerror}). Give another --port."
+        ) from None
+    workspace.root.mkdir(parents=True, exist_ok=True)
+    log = workspace.root / "ui.log"
+    # One worker and no job runner: two processes instead of sixteen.
+    command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", uri]
+    command += ["--host", _HOST, "--port", str(port), "--workers", "1"]
+    with log.open("wb") as output:
+        server = subprocess.Popen(
+            command,
+            cwd=workspace.root,
+            env=os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    try:
+        while not _answers(port):
+            if server.poll() is not None:
+                raise FewsweepError(f"MLflow's UI did not start. Its output is in {log}.")
+            time.sleep(0.2)
+        yield f"http://{_HOST}:{port}", server
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+
+
+def _answers(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((_HOST, port)) == 0
