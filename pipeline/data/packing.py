@@ -75,7 +75,7 @@ def _write_contents(plan: Plan, folder: Path, progress: Progress) -> Manifest:
     shards: dict[Split, list[Shard]] = {split: [] for split in SPLITS}
     side = stored_size(plan.options.size)
     for split, images in groupby(_decoded(plan, unreadable, progress), lambda pair: pair[0].split):
-        while rows := list(islice(images, SHARD_BYTES // (side * side * 3))):  # noqa: B031
+        while rows := list(islice(images, SHARD_BYTES // (side * side * 3))):
             path = folder / f"images-{split}-{len(shards[split]):05d}.arrow"
             shards[split].append(write_shard(path, _image_batch(plan, rows)))
     packed = replace(plan, entries=[e for e in plan.entries if e.image.path not in unreadable])

@@ -1,0 +1,1 @@
+"""The commands. Heavy imports are made inside them, so that --help is instant."""

@@ -1,0 +1,55 @@
+"""The `fewsweep` command, and its exit statuses."""
+
+import logging
+import signal
+import sys
+from types import FrameType
+
+import typer
+
+from ...models.errors import FewsweepError, InputError
+from ..search.stopping import Interrupted
+from . import data, end_to_end, models, search
+from .output import NoteHandler
+
+app = typer.Typer(
+    help="Hyperparameter search for few-shot fine-grained image classification.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    end_to_end.demo,
+    end_to_end.run,
+    data.pack,
+    models.train,
+    search.sweep,
+    search.status,
+    search.ui,
+    search.promote,
+    models.evaluate,
+    models.predict,
+):
+    app.command()(command)
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    raise Interrupted(number)
+
+
+def main() -> None:
+    log = logging.getLogger("fewsweep")
+    log.handlers, log.propagate = [NoteHandler()], False
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as it is under nohup
+            signal.signal(number, _interrupt)
+    try:
+        app(prog_name="fewsweep")
+    except Interrupted as stop:
+        print(stop, file=sys.stderr)
+        sys.exit(128 + stop.signal_number)
+    except (FewsweepError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        wrong_path = (FileNotFoundError, FileExistsError, NotADirectoryError, IsADirectoryError)
+        sys.exit(2 if isinstance(error, (InputError, PermissionError, *wrong_path)) else 1)

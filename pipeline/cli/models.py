@@ -1,0 +1,121 @@
+"""`train`, `evaluate` and `predict`: the commands that need no Ray."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ...models.errors import InputError
+from ..workspace import DEFAULT_WORKSPACE, Workspace
+from . import options as opt
+from .output import errors, say, show
+
+_AS_TRAINED = "as the model was validated"
+
+
+def train(
+    pack: opt.PackPath,
+    out: Annotated[Path, Option(help="The model folder to write, or to resume.")],
+    settings: opt.Set = None,
+    workspace: opt.WorkspacePath = DEFAULT_WORKSPACE,
+    as_json: opt.Json = False,
+) -> None:
+    """Train one model, without Ray or MLflow."""
+    from ..data.pack import Pack
+    from ..reporting.progress import progress_bars
+    from ..training.config import TrialConfig
+    from ..training.results import episodes_per_second, kept
+    from ..training.runtime import best_device, keep_freed_memory
+    from ..training.trainer import Trainer, check_episodes
+
+    config, data = TrialConfig.parse(opt.parse_settings(settings)), Pack.open(pack)
+    check_episodes(data, config.recipe)
+    keep_freed_memory()
+    trainer = Trainer(config, data, out.resolve(), Workspace(workspace).cache, best_device())
+    console, stage = errors(), f"Training {config.method.name} on {trainer.device.type}"
+    with progress_bars(console) as progress:
+        for episodes, evaluation in trainer.run():
+            progress(stage, episodes, config.recipe.episodes)
+            if evaluation:
+                loss, score = evaluation.train_loss, evaluation.score
+                say(console, f"{episodes:>9,} episodes: loss {loss:.3f}, validation {score.brief}")
+    record = trainer.record
+    best, speed = kept(record.history), episodes_per_second(record.history)
+    document = {
+        "model": str(trainer.folder),
+        "val_accuracy": best.score.accuracy,
+        **best.score.model_dump(exclude={"accuracy"}),
+        "parameters": record.parameters,
+        "episodes_per_second": speed,
+        "digest": record.pack_digest,
+    }
+    show(
+        as_json,
+        document,
+        f"Validation accuracy {best.score}, on pack {record.pack_digest[:12]}",
+        f"Kept the weights of episode {best.episodes:,} in {trainer.folder}",
+        f"{record.parameters:,} parameters, {speed:.1f} episodes a second",
+    )
+
+
+def evaluate(
+    model: opt.ModelReference,
+    pack: opt.PackPath,
+    split: Annotated[str, Option(help="train, val or test.")] = "test",
+    way: Annotated[int | None, Option(min=2, show_default=_AS_TRAINED)] = None,
+    shot: Annotated[int | None, Option(min=1, show_default=_AS_TRAINED)] = None,
+    queries: Annotated[int | None, Option(min=1, show_default=_AS_TRAINED)] = None,
+    episodes: Annotated[int, Option(min=2)] = 600,
+    seed: Annotated[int | None, Option(min=0, show_default=_AS_TRAINED)] = None,
+    repeats: Annotated[int, Option(min=1, help="Series of episodes, from successive seeds.")] = 1,
+    workspace: opt.WorkspacePath = DEFAULT_WORKSPACE,
+    as_json: opt.Json = False,
+) -> None:
+    """Measure a model's accuracy on a pack's classes."""
+    from ..data.pack import Pack
+    from ..data.sampling import EpisodeShape
+    from ..data.splits import SPELLINGS
+    from ..tracking.registry import open_model
+    from ..training import evaluation
+    from ..training.runtime import keep_freed_memory
+    from ..training.state import training_record
+
+    if (part := SPELLINGS.get(split.lower())) is None:
+        raise InputError(f"--split {split} must be train, val or test.")
+    keep_freed_memory()
+    home, data = Workspace(workspace), Pack.open(pack)
+    loaded = open_model(home, model)
+    recipe = training_record(loaded.card).recipe
+    score = evaluation.evaluate(
+        loaded,
+        data,
+        part,
+        EpisodeShape(way or recipe.way, shot or recipe.shot, queries or recipe.queries),
+        episodes=episodes,
+        seed=recipe.eval_seed if seed is None else seed,
+        repeats=repeats,
+        cache=home.cache,
+    )
+    digest = data.manifest.digest
+    document = {**score.model_dump(), "split": part, "digest": digest}
+    show(as_json, document, f"Accuracy {score}, on the {part} classes of pack {digest[:12]}")
+
+
+def predict(
+    model: opt.ModelReference,
+    queries: Annotated[
+        list[Path], Argument(metavar="QUERY...", help="Images, or folders of them.")
+    ],
+    support: Annotated[Path, Option(help="A folder with a subfolder of examples for each class.")],
+    workspace: opt.WorkspacePath = DEFAULT_WORKSPACE,
+    as_json: opt.Json = False,
+) -> None:
+    """Label images, from one or more examples of each class."""
+    from ..reporting.tables import predictions_table
+    from ..tracking.registry import open_model
+    from ..training import prediction
+
+    files = prediction.query_files(queries)
+    found = list(prediction.predict(open_model(Workspace(workspace), model), support, files))
+    show(as_json, {"predictions": [asdict(one) for one in found]}, predictions_table(found))

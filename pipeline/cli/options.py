@@ -1,0 +1,75 @@
+"""Options that several commands share."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from ...models.errors import InputError
+
+Json = Annotated[bool, Option("--json", help="Print one JSON document, and nothing else.")]
+WorkspacePath = Annotated[
+    Path,
+    Option(
+        "--workspace", envvar="FEWSWEEP_WORKSPACE", help="Where sweeps and MLflow's store live."
+    ),
+]
+# So that a script can pass --workspace to every command.
+UnusedWorkspace = Annotated[Path, Option("--workspace", hidden=True)]
+PackPath = Annotated[Path, Option("--pack", help="A folder that `fewsweep pack` wrote.")]
+Set = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Fix a setting. Repeatable.")
+]
+ModelReference = Annotated[
+    str, Argument(metavar="MODEL", help="A model folder, or a URI such as models:/birds@champion.")
+]
+ModelName = Annotated[
+    str | None, Option("--model", help="The registered model.", show_default="the sweep's name")
+]
+
+Images = Annotated[Path, Argument(help="A folder of class folders, or a data set's own layout.")]
+Size = Annotated[int, Option(help="The side of the network's input, in pixels.")]
+Splits = Annotated[
+    str | None,
+    Option(
+        metavar="NAME|FILE|A/B/C",
+        help="A published split, a CSV of class,split, or counts or percentages of classes.",
+        show_default="60/20/20%",
+    ),
+]
+Crop = Annotated[bool, Option("--crop", help="Cut each image to its bounding box.")]
+SplitSeed = Annotated[int, Option("--seed", help="Seeds the drawing of splits.")]
+SkipBad = Annotated[bool, Option("--skip-bad", help="Go on without images that cannot be read.")]
+
+Trials = Annotated[int, Option(min=1, help="Trials in all, counting those already run.")]
+Address = Annotated[
+    str | None,
+    Option(envvar="RAY_ADDRESS", help="A Ray cluster.", show_default="a private local one"),
+]
+GpusPerTrial = Annotated[float | None, Option(min=0, show_default="0.5 if there are GPUs")]
+CpusPerTrial = Annotated[float | None, Option(min=0, show_default="an equal share")]
+TimeBudget = Annotated[
+    str | None, Option(metavar="DURATION", help="Stop after this long, such as 90m or 2h.")
+]
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_SPAN = r"(\d+(?:\.\d+)?)\s*(s(?:ec|econds?)?|m(?:in|inutes?)?|h(?:ours?)?|d(?:ays?)?)\s*"
+
+
+def parse_settings(pairs: list[str] | None) -> dict[str, str]:
+    settings = {}
+    for pair in pairs or []:
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise InputError(f"--set {pair} has no value. Write it as KEY=VALUE, such as k=3.")
+        settings[key.strip().lower().replace("-", "_")] = value
+    return settings
+
+
+def parse_duration(text: str | None) -> float | None:
+    if text is None:
+        return None
+    if not re.fullmatch(f"(?:{_SPAN})+", text.lower()):
+        raise InputError(f"--time-budget {text} needs a number and a unit: 45s, 90m, 1h30m or 2d.")
+    return sum(float(count) * _SECONDS[unit[0]] for count, unit in re.findall(_SPAN, text.lower()))

@@ -1,0 +1,56 @@
+"""What `--json` prints. These fields are public."""
+
+from typing import TYPE_CHECKING, Any
+
+from ..search.records import Sweep, TrialRecord
+
+if TYPE_CHECKING:
+    from ..data.pack import Pack
+    from ..tracking.promotion import Promotion
+
+Document = dict[str, Any]
+
+
+def pack_document(pack: "Pack") -> Document:
+    manifest = pack.manifest
+    return {
+        "pack": str(pack.folder),
+        "images": manifest.images,
+        "classes": manifest.classes,
+        "digest": manifest.digest,
+        "splits": {name: split.classes for name, split in manifest.splits.items()},
+        "left_out": manifest.left_out,
+    }
+
+
+def sweep_document(sweep: Sweep) -> Document:
+    return {
+        "name": sweep.name,
+        "digest": sweep.record.pack_digest,
+        "trials": [_trial_document(trial) for trial in sweep.trials],
+        "best": sweep.best.number if sweep.best else None,
+    }
+
+
+def _trial_document(trial: TrialRecord) -> Document:
+    return {
+        "number": trial.number,
+        "state": trial.state,
+        "params": trial.params,
+        "val_accuracy": trial.val_accuracy,
+        "ci95": trial.score.ci95 if trial.score else None,
+        "episodes_trained": trial.episodes,
+        "reason": trial.reason,
+    }
+
+
+def promotion_document(promotion: "Promotion") -> Document:
+    return {
+        "model": promotion.model,
+        "version": promotion.version,
+        "promoted": promotion.promoted,
+        "trial": promotion.trial.number,
+        "test_accuracy": promotion.test.accuracy,
+        **promotion.test.model_dump(exclude={"accuracy"}),
+        "digest": promotion.pack_digest,
+    }

@@ -1,0 +1,101 @@
+"""Tables for the terminal. Users' text goes in as `Text`, so it is never read as markup."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Literal
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from ...models.settings import Value
+from ..search.records import Sweep, TrialRecord
+
+if TYPE_CHECKING:
+    from ..data.manifest import Manifest
+    from ..training.prediction import Prediction
+
+_STATE_STYLES = {"complete": "green", "pruned": "dim", "failed": "red", "running": "cyan"}
+
+
+def table(columns: Mapping[str, Literal["left", "right"]], wrap: str | None = None) -> Table:
+    """Only the column `wrap` gives way on a narrow terminal."""
+    made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for header, justify in columns.items():
+        made.add_column(header, justify=justify, no_wrap=header != wrap, overflow="fold")
+    return made
+
+
+def settings_text(settings: Mapping[str, Value]) -> str:
+    """As `--set` takes them, with numbers rounded."""
+    return " ".join(
+        f"{key}={value:.3g}" if isinstance(value, float) else f"{key}={str(value).lower()}"
+        for key, value in settings.items()
+    )
+
+
+def trial_settings(sweep: Sweep, trial: TrialRecord) -> str:
+    return "defaults" if trial.is_default else settings_text(sweep.searched(trial))
+
+
+def trials_table(sweep: Sweep, trials: Iterable[TrialRecord]) -> Table:
+    made = table(
+        {
+            "#": "right",
+            "method": "left",
+            "state": "left",
+            "episodes": "right",
+            "validation": "right",
+            "settings": "left",
+        },
+        wrap="settings",
+    )
+    best = sweep.best
+    for trial in trials:
+        state = "running" if trial.number in sweep.running else trial.state
+        made.add_row(
+            str(trial.number),
+            Text(trial.method),
+            Text(state, _STATE_STYLES.get(state, "")),
+            f"{sweep.running.get(trial.number, trial.episodes):,}",
+            trial.score.brief if trial.score else "",
+            Text(trial_settings(sweep, trial)),
+            style="bold" if trial is best else None,
+        )
+    return made
+
+
+def tally(sweep: Sweep) -> str:
+    counts = {state: sweep.count(state) for state in ("complete", "pruned", "failed")}
+    parts = ", ".join(f"{count} {state}" for state, count in counts.items() if count)
+    ended = f"{sum(counts.values())} of {sweep.record.target} trials ended"
+    return f"{ended} ({parts})" if parts else ended
+
+
+def best_line(sweep: Sweep) -> str:
+    if (best := sweep.best) is None:
+        return "No trial is complete."
+    return f"Best: trial {best.number} ({best.method}), validation {best.score}"
+
+
+def sweeps_table(sweeps: Sequence[Sweep]) -> Table:
+    made = table({"sweep": "left", "trials": "left", "best on validation": "left"}, wrap="trials")
+    for sweep in sweeps:
+        made.add_row(Text(sweep.name), tally(sweep), str(sweep.best.score) if sweep.best else "")
+    return made
+
+
+def pack_table(manifest: "Manifest") -> Table:
+    made = table({"split": "left", "classes": "right", "images": "right", "in a class": "right"})
+    for name, split in manifest.splits.items():
+        fewest, most = min(split.counts, default=0), max(split.counts, default=0)
+        spread = f"{fewest} to {most}" if fewest < most else str(most)
+        made.add_row(name, str(len(split.classes)), f"{sum(split.counts):,}", spread)
+    return made
+
+
+def predictions_table(predictions: Iterable["Prediction"]) -> Table:
+    made = table({"image": "left", "label": "left", "probability": "right"}, wrap="image")
+    for prediction in predictions:
+        probability = f"{prediction.scores[prediction.label]:.0%}"
+        made.add_row(Text(prediction.image), Text(prediction.label), probability)
+    return made
