@@ -16,7 +16,7 @@ class Network(nn.Module):
         with torch.no_grad():
             probe = self.encoder.eval()(torch.zeros(1, 3, size, size))
         self.head = method.build_head(FeatureShape(*probe.shape[1:]))
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
         self.train()
 
     @property

@@ -21,7 +21,7 @@ class SweepDisplay:
         self._printed: dict[int, tuple[str, int]] = {}
         self._start: tuple[float, int] | None = None  # when training began, and episodes by then
         self._live = Live(
-            console=console, get_renderable=self._render, refresh_per_second=1, transient=True
+            console=console, get_renderable=self.render, refresh_per_second=1, transient=True
         )
 
     def __enter__(self) -> Self:
@@ -57,7 +57,7 @@ class SweepDisplay:
             news = f"{trial.state}, {detail}. {tally(sweep)}{self._time_left(sweep)}"
         return f"trial {trial.number}: {news}"
 
-    def _render(self) -> RenderableType:
+    def render(self) -> RenderableType:
         if (sweep := self._sweep) is None:
             return Text("Checking the space and the pack")
         header = Text(f"{sweep.name}: {tally(sweep)}{self._time_left(sweep)}", "bold")

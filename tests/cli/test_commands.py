@@ -1,0 +1,82 @@
+"""The commands that start no Ray."""
+
+import shutil
+
+import pytest
+
+from fewsweep.pipeline.cli.options import parse_duration
+from helpers import TINY, make_trainer, sets
+
+ODD_NAME = "[bold]<b>&_%$=1+1 :bird:"
+
+
+@pytest.fixture(scope="module")
+def model(pack, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained") / "model"
+    list(make_trainer(pack, folder, episodes=30, eval_every=30).run())
+    return folder
+
+
+def test_pack(cli, images, pack):
+    printed = cli("pack", images, "pack", "--size", 32, "--splits", "10/5/5", "--json").json()
+    assert (printed["images"], printed["classes"]) == (160, 20)
+    assert printed["digest"] == pack.manifest.digest
+    assert printed["splits"]["val"] == pack.manifest.splits["val"].classes
+
+
+def test_evaluate_repeats_the_score_that_train_reports(cli, pack):
+    trained = cli("train", "--pack", pack.folder, "--out", "m", *sets(**TINY), "--json").json()
+    assert trained["parameters"] == 149_827
+    assert trained["episodes_per_second"] > 0
+    arguments = ("evaluate", trained["model"], "--pack", pack.folder, "--episodes", 10, "--json")
+    assert cli(*arguments, "--split", "val").json()["accuracy"] == trained["val_accuracy"]
+    other = cli(*arguments, "--way", 3, "--shot", 4, "--repeats", 3).json()
+    assert [other[key] for key in ("way", "shot", "episodes", "split")] == [3, 4, 30, "test"]
+
+
+def test_predict_takes_unequal_support_and_keeps_names_as_text(cli, model, images, tmp_path):
+    one, other = sorted(images.iterdir())[::10]
+    shutil.copytree(one, tmp_path / "support" / ODD_NAME)
+    (tmp_path / "support" / "other").mkdir()
+    shutil.copy(other / "00.png", tmp_path / "support" / "other")
+    arguments = ("predict", model, "--support", "support", one, other / "00.png")
+    predictions = cli(*arguments, "--json").json()["predictions"]
+    assert [p["label"] for p in predictions] == [ODD_NAME] * 8 + ["other"]
+    assert predictions[-1]["image"] == str(other / "00.png")
+    assert all(sum(p["scores"].values()) == pytest.approx(1) for p in predictions)
+    assert cli(*arguments).out.count(ODD_NAME) == 8
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("pack nowhere p", "nowhere is not a folder"),
+        ("pack . p", "no class folders"),
+        ("pack IMAGES p --size 16", "--size must be from 32"),
+        ("train --pack . --out m", "not a pack"),
+        ("train --pack PACK --out m", "would fit with queries=7"),
+        ("train --pack PACK --out m --set k", "KEY=VALUE"),
+        ("sweep jont --pack PACK --name s --trials 1", "neither a file nor a preset"),
+        ("sweep joint --pack PACK --name ../s --trials 1", "letters, digits"),
+        ("sweep joint --pack PACK --name s --trials 1 --set queries=2 --set k=65", "k=65"),
+        ("sweep joint --pack PACK --name s --trials 1 --time-budget 5", "a unit"),
+        ("status s", "no sweep 's'"),
+        ("promote s", "no sweep 's'"),
+        ("ui", "no MLflow store"),
+        ("evaluate . --pack PACK", "not a model"),
+        ("evaluate MODEL --pack PACK --split dev", "train, val or test"),
+        ("evaluate models:/x@champion --pack PACK", "no MLflow store"),
+        ("predict MODEL --support IMAGES lost.jpg", "lost.jpg does not exist"),
+    ],
+)
+def test_bad_input_exits_2_and_writes_nothing(cli, images, pack, model, tmp_path, command, message):
+    paths = {"IMAGES": images, "PACK": pack.folder, "MODEL": model}
+    result = cli(*(paths.get(word, word) for word in command.split()))
+    assert (result.code, result.out) == (2, "")
+    assert message in result.err
+    assert not list(tmp_path.iterdir())
+
+
+def test_durations():
+    texts = ("45s", "90 min", "1h30m", "0.5D")
+    assert [parse_duration(text) for text in texts] == [45, 5400, 5400, 43200]

@@ -1,0 +1,176 @@
+"""Sweep, track, promote and serve, on the real Ray, Optuna and MLflow."""
+
+import ipaddress
+import json
+import shlex
+import shutil
+import signal
+import socket
+import time
+import urllib.request
+from contextlib import suppress
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from fewsweep.pipeline.tracking.store import open_client
+from fewsweep.pipeline.workspace import Workspace
+from helpers import TINY, Command, sets
+
+TRIALS = 8
+
+
+def trial_runs(workspace, name):
+    client = open_client(Workspace(workspace))
+    runs = client.search_runs([client.get_experiment_by_name(name).experiment_id])
+    children = [run for run in runs if "fewsweep.trial" in run.data.tags]
+    assert len(runs) == len(children) + 1
+    return client, sorted(children, key=lambda run: int(run.data.tags["fewsweep.trial"]))
+
+
+def watch(command):
+    """The addresses and command lines of all that a command starts, until it ends."""
+    hosts, lines = set(), set()
+    while command.process.poll() is None:
+        for process in command.processes():
+            with suppress(psutil.Error):
+                lines.add(" ".join(process.cmdline()))
+                for link in process.net_connections():
+                    hosts.update(end.ip for end in (link.laddr, link.raddr) if end)
+        time.sleep(0.25)
+    return hosts, lines
+
+
+@pytest.fixture(scope="module")
+def swept(pack, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("swept")
+    (folder / "models.py").write_text("raise SystemExit('the user\\'s own models.py')")
+    workspace = folder / "my work 100%41 #1"
+    arguments = ["sweep", "joint", "--pack", pack.folder, "--name", "birds", *sets(**TINY)]
+    arguments += ["--workspace", workspace, "--json"]
+    command = Command(*arguments, "--trials", TRIALS, cwd=folder)
+    hosts, lines = watch(command)
+    left = command.processes()
+    command.finish()
+    return SimpleNamespace(**locals(), trials=command.json()["trials"])
+
+
+def test_a_sweep_stays_on_loopback_and_leaves_nothing(swept):
+    addresses = [ipaddress.ip_address(host) for host in swept.hosts]
+    assert addresses
+    assert all((getattr(a, "ipv4_mapped", None) or a).is_loopback for a in addresses), addresses
+    assert any("raylet" in line for line in swept.lines)
+    assert not [line for line in swept.lines if "dashboard/dashboard.py" in line]
+    assert swept.left == []
+    assert not list(swept.command.home.iterdir())
+    assert not (swept.folder / "mlruns").exists()
+
+
+def test_trials_run_and_some_are_pruned(swept, cli):
+    assert [trial["number"] for trial in swept.trials] == list(range(TRIALS))
+    assert {trial["state"] for trial in swept.trials} == {"complete", "pruned"}
+    complete = [trial for trial in swept.trials if trial["state"] == "complete"]
+    assert swept.command.json()["best"] == max(complete, key=lambda t: t["val_accuracy"])["number"]
+    status = cli("status", "birds", "--workspace", swept.workspace, "--json")
+    assert status.json() == swept.command.json()
+    assert all(line.startswith("trial ") for line in swept.command.err.splitlines())
+
+
+def test_each_trial_is_one_mlflow_run(swept, pack):
+    client, runs = trial_runs(swept.workspace, "birds")
+    for run, trial in zip(runs, swept.trials, strict=True):
+        assert run.info.status == "FINISHED"
+        assert run.data.params == {key: str(value) for key, value in trial["params"].items()}
+        assert run.data.metrics["val_accuracy"] == trial["val_accuracy"]
+        assert run.data.tags["fewsweep.state"] == trial["state"]
+        assert run.data.tags["fewsweep.pack_digest"] == pack.manifest.digest
+    curve = client.get_metric_history(runs[1].info.run_id, "learned_alpha")
+    assert [point.step for point in curve] == list(range(1, 9))
+
+
+def test_a_lost_store_is_rebuilt_without_training(swept, tmp_path):
+    workspace = tmp_path / "copy"
+    shutil.copytree(swept.workspace / "sweeps", workspace / "sweeps")
+    again = Command(*swept.arguments, "--trials", TRIALS, "--workspace", workspace, cwd=tmp_path)
+    assert again.finish().json()["trials"] == swept.trials
+    _, runs = trial_runs(workspace, "birds")
+    assert [r.data.metrics["val_accuracy"] for r in runs] == [
+        t["val_accuracy"] for t in swept.trials
+    ]
+
+
+def test_the_champion_is_the_best_trial_and_is_registered_once(swept, cli, pack):
+    def run(*arguments):
+        return cli(*arguments, "--workspace", swept.workspace, "--json")
+
+    first, second = run("promote", "birds").json(), run("promote", "birds").json()
+    assert (first["model"], first["version"], first["promoted"]) == ("birds", 1, True)
+    assert second == first | {"promoted": False}
+    evaluate = ("evaluate", "models:/birds@champion", "--pack", pack.folder)
+    test = run(*evaluate).json()
+    assert (test["accuracy"], test["ci95"]) == (first["test_accuracy"], first["ci95"])
+    best = swept.trials[swept.command.json()["best"]]
+    assert (
+        run(*evaluate, "--split", "val", "--episodes", 10).json()["accuracy"]
+        == best["val_accuracy"]
+    )
+    assert run("evaluate", "models:/other@champion", "--pack", pack.folder).code == 2
+
+
+def test_ui_serves_the_store_and_stops_whole(swept, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    ui = Command("ui", "--port", port, "--workspace", swept.workspace, cwd=tmp_path)
+    try:
+        ui.wait_for("MLflow is at")
+        url = (
+            f"http://127.0.0.1:{port}/api/2.0/mlflow/experiments/get-by-name?experiment_name=birds"
+        )
+        with urllib.request.urlopen(url) as reply:
+            assert json.load(reply)["experiment"]["name"] == "birds"
+    finally:
+        ui.process.terminate()
+    assert ui.finish(128 + signal.SIGTERM).processes() == []
+
+
+def test_an_interrupted_sweep_resumes_and_extends(pack, tmp_path):
+    arguments = ["sweep", "ndpnet", "--pack", pack.folder, "--name", "s", "--json"]
+    arguments += sets(**TINY | {"episodes": 160})
+    first = Command(*arguments, "--trials", 2, cwd=tmp_path)
+    first.wait_for("trial 0: 20 episodes")
+    first.process.send_signal(signal.SIGINT)
+    assert first.finish(128 + signal.SIGINT).processes() == []
+    assert "same command again" in first.err
+    _, runs = trial_runs(tmp_path / "fewsweep-workspace", "s")
+    assert runs[0].info.status == "KILLED"
+
+    second = Command(*arguments, "--trials", 3, cwd=tmp_path).finish()
+    assert "trial 0: 20 episodes" not in second.err
+    assert {trial["state"] for trial in second.json()["trials"]} <= {"complete", "pruned"}
+    client, runs = trial_runs(tmp_path / "fewsweep-workspace", "s")
+    assert [run.info.status for run in runs] == ["FINISHED"] * 3
+    curve = client.get_metric_history(runs[0].info.run_id, "val_accuracy")
+    assert [point.step for point in curve] == list(range(20, 161, 20))
+
+
+def test_a_diverged_trial_fails_alone(images, tmp_path):
+    (tmp_path / "space.yaml").write_text("sampler: grid\nsettings: {lr: [1e-3, 1e30]}")
+    arguments = ["--space", "space.yaml", "--name", "s", "--size", 32, *sets(**TINY), "--json"]
+    printed = Command("run", images, *arguments, cwd=tmp_path).finish().json()
+    trials = printed["sweep"]["trials"]
+    assert [trial["state"] for trial in trials] == ["complete", "failed"]
+    assert "lower lr" in trials[1]["reason"]
+    assert printed["promote"]["trial"] == 0
+    _, runs = trial_runs(tmp_path / "fewsweep-workspace", "s")
+    assert [run.info.status for run in runs] == ["FINISHED", "FAILED"]
+
+
+def test_the_demo_learns_and_its_next_commands_work(cli, tmp_path):
+    demo = Command("demo", "--trials", 2, *sets(episodes=48), "--json", cwd=tmp_path).finish()
+    assert "draws its own images" in demo.err
+    assert demo.json()["promote"]["test_accuracy"] > 0.4
+    commands = [shlex.split(line)[1:] for line in demo.err.split("Try next:\n")[1].splitlines()]
+    assert [command[0] for command in commands] == ["ui", "predict", "evaluate", "run"]
+    assert len(cli(*commands[1], "--json").json()["predictions"]) == 5
+    assert cli(*commands[2], "--episodes", 20, "--json").json()["shot"] == 5

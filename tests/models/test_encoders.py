@@ -1,0 +1,50 @@
+import pytest
+import torch
+from torch.nn import functional as F
+
+from fewsweep.models.encoders import ENCODERS
+from fewsweep.models.encoders.frae import FRaE
+from helpers import assert_same_values_and_gradients
+
+
+def textbook(block, images, activation, pool):
+    """Convolution, batch norm, activation and only then pooling."""
+    maps = activation(block[1](block[0](images)))
+    return F.max_pool2d(maps, 2) if pool else maps
+
+
+def leaky(maps):
+    return F.leaky_relu(maps, 0.2)
+
+
+def sample(size):
+    torch.manual_seed(0)
+    return torch.randn(3, 3, size, size).double()
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"), [("conv64", (64, 19, 19)), ("conv64f", (64, 21, 21)), ("frae", (64, 21, 21))]
+)
+def test_shapes_at_84_px(name, shape):
+    assert ENCODERS[name]()(torch.zeros(2, 3, 84, 84)).shape[1:] == shape
+
+
+@pytest.mark.parametrize(("name", "activation"), [("conv64", F.relu), ("conv64f", leaky)])
+def test_pooling_first_changes_nothing(name, activation):
+    encoder, images = ENCODERS[name]().double(), sample(32)
+    plain = images
+    for index, block in enumerate(encoder):
+        plain = textbook(block, plain, activation, pool=index < 2)
+    fast = encoder(images.contiguous(memory_format=torch.channels_last))
+    assert_same_values_and_gradients(fast, plain, list(encoder.parameters()))
+
+
+@pytest.mark.parametrize("size", [32, 35])
+def test_frae_merges_its_four_maps(size):
+    encoder, images = FRaE().double(), sample(size)
+    maps = [images]
+    for index, block in enumerate(encoder.blocks):
+        maps.append(textbook(block, maps[-1], leaky, pool=index < 2))
+    deep = F.interpolate(sum(maps[2:]), size=size // 2, mode="bilinear")
+    plain = textbook(encoder.smooth, maps[1] + deep, leaky, pool=True)
+    assert_same_values_and_gradients(encoder(images), plain, list(encoder.parameters()))

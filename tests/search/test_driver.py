@@ -1,0 +1,149 @@
+"""The driver on a real study and Tune's real ASHA, fed reports by hand."""
+
+from contextlib import contextmanager
+from pathlib import Path
+
+import optuna
+import pytest
+from optuna.trial import TrialState
+
+from fewsweep.models.errors import InputError
+from fewsweep.pipeline.search.driver import Driver
+from fewsweep.pipeline.search.study import drive_study, read_sweep
+from fewsweep.pipeline.search.worker import Report
+from fewsweep.pipeline.workspace import Workspace, sqlite_uri
+from fewsweep.search_spaces.reader import read_space
+from fewsweep.search_spaces.space import Space
+from helpers import evaluation
+
+
+def home():
+    return Workspace(Path("work space %41?"))
+
+
+@contextmanager
+def launch(trials, space=None, digest="digest", **overrides):
+    space = space or read_space("joint", {"episodes": 8} | overrides)
+    with drive_study(home().sweep("s"), space, Path("pack"), digest, trials) as study:
+        yield Driver(study, lambda sweep: None)
+
+
+def play(driver, trial, accuracy, steps=8):
+    for step in range(1, steps + 1):
+        report = Report(number=trial.number, episodes=step, evaluation=evaluation(step, accuracy))
+        if not driver.receive(report):
+            return
+
+
+def play_all(driver, objective=lambda trial: 0.5):
+    while trial := driver.next_trial():
+        play(driver, trial, objective(trial))
+    return read_sweep(home(), "s").trials
+
+
+def optuna_study():
+    return optuna.load_study(study_name="fewsweep", storage=sqlite_uri(home().sweep("s").study))
+
+
+def test_defaults_come_first_and_each_trial_has_only_its_methods_settings():
+    with launch(5, episodes=1) as driver:
+        trials = play_all(driver)
+    lrpabn, ndpnet = (trial.params for trial in trials[:2])
+    assert [lrpabn[key] for key in ("bilinear_dim", "alignment_loss", "lr")] == [512, "cpt", 1e-3]
+    assert [ndpnet[key] for key in ("k", "alpha", "beta", "lr")] == [1, 1, 1, 1e-3]
+    assert [trial.is_default for trial in trials] == [True, True, False, False, False]
+    assert all(("k" in t.params) != ("bilinear_dim" in t.params) for t in trials)
+
+
+def test_a_grid_visits_each_point_once_starting_nearest_the_defaults():
+    domains = {"k": [2, 3, 5], "learn_factors": [False, True]}
+    with launch(
+        6, Space(sampler="grid", settings={"episodes": 1}, methods={"ndpnet": domains})
+    ) as d:
+        points = [(t.params["k"], t.params["learn_factors"]) for t in play_all(d)]
+    assert points[0] == (2, True)
+    assert sorted(points) == [(k, learn) for k in (2, 3, 5) for learn in (False, True)]
+
+
+def test_tpe_closes_in_on_an_ordered_list():
+    space = Space(settings={"episodes": 1}, methods={"ndpnet": {"k": list(range(1, 101))}})
+    with launch(30, space) as driver:
+        trials = play_all(driver, lambda trial: 1 - abs(trial.params["k"] - 70) / 100)
+    distances = sorted(abs(trial.params["k"] - 70) for trial in trials[-11:])
+    assert distances[5] <= 10
+
+
+def test_extending_repeats_no_point():
+    for target in (4, 7):
+        with launch(target, episodes=1) as driver:
+            trials = play_all(driver)
+    assert len({trial.params["lr"] for trial in trials[2:]}) == 5
+
+
+def test_rungs_are_per_method_and_outlive_a_launch():
+    with launch(2) as driver:
+        play_all(driver, lambda trial: {"lrpabn": 0.3, "ndpnet": 0.9}[trial.method])
+    with launch(8) as driver:
+        trials = play_all(driver, lambda trial: 0.5 + trial.number / 100)
+    first = {trial.method: trial for trial in reversed(trials[2:])}
+    assert (first["lrpabn"].state, first["lrpabn"].episodes) == ("complete", 8)
+    assert (first["ndpnet"].state, first["ndpnet"].episodes) == ("pruned", 1)
+    told = optuna_study().trials[first["ndpnet"].number]
+    assert told.state == TrialState.PRUNED
+    assert told.intermediate_values == {1: first["ndpnet"].val_accuracy}
+
+
+def test_defaults_are_never_pruned():
+    with launch(2, method="ndpnet") as driver:
+        default, drawn = driver.next_trial(), driver.next_trial()
+        play(driver, drawn, 0.9)
+        play(driver, default, 0.1)
+    assert [trial.state for trial in read_sweep(home(), "s").trials] == ["complete", "complete"]
+
+
+def test_unfinished_trials_are_offered_again_and_repeats_are_ignored():
+    with launch(2) as driver:
+        first = driver.next_trial()
+        play(driver, first, 0.5, steps=3)
+    with launch(2) as driver:
+        again = driver.next_trial()
+        assert (again.number, again.params, again.episodes) == (0, first.params, 3)
+        play(driver, again, 0.5)
+    assert [e.episodes for e in read_sweep(home(), "s").trials[0].history] == list(range(1, 9))
+
+
+def test_a_half_drawn_trial_is_taken_up():
+    with launch(1, episodes=1):
+        optuna_study().ask()
+    with launch(1, episodes=1) as driver:
+        play_all(driver)
+    assert [trial.state for trial in optuna_study().trials] == [TrialState.COMPLETE]
+
+
+def test_a_failure_counts_and_is_never_best():
+    with launch(1) as driver:
+        play(driver, driver.next_trial(), 0.9, steps=2)
+        assert not driver.receive(Report(number=0, failure="diverged"))
+        assert driver.next_trial() is None
+    sweep = read_sweep(home(), "s")
+    assert (sweep.trials[0].state, sweep.trials[0].reason, sweep.best) == (
+        "failed",
+        "diverged",
+        None,
+    )
+    assert optuna_study().trials[0].state == TrialState.PRUNED
+
+
+@pytest.mark.parametrize(
+    ("change", "message"), [({"k": 3}, "ndpnet's k was"), ({"digest": "other"}, "another pack")]
+)
+def test_a_sweep_resumes_only_as_it_began(change, message):
+    with launch(1):
+        pass
+    with pytest.raises(InputError, match=message), launch(1, **change):
+        pass
+
+
+def test_one_driver_at_a_time():
+    with launch(1), pytest.raises(InputError, match="already running"), launch(1):
+        pass

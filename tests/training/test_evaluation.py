@@ -1,0 +1,29 @@
+import numpy as np
+import pytest
+import torch
+
+from fewsweep.pipeline.training import evaluation
+from fewsweep.pipeline.training.results import Score
+from helpers import make_trainer
+
+
+def test_the_interval_is_a_half_width_over_episodes():
+    score = Score.of([0.2, 0.4, 0.6, 0.8], way=5, shot=1, queries=1)
+    assert (score.accuracy, score.ci95) == pytest.approx((0.5, 0.253035), abs=1e-6)
+    assert str(score) == "50.0% ± 25.3 (5-way 1-shot, 4 episodes)"
+
+
+@pytest.mark.parametrize("memory", [0, 1 << 30])
+@pytest.mark.parametrize("method", ["lrpabn", "ndpnet"])
+def test_encoding_once_scores_as_episode_by_episode(pack, tmp_path, monkeypatch, method, memory):
+    monkeypatch.setattr(evaluation, "_PREPARED_BYTES", memory)
+    monkeypatch.setattr(evaluation, "_BATCH_PIXELS", 7 * 32 * 32)
+    trainer = make_trainer(pack, tmp_path / "model", method=method, way=3, shot=2, eval_every=8)
+    *_, (_, last) = trainer.run()
+    plain = []
+    for episode in trainer.val_episodes:
+        pixels = torch.from_numpy(trainer.val_images.take(episode))
+        logits = trainer.network(trainer.preprocessing.evaluation_view(pixels), (2, 2, 2))
+        plain.append(np.mean(logits.argmax(1).numpy() == [0, 0, 1, 1, 2, 2]))
+    assert len(set(plain)) > 1
+    assert last.score == Score.of(plain, way=3, shot=2, queries=2)
