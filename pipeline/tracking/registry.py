@@ -1,5 +1,6 @@
 """Loading a model from a folder or from MLflow."""
 
+import re
 import tempfile
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from ..training.runtime import best_device
 from ..workspace import Workspace
 
 CHAMPION = "champion"
+
+_REGISTERED = re.compile(r"models:/(?P<name>[^/@]+)(?:@(?P<alias>[^/@]+)|/(?P<version>\d+))/?")
 
 
 def champion_uri(name: str) -> str:
@@ -28,12 +31,24 @@ def open_model(workspace: Workspace, reference: str) -> Model:
     uri = existing_tracking_uri(workspace)
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            folder = download_artifacts(
-                reference, dst_path=scratch, tracking_uri=uri, registry_uri=uri
-            )
+            source = _location(workspace, reference)
+            folder = download_artifacts(source, dst_path=scratch, tracking_uri=uri)
         except MlflowException as error:
             raise InputError(
                 f"Cannot fetch {reference}: {error.message.rstrip('.')}. Check the name and "
                 "--workspace, or run `fewsweep promote` first."
             ) from None
         return load_model(Path(folder), best_device())
+
+
+def _location(workspace: Workspace, reference: str) -> str:
+    """Where the files are. MLflow's own look-up asks its global registry, whichever it is given."""
+    from .store import open_client
+
+    if reference.startswith("runs:/"):
+        return reference
+    if not (parts := _REGISTERED.fullmatch(reference)):
+        raise InputError(f"{reference} must be models:/NAME@ALIAS or models:/NAME/VERSION.")
+    client, name = open_client(workspace), parts["name"]
+    version = parts["version"] or client.get_model_version_by_alias(name, parts["alias"]).version
+    return client.get_model_version_download_uri(name, version)
