@@ -1,6 +1,7 @@
 """The model folder: `model.json` and `model.safetensors`. No pickles."""
 
 import hashlib
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,13 +12,16 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
+from .code import MethodCode
 from .errors import InputError
 from .files import parse_versioned, write_whole
 from .methods.base import Method
 from .network import Network
 from .preprocessing import Preprocessing
-from .registry import find_method
+from .registry import stored_method
 from .settings import Value
+
+log = logging.getLogger(__name__)
 
 CARD = "model.json"
 WEIGHTS = "model.safetensors"
@@ -29,6 +33,7 @@ class Card(BaseModel):
     format: Literal["fewsweep-model"] = "fewsweep-model"
     version: int = 1
     method: str
+    code: MethodCode | None = None  # of a user's own method
     settings: dict[str, Value]
     preprocessing: Preprocessing
     weights_sha256: str
@@ -60,6 +65,7 @@ def save_model(
     data = safetensors.torch.save(plain_copy(weights))
     card = Card(
         method=method.name,
+        code=method.method_code,
         settings=method.model_dump(),
         preprocessing=preprocessing,
         weights_sha256=hashlib.sha256(data).hexdigest(),
@@ -82,6 +88,9 @@ def load_model(folder: Path, device: torch.device) -> Model:
     data = (folder / WEIGHTS).read_bytes()
     if hashlib.sha256(data).hexdigest() != card.weights_sha256:
         raise InputError(f"{folder / WEIGHTS} is damaged: its checksum is not the one in {CARD}.")
-    network = Network(find_method(card.method).parse(card.settings), card.preprocessing.size)
+    if card.code:
+        log.warning("This model runs its own code from %s, stored in %s.", card.code.file, CARD)
+    method = stored_method(card.method, card.code).parse(card.settings)
+    network = Network(method, card.preprocessing.size)
     network.load_state_dict(safetensors.torch.load(data))
     return Model(network.to(device).eval(), card)

@@ -3,7 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from .errors import InputError
 from .heads.base import FeatureShape, Support
+from .method_files import describe_failure
 from .methods.base import Method
 
 
@@ -37,3 +39,25 @@ class Network(nn.Module):
     def forward(self, images: Tensor, counts: tuple[int, ...]) -> Tensor:
         """Logits [queries, way]."""
         return self.head(*self.encode_episode(images, counts))
+
+
+def checked_network(method: Method, size: int, way: int) -> Network:
+    """A user's own method is also tried on a small episode, so that its faults cost no trial."""
+    if (code := method.method_code) is None:
+        return Network(method, size)
+    queries = way + 1
+    try:
+        network = Network(method, size)
+        with torch.no_grad():
+            logits = network.eval()(torch.rand(way + queries, 3, size, size), (1,) * way)
+        shape = tuple(logits.shape)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{code.file} fails with {describe_failure(error, code.file)}") from None
+    if shape != (queries, way):
+        raise InputError(
+            f"The head in {code.file} gave scores of shape {shape} for {queries} queries and {way} "
+            "classes. It must give a row for each query, and a column for each class."
+        )
+    return network

@@ -12,6 +12,7 @@ import psutil
 import torch
 from PIL import Image
 
+from fewsweep.models.heads.base import FeatureShape, Support
 from fewsweep.pipeline.data.packing import write_pack
 from fewsweep.pipeline.data.plan import PackOptions, plan_pack
 from fewsweep.pipeline.training.config import TrialConfig
@@ -19,6 +20,7 @@ from fewsweep.pipeline.training.results import Evaluation, Score
 from fewsweep.pipeline.training.trainer import Trainer
 
 CPU = torch.device("cpu")
+SHAPE = FeatureShape(6, 3, 3)
 TINY = {"episodes": 8, "queries": 2, "val_episodes": 10}
 
 
@@ -50,6 +52,23 @@ def evaluation(episodes, accuracy):
 
 def sets(**settings):
     return [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
+
+
+def episode(counts, queries=4):
+    """Random features of SHAPE, in double precision."""
+    torch.manual_seed(0)
+    support, query = (
+        torch.rand(n, *SHAPE).double().requires_grad_() for n in (sum(counts), queries)
+    )
+    return Support(support, counts), query
+
+
+def shaken(module):
+    """Away from the identity and the ones that would hide a transposed or missing factor."""
+    with torch.no_grad():
+        for weight in module.double().parameters():
+            weight += 0.2 * torch.randn_like(weight)
+    return module
 
 
 def assert_same_values_and_gradients(fast, plain, inputs):

@@ -6,13 +6,18 @@ from typing import Annotated
 from pydantic import AfterValidator
 from torch import nn
 
-from .conv import conv64, conv64f
+from .alexnet import alexnet
+from .conv import conv4, conv64, conv64f
 from .frae import FRaE
+from .resnet import resnet12
 
 ENCODERS: dict[str, Callable[[], nn.Module]] = {
+    "conv4": conv4,
     "conv64": conv64,
     "conv64f": conv64f,
     "frae": FRaE,
+    "resnet12": resnet12,
+    "alexnet": alexnet,
 }
 
 

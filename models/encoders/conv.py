@@ -30,6 +30,11 @@ def conv64() -> nn.Sequential:
     )
 
 
+def conv4() -> nn.Sequential:
+    """Conv-4, of ProtoNet and FRN, which pools after every block: 64×5×5 at 84 px."""
+    return nn.Sequential(*(block(inputs, pool=True, leaky=False) for inputs in (3, 64, 64, 64)))
+
+
 def conv64f() -> nn.Sequential:
     """Conv-64F, of DN4 and its successors: 64×21×21 at 84 px."""
     return nn.Sequential(

@@ -1,46 +1,78 @@
-"""LRPABN's feature alignment: the position transform and the alignment losses."""
+"""LRPABN's feature alignment: the position transform T, and the alignment losses.
 
+Maps are [n, positions, channels]. A transform gives T, and `T.mT @ maps` is Equation 7.
+"""
+
+import math
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from .base import FeatureShape
+
 AlignmentLoss = Literal["none", "niv", "cpt", "cos"]
 
 _ORTHOGONALITY_WEIGHT = 1e-3
+_KEY_WIDTH = 32
+# The odds that a position keeps its own descriptor, before any training.
+_ODDS_OF_STAYING = 9
 
 
 class SharedTransform(nn.Module):
-    """Equation 7: one matrix T that rearranges the positions of every support map."""
+    """One matrix for all images, as the published parameter counts imply."""
 
-    def __init__(self, positions: int) -> None:
+    def __init__(self, shape: FeatureShape) -> None:
         super().__init__()
-        self.matrix = nn.Parameter(torch.eye(positions))
+        self.matrix = nn.Parameter(torch.eye(shape.positions))
 
-    def forward(self, maps: Tensor) -> Tensor:
-        """[n, positions, channels] to the same."""
-        return self.matrix.T @ maps
+    def forward(self) -> Tensor:
+        return self.matrix
 
-    def penalty(self) -> Tensor:
-        identity = torch.eye(len(self.matrix), device=self.matrix.device)
-        # Unlike a square root of squares, vector_norm has a zero gradient at zero, where T starts.
-        return _ORTHOGONALITY_WEIGHT * torch.linalg.vector_norm(
-            self.matrix @ self.matrix.T - identity
+
+class PairwiseTransform(nn.Module):
+    """A matrix for each query and class, as the paper's prose suggests.
+
+    A two-layer network gives each descriptor a key. Each position of the query then takes a
+    softmax mix of the class's descriptors, by the agreement of their keys.
+    """
+
+    def __init__(self, shape: FeatureShape) -> None:
+        super().__init__()
+        self.keys = nn.Sequential(
+            nn.Linear(shape.channels, _KEY_WIDTH), nn.ReLU(), nn.Linear(_KEY_WIDTH, _KEY_WIDTH)
         )
+        self.stay = nn.Parameter(torch.tensor(math.log(_ODDS_OF_STAYING * shape.positions)))
+
+    def forward(self, classes: Tensor, queries: Tensor) -> Tensor:
+        """[queries, way, positions, positions], whose columns each add up to one."""
+        agreement = self.keys(queries)[:, None] @ self.keys(classes).mT
+        identity = torch.eye(classes.shape[1], dtype=classes.dtype, device=classes.device)
+        return (agreement + self.stay * identity).softmax(3).mT
+
+
+def orthogonality_penalty(matrices: Tensor) -> Tensor:
+    """The weighted mean of ‖TTᵀ − I‖, for one matrix or for a batch of them."""
+    identity = torch.eye(matrices.shape[-1], device=matrices.device)
+    # Unlike a square root of squares, vector_norm has a zero gradient at zero, where T starts.
+    norms = torch.linalg.vector_norm(matrices @ matrices.mT - identity, dim=(-2, -1))
+    return _ORTHOGONALITY_WEIGHT * norms.mean()
 
 
 def alignment_loss(kind: AlignmentLoss, classes: Tensor, queries: Tensor, *, unit: bool) -> Tensor:
-    """The mean misalignment of every query with every class; both are [n, positions, channels].
+    """The mean misalignment of every query with every class.
 
-    `niv` is Equation 8 and `cpt` Equation 9; with `unit`, each side is first scaled to unit
-    length. `cos` is one minus the cosine at each position. A mean over all pairs factors into
-    means over each side, so no tensor of pairs is made.
+    `classes` has a leading axis of queries if it was transformed for each. `niv` is Equation 8
+    and `cpt` Equation 9; with `unit`, each side is first scaled to unit length. `cos` is one minus
+    the cosine at each position. The mean over classes is taken first, so no pairs are made.
     """
     if kind == "cos":
-        left, right = (F.normalize(side, dim=2).mean(0) for side in (classes, queries))
-        return 1 - (left * right).sum(1).mean()
-    left, right = (side.sum(2) if kind == "cpt" else side.flatten(1) for side in (classes, queries))
+        left, right = F.normalize(classes, dim=-1), F.normalize(queries, dim=-1)
+        return 1 - (left.mean(-3) * right).sum(-1).mean()
+    left, right = (
+        side.sum(-1) if kind == "cpt" else side.flatten(-2) for side in (classes, queries)
+    )
     if unit:
-        left, right = F.normalize(left, dim=1), F.normalize(right, dim=1)
-    return left.square().mean() + right.square().mean() - 2 * (left.mean(0) * right.mean(0)).mean()
+        left, right = F.normalize(left, dim=-1), F.normalize(right, dim=-1)
+    return left.square().mean() + right.square().mean() - 2 * (left.mean(-2) * right).mean()

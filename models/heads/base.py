@@ -1,11 +1,19 @@
 """The interface of a head: take the support set, then score any queries."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+Reduction = Literal["mean", "sum"]
+
+# Numbers in a head's largest tensor while it scores: near a CPU's cache, or a GPU's fill.
+_CPU_CHUNK = 1 << 20
+_GPU_CHUNK = 1 << 26
+# Keeps the square root's gradient finite at zero.
+_EPSILON = 1e-8
 
 
 class FeatureShape(NamedTuple):
@@ -37,8 +45,10 @@ class Support(NamedTuple):
         """[way, ...]: each class's mean example."""
         return torch.stack([examples.mean(0) for examples in self.by_class()])
 
-    def sums(self) -> Tensor:
-        """[way, ...]: each class's examples, added up."""
+    def merged(self, how: Reduction) -> Tensor:
+        """[way, ...]: each class's examples, averaged or added up."""
+        if how == "mean":
+            return self.means()
         return torch.stack([examples.sum(0) for examples in self.by_class()])
 
 
@@ -53,14 +63,15 @@ class Head(nn.Module):
     for a support set, and once for an image however many episodes it is scored in.
     """
 
-    def prepare_support(self, support: Support) -> Support:
+    def prepare_support(self, support: Support) -> Any:
+        """Whatever `compare` needs of the support set."""
         return support
 
     def prepare_queries(self, features: Tensor) -> Tensor:
         """Features [queries, channels, h, w] to anything with one row for each query."""
         return features
 
-    def compare(self, support: Support, queries: Tensor) -> Tensor:
+    def compare(self, support: Any, queries: Tensor) -> Tensor:
         """Logits [queries, way], from the prepared support set and queries."""
         raise NotImplementedError
 
@@ -78,10 +89,30 @@ class Head(nn.Module):
         """Learned values that are worth logging at each evaluation."""
         return {}
 
+    def in_chunks(self, score: Callable[[Tensor], Tensor], queries: Tensor, cost: int) -> Tensor:
+        """Score a few queries at a time, if each takes `cost` numbers of memory.
+
+        Training takes them all at once, as batch norm needs.
+        """
+        if self.training:
+            return score(queries)
+        budget = _CPU_CHUNK if queries.is_cpu else _GPU_CHUNK
+        return torch.cat([score(chunk) for chunk in queries.split(max(1, budget // cost))])
+
 
 def descriptors(features: Tensor) -> Tensor:
     """[n, channels, h, w] as [n, positions, channels]: free for channels-last features."""
     return features.flatten(2).transpose(1, 2)
+
+
+def unit_descriptors(features: Tensor) -> Tensor:
+    """The same, each of length one, so that inner products are cosines."""
+    return F.normalize(descriptors(features), dim=2)
+
+
+def root_normalised(pooled: Tensor) -> Tensor:
+    """A signed square root, then unit length along the last axis: usual after bilinear pooling."""
+    return F.normalize(pooled.sign() * (pooled.abs() + _EPSILON).sqrt(), dim=-1)
 
 
 def squared_error(logits: Tensor, labels: Tensor) -> Tensor:

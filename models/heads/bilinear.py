@@ -1,29 +1,47 @@
-"""The pairwise bilinear head of LRPABN (Huang et al.): align, pool, compare."""
+"""The pairwise bilinear head of LRPABN and PABN (Huang et al.): align, pool, compare."""
 
+from functools import partial
 from typing import Literal
 
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from ..settings import Settings
-from .alignment import AlignmentLoss, SharedTransform, alignment_loss
-from .base import FeatureShape, Head, Objective, Support, descriptors, squared_error
-from .pooling import LowRankPooling
+from .alignment import (
+    AlignmentLoss,
+    PairwiseTransform,
+    SharedTransform,
+    alignment_loss,
+    orthogonality_penalty,
+)
+from .base import (
+    FeatureShape,
+    Head,
+    Objective,
+    Reduction,
+    Support,
+    descriptors,
+    root_normalised,
+    squared_error,
+)
+from .pooling import Pooling, build_pooling
+
+Transform = Literal["none", "shared", "pairwise"]
+AlignmentUpdate = Literal["separate", "joint"]
 
 _HIDDEN = 64
-# Keeps the square root's gradient finite where a pooled feature is zero.
-_EPSILON = 1e-8
+_TRANSFORMS = {"shared": SharedTransform, "pairwise": PairwiseTransform}
 
 
 class BilinearSettings(Settings):
+    pooling: Pooling = "low_rank"
     bilinear_dim: int = Field(512, ge=1, le=16384)
-    transform: Literal["none", "shared"] = "shared"
+    transform: Transform = "shared"
     alignment_loss: AlignmentLoss = "cpt"
     alignment_weight: float = Field(1.0, ge=0)
     alignment_scale: Literal["unit", "literal"] = "unit"
-    alignment_update: Literal["separate", "joint"] = "separate"
-    merge_shots: Literal["mean", "sum"] = "mean"
+    alignment_update: AlignmentUpdate = "separate"
+    merge_shots: Reduction = "mean"
 
 
 class BilinearHead(Head):
@@ -32,52 +50,88 @@ class BilinearHead(Head):
     def __init__(self, shape: FeatureShape, settings: BilinearSettings) -> None:
         super().__init__()
         self.settings = settings
-        shared = settings.transform == "shared"
-        self.transform = SharedTransform(shape.positions) if shared else None
-        self.pooling = LowRankPooling(shape, settings.bilinear_dim)
+        # A transform for each pair leaves nothing to prepare ahead of the pair.
+        self._pairwise = settings.transform == "pairwise"
+        transform = _TRANSFORMS.get(settings.transform)
+        self.transform = transform(shape) if transform else None
+        self.pooling = build_pooling(settings.pooling, shape, settings.bilinear_dim)
         self.comparator = nn.Sequential(
             nn.Linear(self.pooling.dim, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, 1)
         )
 
-    def prepare_support(self, support: Support) -> Support:
-        classes = self.pooling.prepare_classes(self._class_maps(support))
-        return Support(classes, (1,) * support.way)
+    def prepare_support(self, support: Support) -> Tensor:
+        classes = self._class_maps(support)
+        if self._pairwise:
+            return classes
+        return self.pooling.prepare_classes(self._aligned(classes)[0])
 
     def prepare_queries(self, features: Tensor) -> Tensor:
-        return self.pooling.prepare_queries(descriptors(features))
+        maps = descriptors(features)
+        return maps if self._pairwise else self.pooling.prepare_queries(maps)
 
-    def compare(self, support: Support, queries: Tensor) -> Tensor:
-        pooled = self.pooling(support.features, queries).contiguous()
-        rooted = pooled.sign() * (pooled.abs() + _EPSILON).sqrt()
-        return self.comparator(F.normalize(rooted, dim=2)).squeeze(2)
+    def compare(self, support: Tensor, queries: Tensor) -> Tensor:
+        if not self._pairwise:
+            return self._relation(self.pooling(support, queries))
+        way, positions, _ = support.shape
+        cost = way * positions * max(positions, self.settings.bilinear_dim)
+        return self.in_chunks(partial(self._compare_pairwise, support), queries, cost)
 
     def loss(self, support: Support, queries: Tensor, labels: Tensor) -> Tensor:
-        loss = squared_error(self(support, queries), labels)
-        if self.transform is not None:
-            loss = loss + self.transform.penalty()
-        if self._aligns("joint"):
-            loss = loss + self.misalignment(support, queries, labels)
-        return loss
+        logits, penalties = self.logits_and_penalties(support, queries)
+        return squared_error(logits, labels) + penalties
 
-    def misalignment(self, support: Support, queries: Tensor, labels: Tensor) -> Tensor:
+    def logits_and_penalties(self, support: Support, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The penalties are T's, and the alignment loss unless that has an update of its own."""
+        queries = descriptors(features)
+        classes, matrices = self._aligned(self._class_maps(support), queries)
+        penalties = queries.new_zeros(()) if matrices is None else orthogonality_penalty(matrices)
+        if self.aligns("joint"):
+            penalties = penalties + self._weighted_alignment(classes, queries)
+        return self._logits(classes, queries), penalties
+
+    def misalignment(self, support: Support, features: Tensor, labels: Tensor) -> Tensor:
         """The weighted alignment loss. It covers all pairs, whatever their labels."""
-        return self.settings.alignment_weight * alignment_loss(
-            self.settings.alignment_loss,
-            self._class_maps(support),
-            descriptors(queries),
-            unit=self.settings.alignment_scale == "unit",
-        )
+        queries = descriptors(features)
+        classes, _ = self._aligned(self._class_maps(support), queries)
+        return self._weighted_alignment(classes, queries)
 
     def objectives(self) -> list[Objective]:
-        return [self.misalignment, self.loss] if self._aligns("separate") else [self.loss]
+        return [self.misalignment, self.loss] if self.aligns("separate") else [self.loss]
 
-    def _aligns(self, update: str) -> bool:
+    def aligns(self, update: AlignmentUpdate) -> bool:
         settings = self.settings
         active = settings.alignment_loss != "none" and settings.alignment_weight > 0
         return active and settings.alignment_update == update
 
     def _class_maps(self, support: Support) -> Tensor:
-        """[way, positions, channels]: each class's shots merged, then rearranged by T."""
-        merged = support.sums() if self.settings.merge_shots == "sum" else support.means()
-        maps = descriptors(merged)
-        return maps if self.transform is None else self.transform(maps)
+        return descriptors(support.merged(self.settings.merge_shots))
+
+    def _aligned(
+        self, classes: Tensor, queries: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """The classes rearranged, and T. A pairwise T gives both a leading axis of queries."""
+        if self.transform is None:
+            return classes, None
+        matrices = self.transform(classes, queries) if self._pairwise else self.transform()
+        return matrices.mT @ classes, matrices
+
+    def _compare_pairwise(self, classes: Tensor, queries: Tensor) -> Tensor:
+        return self._logits(self._aligned(classes, queries)[0], queries)
+
+    def _logits(self, classes: Tensor, queries: Tensor) -> Tensor:
+        """From aligned maps."""
+        pooling = self.pooling
+        if not self._pairwise:
+            pooled = pooling(pooling.prepare_classes(classes), pooling.prepare_queries(queries))
+            return self._relation(pooled)
+        pairs = pooling.prepare_classes(classes.flatten(0, 1)).unflatten(0, classes.shape[:2])
+        return self._relation(pooling.paired(pairs, pooling.prepare_queries(queries)))
+
+    def _relation(self, pooled: Tensor) -> Tensor:
+        return self.comparator(root_normalised(pooled.contiguous())).squeeze(2)
+
+    def _weighted_alignment(self, classes: Tensor, queries: Tensor) -> Tensor:
+        settings = self.settings
+        unit = settings.alignment_scale == "unit"
+        loss = alignment_loss(settings.alignment_loss, classes, queries, unit=unit)
+        return settings.alignment_weight * loss

@@ -11,11 +11,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .base import Support
+from ..errors import InputError
+from .base import FeatureShape, Support
 
 # Products in one block: enough to fill a CPU's cache, or to keep a GPU busy.
 _CPU_BLOCK = 1 << 19
 _GPU_BLOCK = 1 << 26
+
+
+def require_descriptors(k: int, shape: FeatureShape) -> None:
+    if k > shape.positions:
+        raise InputError(
+            f"k={k} is more than the {shape.positions} descriptors of an image at this size. "
+            "Lower k, or pack at a larger --size."
+        )
 
 
 def nearest_products(support: Support, queries: Tensor, k: int, absolute: bool = False) -> Tensor:

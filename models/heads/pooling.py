@@ -1,9 +1,13 @@
 """Pairwise bilinear pooling: a comparative feature for each query and class."""
 
+from typing import Literal
+
 import torch
 from torch import Tensor, nn
 
 from .base import FeatureShape
+
+Pooling = Literal["low_rank", "full_rank", "outer"]
 
 
 class Projection(nn.Module):
@@ -44,6 +48,54 @@ class Projection(nn.Module):
         return mean, variance
 
 
+class OuterPooling(nn.Module):
+    """Equation 4, which is PABN's: the outer product of the two maps, over their positions.
+
+    Every pooling takes maps [n, positions, channels], prepares each side once, and gives
+    [queries, way, dim].
+    """
+
+    def __init__(self, shape: FeatureShape) -> None:
+        super().__init__()
+        self.dim = shape.channels**2
+
+    def prepare_classes(self, maps: Tensor) -> Tensor:
+        return maps / maps.shape[1]
+
+    def prepare_queries(self, maps: Tensor) -> Tensor:
+        return maps
+
+    def forward(self, classes: Tensor, queries: Tensor) -> Tensor:
+        return torch.einsum("qpa,wpb->qwab", queries, classes).flatten(2)
+
+    def paired(self, classes: Tensor, queries: Tensor) -> Tensor:
+        """The same, where each query has classes of its own: [queries, way, ...]."""
+        return (queries[:, None].mT @ classes).flatten(2)
+
+
+class FullRankPooling(OuterPooling):
+    """Equation 5, summed over positions with a learned weight for each.
+
+    The sum of xᵀWy over positions is W's inner product with the sum of xyᵀ, so the matrices act
+    once for a pair, and not once for each of its positions.
+    """
+
+    def __init__(self, shape: FeatureShape, dim: int) -> None:
+        super().__init__(shape)
+        self.dim = dim
+        self.matrices = nn.Linear(shape.channels**2, dim, bias=False)
+        self.position_weights = nn.Parameter(torch.ones(shape.positions))
+
+    def prepare_classes(self, maps: Tensor) -> Tensor:
+        return super().prepare_classes(maps) * self.position_weights[:, None]
+
+    def forward(self, classes: Tensor, queries: Tensor) -> Tensor:
+        return self.matrices(super().forward(classes, queries))
+
+    def paired(self, classes: Tensor, queries: Tensor) -> Tensor:
+        return self.matrices(super().paired(classes, queries))
+
+
 class LowRankPooling(nn.Module):
     """Equation 6, summed over positions with a learned weight for each."""
 
@@ -67,3 +119,12 @@ class LowRankPooling(nn.Module):
             # A permuted gradient would send bmm down its one-matrix-at-a-time path.
             pooled.register_hook(Tensor.contiguous)
         return pooled.permute(1, 2, 0)
+
+    def paired(self, classes: Tensor, queries: Tensor) -> Tensor:
+        return (classes * queries[:, None]).sum(3)
+
+
+def build_pooling(kind: Pooling, shape: FeatureShape, dim: int) -> OuterPooling | LowRankPooling:
+    if kind == "outer":
+        return OuterPooling(shape)
+    return LowRankPooling(shape, dim) if kind == "low_rank" else FullRankPooling(shape, dim)

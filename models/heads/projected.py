@@ -8,13 +8,13 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..errors import InputError
 from ..settings import Settings
-from .base import FeatureShape, Head, Support, descriptors
-from .neighbours import nearest_products
+from .base import FeatureShape, Head, Reduction, Support, descriptors
+from .neighbours import nearest_products, require_descriptors
 
 # Without it, the power's gradient at zero is NaN.
 _EPSILON = 1e-6
+_VARIANCE_EPSILON = 1e-5
 _INITIAL_SCALE = 10.0
 
 
@@ -23,7 +23,13 @@ class ProjectedSettings(Settings):
     alpha: float = Field(1.0, gt=0)
     beta: float = Field(1.0, gt=0)
     learn_factors: bool = True
-    ranking: Literal["signed", "absolute"] = "signed"
+    projection: bool = True
+    factors_by: Literal["side", "sign"] = "side"
+    standardise: Literal["descriptor", "channel", "none"] = "descriptor"
+    similarity: Literal["inner", "cosine", "gaussian"] = "inner"
+    kernel_width: float = Field(4.0, gt=0)
+    ranking: Literal["signed", "absolute", "absolute_rank"] = "signed"
+    score: Reduction = "mean"
 
 
 class ProjectedHead(Head):
@@ -31,43 +37,70 @@ class ProjectedHead(Head):
 
     def __init__(self, shape: FeatureShape, settings: ProjectedSettings) -> None:
         super().__init__()
-        if settings.k > shape.positions:
-            raise InputError(
-                f"k={settings.k} is more than the {shape.positions} descriptors of an image at "
-                "this size. Lower k, or pack at a larger --size."
-            )
+        require_descriptors(settings.k, shape)
         self.settings = settings
+        self._learns_factors = learn = settings.learn_factors and settings.projection
         # As logarithms, so that the factors stay positive.
         self.log_alpha, self.log_beta = (
-            nn.Parameter(torch.tensor(math.log(factor)), requires_grad=settings.learn_factors)
+            nn.Parameter(torch.tensor(math.log(factor)), requires_grad=learn)
             for factor in (settings.alpha, settings.beta)
         )
-        self.scale = nn.Parameter(torch.tensor(_INITIAL_SCALE))
+        self.scale = nn.Parameter(torch.tensor(_INITIAL_SCALE), settings.score == "mean")
 
     def prepare_support(self, support: Support) -> Support:
-        return Support(_project(support.features, self.log_beta), support.counts)
+        rows = self._project(support.features, self.log_beta)
+        if self.settings.similarity == "gaussian":
+            half_square = _half_square(rows)
+            rows = torch.cat([rows, -half_square, torch.ones_like(half_square)], 2)
+        return Support(rows, support.counts)
 
     def prepare_queries(self, features: Tensor) -> Tensor:
-        return _project(features, self.log_alpha)
+        rows = self._project(features, self.log_alpha)
+        if self.settings.similarity == "gaussian":
+            # With the support's two extra entries, an inner product is −‖q − s‖² / 2.
+            half_square = _half_square(rows)
+            rows = torch.cat([rows, torch.ones_like(half_square), -half_square], 2)
+        return rows
 
     def compare(self, support: Support, queries: Tensor) -> Tensor:
-        absolute = self.settings.ranking == "absolute"
-        products = nearest_products(support, queries, self.settings.k, absolute)
-        if absolute:
-            products = products.abs()
-        return products.mean((1, 3)) * (self.scale / queries.shape[2])
+        settings = self.settings
+        gaussian = settings.similarity == "gaussian"
+        # A kernel is positive, so it is its own absolute value.
+        absolute = settings.ranking != "signed" and not gaussian
+        similarities = nearest_products(support, queries, settings.k, absolute)
+        if gaussian:
+            similarities = (similarities / settings.kernel_width**2).exp()
+        elif settings.ranking == "absolute":
+            similarities = similarities.abs()
+        if settings.score == "sum":
+            return similarities.sum((1, 3))
+        largest = queries.shape[2] if settings.similarity == "inner" else 1
+        return similarities.mean((1, 3)) * (self.scale / largest)
 
     def curves(self) -> dict[str, float]:
-        if not self.settings.learn_factors:
+        if not self._learns_factors:
             return {}
         return {
             "learned_alpha": self.log_alpha.exp().item(),
             "learned_beta": self.log_beta.exp().item(),
         }
 
+    def _project(self, features: Tensor, log_factor: Tensor) -> Tensor:
+        """[n, positions, channels]: sign(a)(|a| + ε)^factor of the standardised descriptors."""
+        settings, rows = self.settings, descriptors(features)
+        if settings.standardise == "descriptor":
+            rows = F.layer_norm(rows, rows.shape[2:], eps=_VARIANCE_EPSILON)
+        elif settings.standardise == "channel":
+            variance, mean = torch.var_mean(rows, 1, correction=0, keepdim=True)
+            rows = (rows - mean) * (variance + _VARIANCE_EPSILON).rsqrt()
+        if settings.projection:
+            factor = log_factor.exp()
+            if settings.factors_by == "sign":
+                factor = torch.where(rows > 0, self.log_alpha.exp(), self.log_beta.exp())
+            # exp and log are vectorised, and `pow` with a learned exponent is much slower.
+            rows = rows.sign() * ((rows.abs() + _EPSILON).log() * factor).exp()
+        return F.normalize(rows, dim=2) if settings.similarity == "cosine" else rows
 
-def _project(features: Tensor, log_factor: Tensor) -> Tensor:
-    """[n, positions, channels]: sign(a)(|a| + ε)^factor of the standardised descriptors."""
-    standard = F.layer_norm(descriptors(features), features.shape[1:2])
-    # exp and log are vectorised, and `pow` with a learned exponent is several times slower.
-    return standard.sign() * ((standard.abs() + _EPSILON).log() * log_factor.exp()).exp()
+
+def _half_square(rows: Tensor) -> Tensor:
+    return rows.square().sum(2, keepdim=True) / 2

@@ -3,7 +3,7 @@
 from torch import nn
 
 from ..encoders import EncoderName
-from ..encoders.frae import FRaE
+from ..encoders.frae import FRaE, Merge
 from ..heads.base import FeatureShape, Head
 from ..heads.projected import ProjectedHead, ProjectedSettings
 from .base import Method
@@ -16,9 +16,12 @@ class NDPNet(ProjectedSettings, Method):
 
     encoder: EncoderName = "frae"
     frae_norm: bool = True
+    frae_merge: Merge = "sum"
 
     def build_encoder(self) -> nn.Module:
-        return FRaE(self.frae_norm) if self.encoder == "frae" else super().build_encoder()
+        if self.encoder == "frae":
+            return FRaE(self.frae_norm, self.frae_merge)
+        return super().build_encoder()
 
     def build_head(self, shape: FeatureShape) -> Head:
         return ProjectedHead(shape, self)

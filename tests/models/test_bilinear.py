@@ -6,29 +6,10 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from fewsweep.models.heads.alignment import SharedTransform, alignment_loss
-from fewsweep.models.heads.base import FeatureShape, Support
+from fewsweep.models.heads.alignment import alignment_loss, orthogonality_penalty
 from fewsweep.models.heads.bilinear import BilinearHead, BilinearSettings
 from fewsweep.models.heads.pooling import Projection
-from helpers import assert_same_values_and_gradients
-
-SHAPE = FeatureShape(6, 3, 3)
-
-
-def episode(counts, queries=4):
-    torch.manual_seed(0)
-    support, query = (
-        torch.rand(n, *SHAPE).double().requires_grad_() for n in (sum(counts), queries)
-    )
-    return Support(support, counts), query
-
-
-def shaken(module):
-    """Away from the identity and the ones that would hide a transposed or missing factor."""
-    with torch.no_grad():
-        for weight in module.double().parameters():
-            weight += 0.2 * torch.randn_like(weight)
-    return module
+from helpers import SHAPE, assert_same_values_and_gradients, episode, shaken
 
 
 def plain_projection(projection, maps):
@@ -36,26 +17,55 @@ def plain_projection(projection, maps):
     return F.relu(projection.norm(F.conv1d(maps, projection.linear.weight[..., None])))
 
 
-def plain_logits(head, support, queries):
+def plain_transform(head, one_class, query):
+    """T for one pair of [channels, positions]."""
+    transform, identity = head.transform, torch.eye(9).double()
+    if head.settings.transform != "pairwise":
+        return identity if transform is None else transform.matrix
+    agreement = transform.keys(one_class.T) @ transform.keys(query.T).T
+    return (agreement + transform.stay * identity).softmax(0)
+
+
+def plain_pairs(head, support, queries):
+    """Each pair's T, and its class after Equation 7: [queries, way, ...]."""
     merge = torch.sum if head.settings.merge_shots == "sum" else torch.mean
     classes = torch.stack([merge(shots, 0) for shots in support.by_class()]).flatten(2)
-    if head.transform is not None:
-        classes = classes @ head.transform.matrix  # Equation 7
-    pooling = head.pooling
-    left = plain_projection(pooling.query_projection, queries.flatten(2))
-    right = plain_projection(pooling.class_projection, classes)
-    pairs = left[:, None] * right[None]  # Equation 6: [queries, way, dim, positions]
-    pooled = (pairs * pooling.position_weights).mean(3)
+    matrices = torch.stack(
+        [torch.stack([plain_transform(head, c, q) for c in classes]) for q in queries.flatten(2)]
+    )
+    return matrices, classes @ matrices
+
+
+def plain_logits(head, support, queries):
+    _, classes = plain_pairs(head, support, queries)
+    pooling, queries = head.pooling, queries.flatten(2)
+    if head.settings.pooling == "outer":  # Equation 4
+        pooled = (queries[:, None] @ classes.mT).flatten(2) / 9
+    elif head.settings.pooling == "full_rank":  # Equation 5
+        matrices = pooling.matrices.weight.view(-1, 6, 6)
+        pairs = torch.einsum("qap,iab,qwbp->qwip", queries, matrices, classes)
+        pooled = (pairs * pooling.position_weights).mean(3)
+    else:  # Equation 6
+        left = plain_projection(pooling.query_projection, queries)
+        right = plain_projection(pooling.class_projection, classes.flatten(0, 1))
+        pairs = left[:, None] * right.unflatten(0, classes.shape[:2])
+        pooled = (pairs * pooling.position_weights).mean(3)
     rooted = pooled.sign() * (pooled.abs() + 1e-8).sqrt()
     return head.comparator(rooted / rooted.norm(dim=2, keepdim=True))[..., 0]
 
 
 @pytest.mark.parametrize("training", [True, False])
-@pytest.mark.parametrize("counts", [(1, 1, 1), (3, 1, 2)])
-@pytest.mark.parametrize("settings", [{}, {"transform": "none"}, {"merge_shots": "sum"}], ids=str)
-def test_logits_match_the_equations(settings, counts, training):
+@pytest.mark.parametrize(
+    ("counts", "merge_shots"), [((1, 1), "mean"), ((3, 1, 2), "mean"), ((2, 3), "sum")]
+)
+@pytest.mark.parametrize("transform", ["none", "shared", "pairwise"])
+@pytest.mark.parametrize("pooling", ["low_rank", "full_rank", "outer"])
+def test_logits_match_the_equations(pooling, transform, counts, merge_shots, training):
     support, queries = episode(counts)
-    head = shaken(BilinearHead(SHAPE, BilinearSettings(bilinear_dim=16, **settings)))
+    settings = BilinearSettings(
+        bilinear_dim=16, pooling=pooling, transform=transform, merge_shots=merge_shots
+    )
+    head = shaken(BilinearHead(SHAPE, settings))
     head.train(training)
     assert_same_values_and_gradients(
         head(support, queries),
@@ -95,19 +105,32 @@ def test_alignment_loss_is_the_mean_over_all_pairs(kind, unit):
     assert_same_values_and_gradients(fast, plain.mean(), [classes, queries])
 
 
-def test_loss_is_squared_error_with_the_penalty_and_the_weighted_alignment():
+@pytest.mark.parametrize("kind", ["niv", "cpt", "cos"])
+@pytest.mark.parametrize("transform", ["shared", "pairwise"])
+def test_loss_is_squared_error_with_the_penalty_and_the_weighted_alignment(transform, kind):
     support, queries = episode((1, 1, 1))
     labels = torch.tensor([0, 1, 2, 2])
-    settings = BilinearSettings(bilinear_dim=8, alignment_update="joint", alignment_weight=3)
+    settings = BilinearSettings(
+        bilinear_dim=8,
+        transform=transform,
+        alignment_loss=kind,
+        alignment_update="joint",
+        alignment_weight=3,
+    )
     head = shaken(BilinearHead(SHAPE, settings))
     fast = head.loss(support, queries, labels)
-    matrix = head.transform.matrix
-    moved = (support.features.flatten(2) @ matrix).transpose(1, 2)
-    pairs = [plain_alignment("cpt", c, q.flatten(1).T, True) for c in moved for q in queries]
+    matrices, moved = plain_pairs(head, support, queries)
+    pairs = [
+        plain_alignment(kind, one.T, query.flatten(1).T, True)
+        for query, classes in zip(queries, moved, strict=True)
+        for one in classes
+    ]
+    alignment = 3 * torch.stack(pairs).mean()
+    torch.testing.assert_close(head.misalignment(support, queries, labels), alignment)
     plain = (
         (plain_logits(head, support, queries).sigmoid() - F.one_hot(labels)).square().mean()
-        + 0.001 * (matrix @ matrix.T - torch.eye(9)).square().sum().sqrt()
-        + 3 * torch.stack(pairs).mean()
+        + 0.001 * (matrices @ matrices.mT - torch.eye(9)).square().sum((2, 3)).sqrt().mean()
+        + alignment
     )
     assert_same_values_and_gradients(fast, plain, [queries, *head.parameters()])
 
@@ -121,6 +144,6 @@ def test_alignment_makes_an_update_of_its_own(settings, updates):
 
 
 def test_penalty_has_a_gradient_at_the_identity():
-    transform = SharedTransform(4)
-    transform.penalty().backward()
-    assert torch.equal(transform.matrix.grad, torch.zeros(4, 4))
+    matrix = torch.eye(4, requires_grad=True)
+    orthogonality_penalty(matrix).backward()
+    assert torch.equal(matrix.grad, torch.zeros(4, 4))

@@ -23,10 +23,19 @@ def sample(size):
 
 
 @pytest.mark.parametrize(
-    ("name", "shape"), [("conv64", (64, 19, 19)), ("conv64f", (64, 21, 21)), ("frae", (64, 21, 21))]
+    ("name", "size", "shape"),
+    [
+        ("conv4", 84, (64, 5, 5)),
+        ("conv64", 84, (64, 19, 19)),
+        ("conv64f", 84, (64, 21, 21)),
+        ("frae", 84, (64, 21, 21)),
+        ("resnet12", 84, (640, 5, 5)),
+        ("alexnet", 224, (256, 13, 13)),
+        ("alexnet", 448, (256, 27, 27)),
+    ],
 )
-def test_shapes_at_84_px(name, shape):
-    assert ENCODERS[name]()(torch.zeros(2, 3, 84, 84)).shape[1:] == shape
+def test_shapes(name, size, shape):
+    assert ENCODERS[name]()(torch.zeros(1, 3, size, size)).shape[1:] == shape
 
 
 @pytest.mark.parametrize(("name", "activation"), [("conv64", F.relu), ("conv64f", leaky)])
@@ -40,11 +49,17 @@ def test_pooling_first_changes_nothing(name, activation):
 
 
 @pytest.mark.parametrize("size", [32, 35])
-def test_frae_merges_its_four_maps(size):
-    encoder, images = FRaE().double(), sample(size)
+@pytest.mark.parametrize("merge", ["sum", "concat", "concat_all"])
+def test_frae_merges_its_four_maps(merge, size):
+    encoder, images = FRaE(merge=merge).double(), sample(size)
     maps = [images]
     for index, block in enumerate(encoder.blocks):
         maps.append(textbook(block, maps[-1], leaky, pool=index < 2))
-    deep = F.interpolate(sum(maps[2:]), size=size // 2, mode="bilinear")
-    plain = textbook(encoder.smooth, maps[1] + deep, leaky, pool=True)
+    deep = [F.interpolate(one, size=size // 2, mode="bilinear") for one in maps[2:]]
+    merged = {
+        "sum": maps[1] + sum(deep),
+        "concat": torch.cat([maps[1], sum(deep)], 1),
+        "concat_all": torch.cat([maps[1], *deep], 1),
+    }
+    plain = textbook(encoder.smooth, merged[merge], leaky, pool=True)
     assert_same_values_and_gradients(encoder(images), plain, list(encoder.parameters()))

@@ -17,28 +17,56 @@ def several_blocks(monkeypatch):
     monkeypatch.setattr(neighbours, "_CPU_BLOCK", 1)
 
 
-def plain_projection(features, factor):
-    rows = features.flatten(2).transpose(1, 2)
-    deviation = (rows.var(2, correction=0, keepdim=True) + 1e-5).sqrt()
-    standard = (rows - rows.mean(2, keepdim=True)) / deviation
-    return standard.sign() * (standard.abs() + 1e-6) ** factor
+def plain_projection(head, features, factor):
+    settings, rows = head.settings, features.flatten(2).transpose(1, 2)
+    if axis := {"descriptor": 2, "channel": 1}.get(settings.standardise):
+        deviation = (rows.var(axis, correction=0, keepdim=True) + 1e-5).sqrt()
+        rows = (rows - rows.mean(axis, keepdim=True)) / deviation
+    if not settings.projection:
+        return rows
+    size = rows.abs() + 1e-6
+    if settings.factors_by == "sign":
+        return torch.where(rows > 0, size ** head.log_alpha.exp(), -(size ** head.log_beta.exp()))
+    return rows.sign() * size**factor
 
 
 def plain_logits(head, support, queries):
     settings = head.settings
-    rows = plain_projection(queries, head.log_alpha.exp())
+    rows = plain_projection(head, queries, head.log_alpha.exp())[:, :, None]
     scores = []
     for shots in support.by_class():
-        table = rows @ plain_projection(shots, head.log_beta.exp()).flatten(0, 1).T
+        others = plain_projection(head, shots, head.log_beta.exp()).flatten(0, 1)
+        table = {
+            "inner": (rows * others).sum(3),
+            "cosine": torch.cosine_similarity(rows, others, 3),
+            "gaussian": (-(rows - others).square().sum(3) / (2 * settings.kernel_width**2)).exp(),
+        }[settings.similarity]
         if settings.ranking == "absolute":
             table = table.abs()
-        scores.append(table.topk(settings.k).values.mean((1, 2)) / SHAPE.channels)
-    return head.scale * torch.stack(scores, 1)
+        ranked = table if settings.ranking == "signed" else table.abs()
+        scores.append(table.gather(2, ranked.topk(settings.k).indices))
+    if settings.score == "sum":
+        return torch.stack(scores, 1).sum((2, 3))
+    entries = SHAPE.channels if settings.similarity == "inner" else 1
+    return head.scale * torch.stack(scores, 1).mean((2, 3)) / entries
+
+
+READINGS = [
+    {},
+    {"ranking": "absolute"},
+    {"ranking": "absolute_rank"},
+    {"standardise": "channel"},
+    {"factors_by": "sign"},
+    {"score": "sum"},
+    {"similarity": "cosine"},
+    {"similarity": "gaussian", "kernel_width": 2, "ranking": "absolute"},
+    {"projection": False, "standardise": "none"},
+]
 
 
 @pytest.mark.parametrize("counts", [(1, 1, 1), (2, 2), (3, 1, 2)])
 @pytest.mark.parametrize("k", [1, 3])
-@pytest.mark.parametrize("settings", [{}, {"ranking": "absolute"}], ids=str)
+@pytest.mark.parametrize("settings", READINGS, ids=str)
 def test_logits_match_the_equations(settings, k, counts):
     torch.manual_seed(0)
     features, queries = (torch.randn(n, *SHAPE).double().requires_grad_() for n in (sum(counts), 7))
@@ -47,7 +75,7 @@ def test_logits_match_the_equations(settings, k, counts):
     plain = plain_logits(head, support, queries)
     with torch.no_grad():
         torch.testing.assert_close(head(support, queries), plain)
-    inputs = [features, queries, *head.parameters()]
+    inputs = [features, queries, *(weight for weight in head.parameters() if weight.requires_grad)]
     assert_same_values_and_gradients(head(support, queries), plain, inputs)
 
 
