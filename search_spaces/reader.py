@@ -1,5 +1,6 @@
 """Reading a space from YAML, and checking it against the settings' types."""
 
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -7,6 +8,7 @@ from typing import Any, Literal
 import yaml
 
 from ..models.errors import InputError, listing, suggest
+from ..models.method_files import names_a_file
 from ..models.methods.base import Method
 from ..models.registry import find_method
 from ..models.settings import Settings, Value
@@ -34,7 +36,8 @@ class _Loader(yaml.BaseLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = {}
         for key_node, value_node in node.value:
-            key = str(self.construct_scalar(key_node)).strip().lower()
+            key = str(self.construct_scalar(key_node)).strip()
+            key = key if names_a_file(key) else key.lower()
             if key in mapping:
                 line = key_node.start_mark.line + 1
                 raise InputError(f"{key!r} is given a second time on line {line}. Keep one.")
@@ -57,14 +60,15 @@ def read_space(source: str, overrides: Mapping[str, Value] | None = None) -> Spa
         raise InputError(f"{path} is over {MAX_BYTES:,} bytes, the limit for a space.")
     try:
         with path.open("rb") as file:
-            return _space(yaml.load(file, _Loader), dict(overrides or {}))
+            return _space(yaml.load(file, _Loader), dict(overrides or {}), path.parent)
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{source} is not valid YAML: {error}") from None
     except InputError as error:
         raise InputError(f"Space {source}: {error}") from None
 
 
-def _space(document: Any, overrides: dict[str, Value]) -> Space:
+def _space(document: Any, overrides: dict[str, Value], folder: Path) -> Space:
+    """A method's file is looked for from `folder`, unless an override names it."""
     sections = _mapping(document, "the file")
     if not sections:
         raise InputError("it is empty. Give it a `settings` or a `methods` section.")
@@ -74,15 +78,13 @@ def _space(document: Any, overrides: dict[str, Value]) -> Space:
             raise InputError(f"Unknown section {name!r}. {remedy or suggest(name, _SECTIONS)}")
     options = _Options.parse({k: _scalar(k, sections[k]) for k in _SECTIONS[:2] if k in sections})
     shared = _mapping(sections.get("settings"), "settings") | overrides
-    own = {
-        find_method(name): _mapping(section, name)
-        for name, section in _mapping(sections.get("methods"), "methods").items()
-    }
-    chosen = shared.pop("method", [method.name for method in own] or DEFAULT_METHOD)
-    names = chosen if isinstance(chosen, list) else [chosen]
-    methods = [find_method(str(_scalar("method", name))) for name in names]
-    if not methods:
-        raise InputError("method is an empty list. Name at least one.")
+    own: dict[type[Method], dict[str, Any]] = {}
+    for name, section in _mapping(sections.get("methods"), "methods").items():
+        if (method := find_method(name, folder)) in own:
+            raise InputError(f"{method.name} is under `methods` a second time. Keep one.")
+        own[method] = _mapping(section, name)
+    chosen = shared.pop("method", None)
+    methods = _methods(chosen, list(own), Path() if "method" in overrides else folder)
     for key in shared:
         if not any(has_setting(method, key) for method in methods):
             owner(key, methods[0])
@@ -91,10 +93,28 @@ def _space(document: Any, overrides: dict[str, Value]) -> Space:
         pruning=options.pruning,
         settings={k: _domain(Recipe, k, v) for k, v in shared.items() if k in Recipe.model_fields},
         methods={m.name: _method_domains(m, shared, own.get(m, {}), overrides) for m in methods},
+        code={m.name: m.method_code for m in methods if m.method_code},
     )
     if space.sampler == "grid":
         _check_grid(space)
     return space
+
+
+def _methods(chosen: Any, listed: list[type[Method]], folder: Path) -> list[type[Method]]:
+    """Those that `method` names, or else those under `methods`."""
+    methods = listed or [find_method(DEFAULT_METHOD)]
+    if chosen is not None:
+        by_name = {method.name: method for method in listed}
+        given = chosen if isinstance(chosen, list) else [chosen]
+        names = [str(_scalar("method", name)).strip() for name in given]
+        methods = [by_name.get(name.lower()) or find_method(name, folder) for name in names]
+    if not methods:
+        raise InputError("method is an empty list. Name at least one.")
+    methods = list(dict.fromkeys(methods))
+    for name, count in Counter(method.name for method in methods).items():
+        if count > 1:
+            raise InputError(f"two methods are called {name!r}. Give one another `name`.")
+    return methods
 
 
 def _method_domains(

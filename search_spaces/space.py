@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from ..models.code import MethodCode
 from ..models.settings import Value
 
 
@@ -25,6 +26,7 @@ class Space(BaseModel, frozen=True):
     pruning: Literal["asha", "none"] = "asha"
     settings: dict[str, Domain]  # for every method that does not give its own
     methods: dict[str, dict[str, Domain]]
+    code: dict[str, MethodCode] = {}  # of the methods that are users' own
 
     def domains(self, method: str) -> dict[str, Domain]:
         return self.settings | self.methods[method]

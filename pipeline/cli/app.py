@@ -23,6 +23,7 @@ for command in (
     end_to_end.demo,
     end_to_end.run,
     data.pack,
+    models.methods,
     models.train,
     search.sweep,
     search.status,

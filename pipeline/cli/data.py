@@ -46,6 +46,7 @@ def describe_pack(packed: "Pack") -> list["RenderableType"]:
     parts: list[RenderableType] = [
         f"Pack {packed.folder}: {manifest.images:,} images of {manifest.classes} classes at "
         f"{manifest.size} px, digest {manifest.digest[:12]}",
+        f"Layout: {manifest.layout}. Split: {manifest.split_origin.description}.",
         pack_table(manifest),
     ]
     if manifest.left_out:

@@ -13,7 +13,7 @@ from ..workspace import DEFAULT_WORKSPACE, Workspace, check_name, plain_name
 from . import options as opt
 from .data import describe_pack
 from .output import errors, say, show
-from .search import describe_promotion, describe_sweep, require_success, watch_sweep
+from .search import describe_promotion, describe_sweep, require_success, usual_trials, watch_sweep
 
 if TYPE_CHECKING:
     from ...search_spaces.space import Space
@@ -40,7 +40,7 @@ class _Job:
 def run(
     images: opt.Images,
     space: Annotated[str, Option(help="A YAML file, or a preset.")] = "joint",
-    trials: opt.Trials = 20,
+    trials: opt.Trials = None,
     name: Annotated[str | None, Option(help="The sweep.", show_default="the folder's name")] = None,
     model: opt.ModelName = None,
     settings: opt.Set = None,
@@ -61,13 +61,14 @@ def run(
     from ..data.plan import PackOptions
     from ..search.cluster import ClusterOptions
 
+    searched = read_space(space, opt.parse_settings(settings))
     job = _Job(
         name=check_name(name or plain_name(images.resolve().name)),
         model=model and check_name(model),
         images=images,
         packing=PackOptions(size, splits, crop, seed, skip_bad),
-        space=read_space(space, opt.parse_settings(settings)),
-        trials=trials,
+        space=searched,
+        trials=trials or usual_trials(searched),
         cluster=ClusterOptions(address, cpus_per_trial, gpus_per_trial),
         time_budget=opt.parse_duration(time_budget),
     )
@@ -75,7 +76,7 @@ def run(
 
 
 def demo(
-    trials: opt.Trials = 8,
+    trials: opt.DemoTrials = 8,
     settings: opt.Set = None,
     workspace: opt.WorkspacePath = DEFAULT_WORKSPACE,
     as_json: opt.Json = False,
@@ -108,8 +109,8 @@ def _run(workspace: Workspace, job: _Job, as_json: bool) -> "Pack":
     from ..data.plan import plan_pack
     from ..reporting.documents import pack_document, promotion_document, sweep_document
     from ..reporting.progress import progress_bars
+    from ..search.sampling import trial_config
     from ..tracking.promotion import promote
-    from ..training.config import TrialConfig
 
     console = errors()
     with progress_bars(console) as progress:
@@ -117,8 +118,7 @@ def _run(workspace: Workspace, job: _Job, as_json: bool) -> "Pack":
         # Named for its contents, so that changed images never replace an earlier sweep's pack.
         pack = write_pack(plan, workspace.packs / f"{job.name}-{plan.digest[:8]}", progress)
     say(console, *describe_pack(pack), "")
-    method = next(iter(job.space.methods))
-    recipe = TrialConfig.parse({"method": method, **job.space.fixed(method)}).recipe
+    recipe = trial_config(job.space, next(iter(job.space.methods)), {}).recipe
     require_fit(pack, "test", recipe.scoring_shape)
     sweep = watch_sweep(
         workspace, job.name, job.space, pack, job.trials, job.cluster, job.time_budget

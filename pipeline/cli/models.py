@@ -1,4 +1,4 @@
-"""`train`, `evaluate` and `predict`: the commands that need no Ray."""
+"""`methods`, `train`, `evaluate` and `predict`: the commands that need no Ray."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -14,6 +14,25 @@ from .output import errors, say, show
 _AS_TRAINED = "as the model was validated"
 
 
+def methods(
+    names: Annotated[
+        list[str] | None,
+        Argument(metavar="[METHOD]...", help="Methods, rows or files to show with their choices."),
+    ] = None,
+    size: opt.Size = 84,
+    workspace: opt.UnusedWorkspace = DEFAULT_WORKSPACE,
+    as_json: opt.Json = False,
+) -> None:
+    """List the methods and the papers' rows, with their settings and sizes."""
+    from ..data.images import require_size
+    from ..reporting.methods import catalogue, describe_catalogue, describe_entries
+
+    require_size(size)
+    found = catalogue(names or [], size)
+    parts = describe_entries(found) if names else describe_catalogue(found)
+    show(as_json, found.model_dump(), *parts)
+
+
 def train(
     pack: opt.PackPath,
     out: Annotated[Path, Option(help="The model folder to write, or to resume.")],
@@ -22,6 +41,7 @@ def train(
     as_json: opt.Json = False,
 ) -> None:
     """Train one model, without Ray or MLflow."""
+    from ...models.network import checked_network
     from ..data.pack import Pack
     from ..reporting.progress import progress_bars
     from ..training.config import TrialConfig
@@ -31,6 +51,7 @@ def train(
 
     config, data = TrialConfig.parse(opt.parse_settings(settings)), Pack.open(pack)
     check_episodes(data, config.recipe)
+    checked_network(config.method, data.manifest.size, config.recipe.way)
     keep_freed_memory()
     trainer = Trainer(config, data, out.resolve(), Workspace(workspace).cache, best_device())
     console, stage = errors(), f"Training {config.method.name} on {trainer.device.type}"
@@ -66,18 +87,33 @@ def evaluate(
     way: Annotated[int | None, Option(min=2, show_default=_AS_TRAINED)] = None,
     shot: Annotated[int | None, Option(min=1, show_default=_AS_TRAINED)] = None,
     queries: Annotated[int | None, Option(min=1, show_default=_AS_TRAINED)] = None,
-    episodes: Annotated[int, Option(min=2)] = 600,
+    episodes: Annotated[int | None, Option(min=2, show_default="600")] = None,
     seed: Annotated[int | None, Option(min=0, show_default=_AS_TRAINED)] = None,
-    repeats: Annotated[int, Option(min=1, help="Series of episodes, from successive seeds.")] = 1,
+    repeats: Annotated[
+        int | None,
+        Option(min=1, help="Series of episodes, from successive seeds.", show_default="1"),
+    ] = None,
+    protocol: Annotated[
+        str | None,
+        Option(
+            help="A paper's queries, episodes and repeats: lrpabn-1, lrpabn-2, ndpnet and more."
+        ),
+    ] = None,
+    transductive: Annotated[
+        bool,
+        Option("--transductive", help="Use each episode's batch statistics, not the stored ones."),
+    ] = False,
     workspace: opt.WorkspacePath = DEFAULT_WORKSPACE,
     as_json: opt.Json = False,
 ) -> None:
     """Measure a model's accuracy on a pack's classes."""
+    from ..data.names import SPELLINGS
     from ..data.pack import Pack
     from ..data.sampling import EpisodeShape
-    from ..data.splits import SPELLINGS
     from ..tracking.registry import open_model
     from ..training import evaluation
+    from ..training.config import Recipe
+    from ..training.protocols import PROTOCOLS, Testing
     from ..training.runtime import keep_freed_memory
     from ..training.state import training_record
 
@@ -87,19 +123,27 @@ def evaluate(
     home, data = Workspace(workspace), Pack.open(pack)
     loaded = open_model(home, model)
     recipe = training_record(loaded.card).recipe
+    shot = shot or recipe.shot
+    named = str(Recipe.coerce("protocol", protocol or "none"))
+    usual = Testing(recipe.queries) if named == "none" else PROTOCOLS[named](shot).testing
     score = evaluation.evaluate(
         loaded,
         data,
         part,
-        EpisodeShape(way or recipe.way, shot or recipe.shot, queries or recipe.queries),
-        episodes=episodes,
+        EpisodeShape(way or recipe.way, shot, queries or usual.queries),
+        episodes=episodes or usual.episodes,
         seed=recipe.eval_seed if seed is None else seed,
-        repeats=repeats,
+        repeats=repeats or usual.repeats,
+        transductive=transductive,
         cache=home.cache,
     )
-    digest = data.manifest.digest
-    document = {**score.model_dump(), "split": part, "digest": digest}
-    show(as_json, document, f"Accuracy {score}, on the {part} classes of pack {digest[:12]}")
+    digest, origin = data.manifest.digest, data.manifest.split_origin
+    show(
+        as_json,
+        {**score.model_dump(), "split": part, "digest": digest, "split_origin": dict(origin)},
+        f"Accuracy {score}, on the {part} classes of pack {digest[:12]}",
+        f"Split: {origin.description}.",
+    )
 
 
 def predict(

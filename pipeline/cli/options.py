@@ -42,7 +42,12 @@ Crop = Annotated[bool, Option("--crop", help="Cut each image to its bounding box
 SplitSeed = Annotated[int, Option("--seed", help="Seeds the drawing of splits.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Go on without images that cannot be read.")]
 
-Trials = Annotated[int, Option(min=1, help="Trials in all, counting those already run.")]
+USUAL_TRIALS = 20
+_TRIALS_HELP = "Trials in all, counting those already run."
+Trials = Annotated[
+    int | None, Option(min=1, help=_TRIALS_HELP, show_default=f"{USUAL_TRIALS}, or all of a grid")
+]
+DemoTrials = Annotated[int, Option(min=1, help=_TRIALS_HELP)]
 Address = Annotated[
     str | None,
     Option(envvar="RAY_ADDRESS", help="A Ray cluster.", show_default="a private local one"),

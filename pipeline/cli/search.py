@@ -24,7 +24,7 @@ def sweep(
     space: Annotated[str, Argument(help="A YAML file, or a preset such as joint, lrpabn, ndpnet.")],
     pack: opt.PackPath,
     name: Annotated[str, Option(help="Names the sweep and its MLflow experiment.")],
-    trials: opt.Trials,
+    trials: opt.Trials = None,
     settings: opt.Set = None,
     address: opt.Address = None,
     gpus_per_trial: opt.GpusPerTrial = None,
@@ -39,12 +39,13 @@ def sweep(
     from ..reporting.documents import sweep_document
     from ..search.cluster import ClusterOptions
 
+    searched = read_space(space, opt.parse_settings(settings))
     result = watch_sweep(
         Workspace(workspace),
         name,
-        read_space(space, opt.parse_settings(settings)),
+        searched,
         Pack.open(pack),
-        trials,
+        trials or usual_trials(searched),
         ClusterOptions(address, cpus_per_trial, gpus_per_trial),
         opt.parse_duration(time_budget),
     )
@@ -99,6 +100,10 @@ def promote(
 
     result = promotion.promote(Workspace(workspace), name, model, pack)
     show(as_json, promotion_document(result), *describe_promotion(result))
+
+
+def usual_trials(space: "Space") -> int:
+    return space.grid_size() if space.sampler == "grid" else opt.USUAL_TRIALS
 
 
 def watch_sweep(

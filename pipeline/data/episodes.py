@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from ...models.errors import InputError, listing
 from .manifest import Shard
+from .names import Split
 from .pack import Pack
 from .sampling import BLOCK, BlockKey, EpisodeShape, Indices, draw_block
 from .shards import column_rows, map_shard, open_shard, rows_column, write_shard
-from .splits import Split
 
 log = logging.getLogger(__name__)
 

@@ -20,6 +20,11 @@ class UnreadableImage(InputError):
     """A file that cannot be decoded."""
 
 
+def require_size(size: int) -> None:
+    if not MIN_SIZE <= size <= MAX_SIZE:
+        raise InputError(f"--size must be from {MIN_SIZE} to {MAX_SIZE}, not {size}.")
+
+
 def stored_size(size: int) -> int:
     """The side at which images are kept: the papers crop 84 px from 100."""
     return round(size * 100 / 84)

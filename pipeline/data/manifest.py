@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from ...models.errors import InputError
 from ...models.files import parse_versioned
-from .splits import Split
+from .names import Split
 
 MANIFEST = "manifest.json"
 
@@ -25,6 +25,11 @@ class SplitContents(BaseModel):
     shards: list[Shard]
 
 
+class SplitOrigin(BaseModel, frozen=True):
+    description: str
+    official: bool  # whether these are a publication's own lists of classes
+
+
 class Manifest(BaseModel):
     format: Literal["fewsweep-pack"] = "fewsweep-pack"
     version: int = 1
@@ -33,6 +38,8 @@ class Manifest(BaseModel):
     size: int
     stored_size: int
     crop: bool
+    layout: str
+    split_origin: SplitOrigin
     splits: dict[Split, SplitContents]
     episode_shards: list[Shard]
     left_out: dict[str, str]  # source path to the reason

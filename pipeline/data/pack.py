@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from .images import Pixels
 from .manifest import Manifest, read_manifest
+from .names import Split
 from .shards import column_rows, open_shard
-from .splits import Split
 
 
 @dataclass(frozen=True)

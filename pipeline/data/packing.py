@@ -15,11 +15,11 @@ from ...models.files import partial_name, write_whole
 from .episodes import write_block
 from .images import Pixels, UnreadableImage, decode, stored_size
 from .manifest import MANIFEST, Manifest, Shard, SplitContents, read_manifest
+from .names import SPLITS, Split
 from .pack import Pack
 from .plan import Entry, Plan, Progress, in_parallel, no_progress
 from .sampling import BLOCK, BlockKey, EpisodeShape
 from .shards import is_intact, rows_column, write_shard
-from .splits import SPLITS, Split
 
 SHARD_BYTES = 64 << 20
 
@@ -65,6 +65,7 @@ def _is_current(manifest: Manifest, folder: Path, plan: Plan) -> bool:
     skipped_files = manifest.digest != manifest.input_digest
     return (
         manifest.input_digest == plan.digest
+        and manifest.split_origin == plan.split_origin
         and (plan.options.skip_bad or not skipped_files)
         and all(is_intact(folder, shard) for shard in manifest.shards)
     )
@@ -100,6 +101,8 @@ def _write_contents(plan: Plan, folder: Path, progress: Progress) -> Manifest:
         size=plan.options.size,
         stored_size=side,
         crop=plan.options.crop,
+        layout=plan.layout,
+        split_origin=plan.split_origin,
         splits=splits,
         episode_shards=_write_default_episodes(folder, digest, splits),
         left_out={plan.relative(path): left_out[path] for path in sorted(left_out)},

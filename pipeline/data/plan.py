@@ -11,10 +11,12 @@ from typing import TypeVar
 
 from ...models.errors import InputError
 from ...models.files import file_sha256
-from .images import MAX_SIZE, MIN_SIZE
+from .images import require_size
+from .manifest import SplitOrigin
+from .names import SPLITS, Split
 from .sources import read_source
 from .sources.base import LabelledImage
-from .splits import SPLITS, Split, split_classes
+from .splits import split_classes
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -48,6 +50,8 @@ class Entry:
 @dataclass(frozen=True)
 class Plan:
     root: Path
+    layout: str
+    split_origin: SplitOrigin
     options: PackOptions
     entries: list[Entry]  # by split, class and content, so the order on disk does not matter
     left_out: dict[Path, str]
@@ -65,12 +69,11 @@ class Plan:
 
 
 def plan_pack(root: Path, options: PackOptions, progress: Progress = no_progress) -> Plan:
-    if not MIN_SIZE <= options.size <= MAX_SIZE:
-        raise InputError(f"--size must be from {MIN_SIZE} to {MAX_SIZE}, not {options.size}.")
-    source = read_source(root)
-    splits = split_classes(source.classes, options.splits, options.seed)
+    require_size(options.size)
+    source = read_source(root, boxes=options.crop)
+    splits, origin = split_classes(source, options.splits, options.seed)
     split_of = {label: split for split in SPLITS for label in splits[split]}
-    left_out = {
+    left_out = source.left_out | {
         i.path: "its class is in no split" for i in source.images if i.label not in split_of
     }
     images = [image for image in source.images if image.label in split_of]
@@ -88,7 +91,7 @@ def plan_pack(root: Path, options: PackOptions, progress: Progress = no_progress
     ]
     entries = _without_copies(entries, left_out)
     entries.sort(key=lambda entry: (SPLITS.index(entry.split), entry.image.label, entry.sha256))
-    return Plan(root, options, entries, left_out)
+    return Plan(root, source.layout, origin, options, entries, left_out)
 
 
 def in_parallel(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .splits import SPLITS, Split
+from .names import SPLITS, Split
 
 # Raise it with any change to what is drawn, so that stored episodes are not mistaken for new ones.
 SAMPLER_VERSION = 1

@@ -1,52 +1,117 @@
 """Dividing classes into train, val and test."""
 
-import csv
 import hashlib
-import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, get_args
+from typing import NamedTuple
 
-from ...models.errors import InputError, listing, suggest
-from .sources.folders import class_name
+from ...models.errors import InputError, listing
+from .manifest import SplitOrigin
+from .names import SPLITS, Splits
+from .sources.base import Source
+from .split_files import read_split_file
 
-log = logging.getLogger(__name__)
-
-Split = Literal["train", "val", "test"]
-Splits = dict[Split, list[str]]
-
-SPLITS: tuple[Split, ...] = get_args(Split)
-SPELLINGS: dict[str, Split] = {
-    **{split: split for split in SPLITS},
-    "training": "train",
-    "valid": "val",
-    "validation": "val",
-    "testing": "test",
-}
-
-_NAMED = Path(__file__).parent / "named_splits"
+_PUBLISHED = Path(__file__).parent / "named_splits"
 _SHARES = re.compile(r"[\d.%\s]+(/[\d.%\s]+)+")
 # The default keeps enough classes in val and test for 5-way episodes, when it can.
 _USUAL_WAY = 5
 
 
-def split_classes(classes: Sequence[str], spec: str | None, seed: int) -> Splits:
-    """`spec` is a CSV file, a published split's name, A/B/C, or None for about 60/20/20%."""
+class _Counts(NamedTuple):
+    """A split of which a paper gives only the sizes."""
+
+    train: int
+    val: int
+    test: int
+    held_out: bool = False  # the paper has no val classes: ours are a tenth of its train classes
+
+
+_COUNTED = {
+    "cub-lrpabn": _Counts(120, 30, 50),
+    "nabirds-lrpabn": _Counts(350, 66, 139),
+    "cub-pcm": _Counts(135, 15, 50, held_out=True),
+    "dogs-pcm": _Counts(81, 9, 30, held_out=True),
+    "cars-pcm": _Counts(132, 15, 49, held_out=True),
+    "nabirds-pcm": _Counts(374, 42, 139, held_out=True),
+}
+
+
+def split_classes(source: Source, spec: str | None, seed: int) -> tuple[Splits, SplitOrigin]:
+    """`spec` is a CSV file, a split's name, A/B/C, or None for the source's own or 60/20/20%."""
+    classes = source.classes
+    drawn = f"drawn with seed {seed}"
     if spec is None:
-        held = max(round(len(classes) / 5), min(_USUAL_WAY, len(classes) // 3))
-        return _draw(classes, [len(classes) - 2 * held, held, held], seed)
+        if source.folders:
+            return _from_folders(source, seed)
+        return _draw(classes, _usual_counts(len(classes)), seed), _ours(drawn)
     if Path(spec).is_file():
-        return _from_file(classes, Path(spec))
+        splits = read_split_file(Path(spec), classes, source.ids)
+        return splits, _ours(f"from {Path(spec).name}")
     if _SHARES.fullmatch(spec):
-        return _draw(classes, _counts(spec, len(classes)), seed)
-    named = {path.stem: path for path in _NAMED.glob("*.csv")}
-    if (name := spec.lower().removesuffix(".csv")) in named:
-        return _from_file(classes, named[name])
+        return _draw(classes, _counts(spec, len(classes)), seed), _ours(drawn)
+    name = spec.lower().removesuffix(".csv").replace("_", "-")
+    published = {path.stem: path for path in _PUBLISHED.glob("*.csv")}
+    if name in published:
+        try:
+            splits = read_split_file(published[name], classes, source.ids)
+        except InputError:
+            raise InputError(
+                f"The split {name} lists classes that {source.root} lacks. Give the whole data "
+                "set that it is for, or a split file of your own."
+            ) from None
+        return splits, SplitOrigin(description=f"{name}, as published with DN4", official=True)
+    if name in _COUNTED:
+        return _from_counts(name, classes, seed)
     raise InputError(
         f"--splits {spec} is not a file, nor counts such as 130/20/50, nor percentages such as "
-        f"60/20/20%, nor a published split ({listing(sorted(named))})."
+        f"60/20/20%, nor a split's name ({listing(sorted([*published, *_COUNTED]), 40)})."
     )
+
+
+def _ours(description: str) -> SplitOrigin:
+    return SplitOrigin(description=description, official=False)
+
+
+def _usual_counts(total: int) -> list[int]:
+    held = max(round(total / 5), min(_USUAL_WAY, total // 3))
+    return [total - 2 * held, held, held]
+
+
+def _from_counts(name: str, classes: Sequence[str], seed: int) -> tuple[Splits, SplitOrigin]:
+    train, val, test, held_out = _COUNTED[name]
+    if (total := train + val + test) != len(classes):
+        raise InputError(
+            f"The split {name} is for {total} classes, and there are {len(classes)}. Give the "
+            "whole data set that it is for, or counts of your own."
+        )
+    description = f"{name}, unofficial: the paper's counts, with classes drawn by seed {seed}"
+    if held_out:
+        description += f"; it has no val classes, so {val} of its {train + val} train classes serve"
+    return _draw(classes, [train, val, test], seed), _ours(description)
+
+
+def _from_folders(source: Source, seed: int) -> tuple[Splits, SplitOrigin]:
+    folders, classes = source.folders, source.classes
+    if len(folders["train"]) == len(classes):
+        # An ordinary classification data set, which divides images and not classes.
+        why = f"drawn with seed {seed}, since the folders all hold the same classes"
+        return _draw(classes, _usual_counts(len(classes)), seed), _ours(why)
+    places = Counter(name for names in folders.values() for name in names)
+    if shared := [name for name, count in places.items() if count > 1]:
+        raise InputError(
+            f"{source.root} has some classes in more than one of train, val and test: "
+            f"{listing(shared)}. Keep each in one, or divide all classes anew with --splits."
+        )
+    if len(folders) == len(SPLITS):
+        return folders, _ours("the folders' own")
+    (missing,) = set(SPLITS) - folders.keys()
+    total = len(folders["train"])
+    held = max(round(total / 10), min(_USUAL_WAY, total // 2))
+    parts = _draw(folders["train"], [total - held, held, 0], seed)
+    why = f"the folders' own, with {held} train classes drawn by seed {seed} to serve as {missing}"
+    return {**folders, "train": parts["train"], missing: parts["val"]}, _ours(why)
 
 
 def _counts(spec: str, total: int) -> list[int]:
@@ -75,59 +140,3 @@ def _draw(classes: Sequence[str], counts: Sequence[int], seed: int) -> Splits:
     train, val = counts[0], counts[0] + counts[1]
     parts = order[:train], order[train:val], order[val:]
     return {split: sorted(part) for split, part in zip(SPLITS, parts, strict=True)}
-
-
-def _from_file(classes: Sequence[str], path: Path) -> Splits:
-    assigned: dict[str, Split] = {}
-    for line, name, word in _rows(path):
-        where = f"{path}, line {line}"
-        label = _match(name, classes, where)
-        if word.lower() not in SPELLINGS:
-            raise InputError(f"{where}: the split of {name!r} is {word!r}. Use train, val or test.")
-        split = SPELLINGS[word.lower()]
-        if assigned.setdefault(label, split) != split:
-            raise InputError(
-                f"{where}: {name!r} is in both {assigned[label]} and {split}. Keep it in one."
-            )
-    if not assigned:
-        raise InputError(f"{path} lists no classes. Add a row of class,split for each.")
-    if unlisted := [name for name in classes if name not in assigned]:
-        log.warning(
-            "%d classes are not in %s, so left out: %s.",
-            len(unlisted),
-            path.name,
-            listing(unlisted),
-        )
-    return {split: sorted(c for c in assigned if assigned[c] == split) for split in SPLITS}
-
-
-def _match(name: str, classes: Sequence[str], where: str) -> str:
-    if name in classes:
-        return name
-    alike = [label for label in classes if label.casefold() == name.casefold()]
-    if len(alike) != 1:
-        raise InputError(f"{where}: there are no images of {name!r}. {suggest(name, classes)}")
-    return alike[0]
-
-
-def _rows(path: Path) -> Iterator[tuple[int, str, str]]:
-    """Line number, class and split. The header, wherever it is, shows the separator."""
-    try:
-        lines = path.read_text("utf-8-sig").splitlines()
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
-    for start, line in enumerate(lines, 1):
-        for separator in ",;\t|":
-            header = [cell.strip().lower() for cell in next(_reader([line], separator))]
-            if "class" not in header or "split" not in header:
-                continue
-            for number, row in enumerate(_reader(lines[start:], separator), start + 1):
-                cells = dict(zip(header, map(class_name, row), strict=False))
-                if cells.get("class") or cells.get("split"):
-                    yield number, cells.get("class", ""), cells.get("split", "")
-            return
-    raise InputError(f"{path} has no header. Its first row must name the columns class,split.")
-
-
-def _reader(lines: list[str], separator: str) -> Iterator[list[str]]:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)

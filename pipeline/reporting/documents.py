@@ -19,6 +19,8 @@ def pack_document(pack: "Pack") -> Document:
         "classes": manifest.classes,
         "digest": manifest.digest,
         "splits": {name: split.classes for name, split in manifest.splits.items()},
+        "layout": manifest.layout,
+        "split_origin": manifest.split_origin.model_dump(),
         "left_out": manifest.left_out,
     }
 

@@ -51,7 +51,9 @@ class SweepDisplay:
             f"{trial.episodes:,} episodes, validation {trial.score.brief}" if trial.score else ""
         )
         if trial.state == "unfinished":
-            news = score or f"started, {trial.method} {settings_text(sweep.searched(trial))}"
+            news = (
+                score or f"started, {trial.method} {settings_text(sweep.searched(trial))}".strip()
+            )
         else:
             detail = trial.reason if trial.state == "failed" else score
             news = f"{trial.state}, {detail}. {tally(sweep)}{self._time_left(sweep)}"

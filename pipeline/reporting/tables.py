@@ -34,7 +34,10 @@ def settings_text(settings: Mapping[str, Value]) -> str:
 
 
 def trial_settings(sweep: Sweep, trial: TrialRecord) -> str:
-    return "defaults" if trial.is_default else settings_text(sweep.searched(trial))
+    drawn = settings_text(sweep.searched(trial))
+    # A grid is read point by point, so its default point shows its values too.
+    is_point = drawn and sweep.record.space.sampler == "grid"
+    return "defaults" if trial.is_default and not is_point else drawn
 
 
 def trials_table(sweep: Sweep, trials: Iterable[TrialRecord]) -> Table:

@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
@@ -19,9 +20,14 @@ _RANDOM_STARTUP_TRIALS = 8
 Point = tuple[str, dict[str, Value]]  # a method, and a value for each of its searched keys
 
 
+def trial_config(space: Space, method: str, point: Mapping[str, Value]) -> TrialConfig:
+    values = {"method": method, **space.fixed(method), **point}
+    return TrialConfig.parse(values, space.code.get(method))
+
+
 def default_point(space: Space, method: str) -> dict[str, Value]:
     """The method's defaults, or what is nearest to them in the space."""
-    defaults = TrialConfig.parse({"method": method, **space.fixed(method)}).flat()
+    defaults = trial_config(space, method, {}).flat()
     return {key: nearest(domain, defaults[key]) for key, domain in space.searched(method).items()}
 
 
@@ -74,7 +80,7 @@ class Proposer:
         }
         return TrialRecord(
             number=trial.number,
-            params=TrialConfig.parse({"method": method, **space.fixed(method), **drawn}).flat(),
+            params=trial_config(space, method, drawn).flat(),
             is_default=trial.number < len(space.methods),
             started=time.time(),
         )

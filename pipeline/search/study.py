@@ -169,6 +169,12 @@ def _require_same(name: str, stored: SweepRecord, wanted: SweepRecord) -> None:
                 f"is now {now.get(key, 'not set')}. Repeat its space and --set options to resume "
                 "it, or give a new --name."
             )
+    for method in stored.space.methods:
+        if stored.space.code.get(method) != wanted.space.code.get(method):
+            raise InputError(
+                f"The sweep {name!r} ran other code for {method}, so its trials would not compare "
+                "with new ones. Restore the method's file to resume it, or give a new --name."
+            )
 
 
 def _entries(space: Space) -> dict[str, object]:

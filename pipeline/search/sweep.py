@@ -3,15 +3,14 @@
 import logging
 import shutil
 
-from ...models.network import Network
+from ...models.network import checked_network
 from ...search_spaces.space import Space, extremes
 from ..data.pack import Pack, SplitImages
-from ..training.config import TrialConfig
 from ..training.trainer import check_episodes
 from ..workspace import Workspace
 from .cluster import ClusterOptions, connect, share_out
 from .records import Observer, Sweep, TrialRecord
-from .sampling import default_point
+from .sampling import default_point, trial_config
 from .stopping import Interrupted, StopRequest
 from .study import Study, drive_study
 
@@ -54,13 +53,13 @@ def check_space(space: Space, pack: Pack) -> None:
     for split in ("train", "val"):
         SplitImages(pack, split)
     for index, method in enumerate(space.methods):
-        base = {"method": method, **space.fixed(method), **default_point(space, method)}
-        check_episodes(pack, TrialConfig.parse(base).recipe, warn=index == 0)
+        base = default_point(space, method)
+        check_episodes(pack, trial_config(space, method, base).recipe, warn=index == 0)
         searched = space.searched(method).items()
         for change in [{}, *({key: v} for key, domain in searched for v in extremes(domain))]:
-            config = TrialConfig.parse(base | change)
+            config = trial_config(space, method, base | change)
             check_episodes(pack, config.recipe, warn=False)
-            Network(config.method, pack.manifest.size)
+            checked_network(config.method, pack.manifest.size, config.recipe.way)
 
 
 def _launch(
@@ -87,6 +86,7 @@ def _launch(
             return Job(
                 number=trial.number,
                 params=trial.params,
+                code=study.record.space.code.get(trial.method),
                 pack=pack.folder,
                 folder=folder.trial(trial.number),
                 cache=workspace.cache,

@@ -9,6 +9,7 @@ import torch
 from pydantic import BaseModel
 from ray import tune
 
+from ...models.code import MethodCode
 from ...models.errors import FewsweepError
 from ...models.settings import Value
 from ..data.pack import Pack
@@ -23,6 +24,7 @@ class Job(BaseModel):
 
     number: int
     params: dict[str, Value]
+    code: MethodCode | None
     pack: Path
     folder: Path
     cache: Path
@@ -57,7 +59,7 @@ def _reports(job: Job) -> Iterator[Report]:
     keep_freed_memory()
     torch.set_num_threads(job.threads)
     try:
-        config = TrialConfig.parse(job.params)
+        config = TrialConfig.parse(job.params, job.code)
         trainer = Trainer(config, Pack.open(job.pack), job.folder, job.cache, best_device())
         for episodes, evaluation in trainer.run():
             yield Report(number=job.number, episodes=episodes, evaluation=evaluation)

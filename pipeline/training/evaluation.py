@@ -1,11 +1,12 @@
 """Scoring a network on episodes. Each image is encoded once, however many episodes it is in."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ...models.checkpoint import Model
 from ...models.errors import FewsweepError, InputError
@@ -14,9 +15,9 @@ from ...models.network import Network
 from ...models.preprocessing import Preprocessing
 from ..data.episodes import Episodes, warn_of_small_classes
 from ..data.images import Pixels
+from ..data.names import Split
 from ..data.pack import Pack, SplitImages
 from ..data.sampling import EpisodeShape, Indices
-from ..data.splits import Split
 from .results import Score
 
 # Input pixels in one batch, and the most memory spent on keeping prepared queries.
@@ -56,18 +57,49 @@ def score_episodes(
     batches = (images.take(used[start : start + step]) for start in range(0, len(used), step))
     features = torch.cat([encode(network, preprocessing, pixels) for pixels in batches])
     prepared = _prepared_queries(network, features, step)
-    labels = query_labels(shape, network.device)
-    accuracies = []
-    for episode in torch.from_numpy(places).to(network.device):
+
+    def logits(episode: Tensor) -> Tensor:
         support, queries = episode.tensor_split([shape.way * shape.shot])
         classes = network.head.prepare_support(Support(features[support], shape.counts))
-        logits = network.head.compare(classes, prepared(queries))
-        correct = (logits.argmax(1) == labels).double().mean()
-        accuracies.append(correct.where(logits.isfinite().all(), torch.nan))
-    values = torch.stack(accuracies)
+        return network.head.compare(classes, prepared(queries))
+
+    rows = torch.from_numpy(places).to(network.device)
+    return Score.of(_accuracies(map(logits, rows), query_labels(shape, network.device)), *shape)
+
+
+@torch.no_grad()
+def score_transductively(
+    network: Network,
+    preprocessing: Preprocessing,
+    images: SplitImages,
+    episodes: Indices,
+    shape: EpisodeShape,
+) -> Score:
+    """Batch norm takes its statistics from each episode, so the queries inform one another."""
+    network = copy.deepcopy(network).train()  # its stored statistics would be overwritten
+    for module in network.modules():
+        if isinstance(module, nn.Dropout | nn.Dropout1d | nn.Dropout2d):
+            module.eval()
+
+    def logits(episode: Indices) -> Tensor:
+        pixels = torch.from_numpy(images.take(episode)).to(network.device)
+        return network(preprocessing.evaluation_view(pixels), shape.counts)
+
+    accuracies = _accuracies(map(logits, episodes), query_labels(shape, network.device))
+    return Score.of(accuracies, *shape, transductive=True)
+
+
+def _accuracies(episodes: Iterable[Tensor], labels: Tensor) -> list[float]:
+    """From each episode's logits."""
+    values = torch.stack(
+        [
+            (logits.argmax(1) == labels).double().mean().where(logits.isfinite().all(), torch.nan)
+            for logits in episodes
+        ]
+    )
     if values.isnan().any():
         raise Diverged("The network's scores are not finite numbers. Try a lower lr.")
-    return Score.of(values.tolist(), *shape)
+    return values.tolist()
 
 
 def _prepared_queries(network: Network, features: Tensor, step: int) -> Callable[[Tensor], Tensor]:
@@ -88,6 +120,7 @@ def evaluate(
     episodes: int,
     seed: int,
     repeats: int = 1,
+    transductive: bool = False,
     cache: Path,
 ) -> Score:
     """Score `repeats` series of `episodes`, drawn from consecutive seeds, as one."""
@@ -100,4 +133,5 @@ def evaluate(
     series = [Episodes(pack, split, shape, seed + repeat, cache) for repeat in range(repeats)]
     warn_of_small_classes(pack, split, shape)
     rows = np.concatenate([one.first(episodes) for one in series])
-    return score_episodes(model.network, preprocessing, SplitImages(pack, split), rows, shape)
+    score = score_transductively if transductive else score_episodes
+    return score(model.network, preprocessing, SplitImages(pack, split), rows, shape)

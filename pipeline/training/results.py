@@ -17,9 +17,17 @@ class Score(BaseModel, frozen=True):
     shot: int
     queries: int
     episodes: int
+    transductive: bool = False  # scored with each episode's batch statistics
 
     @classmethod
-    def of(cls, accuracies: Sequence[float], way: int, shot: int, queries: int) -> Self:
+    def of(
+        cls,
+        accuracies: Sequence[float],
+        way: int,
+        shot: int,
+        queries: int,
+        transductive: bool = False,
+    ) -> Self:
         """From each episode's accuracy."""
         return cls(
             accuracy=statistics.fmean(accuracies),
@@ -28,6 +36,7 @@ class Score(BaseModel, frozen=True):
             shot=shot,
             queries=queries,
             episodes=len(accuracies),
+            transductive=transductive,
         )
 
     @property
@@ -36,7 +45,8 @@ class Score(BaseModel, frozen=True):
 
     @property
     def task(self) -> str:
-        return f"{self.way}-way {self.shot}-shot, {self.episodes:,} episodes"
+        mark = ", transductive" if self.transductive else ""
+        return f"{self.way}-way {self.shot}-shot, {self.episodes:,} episodes{mark}"
 
     def __str__(self) -> str:
         return f"{self.brief} ({self.task})"

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...models.checkpoint import CARD, plain_copy, read_card, save_model
+from ...models.checkpoint import CARD, Card, plain_copy, read_card, save_model
 from ...models.errors import InputError
 from ...models.network import Network
 from ...models.preprocessing import Preprocessing
@@ -33,6 +34,9 @@ from .state import (
 
 # How often the loop reads the loss and gives way to its caller.
 _PAUSE_SECONDS = 1.0
+_MOMENTUM = 0.9
+# Odd, so that seeds stay apart in the 32 bits that the CPU's generator keeps.
+_SEED_STRIDE = 1_000_000_007
 
 
 class Progress(NamedTuple):
@@ -47,6 +51,13 @@ def check_episodes(pack: Pack, recipe: Recipe, *, warn: bool = True) -> None:
     if warn:
         warn_of_small_classes(pack, "train", recipe.training_shape)
         warn_of_small_classes(pack, "val", recipe.scoring_shape)
+
+
+def _optimiser(network: Network, recipe: Recipe) -> torch.optim.Optimizer:
+    weights, decay = network.parameters(), recipe.weight_decay
+    if recipe.optimiser == "sgd":
+        return torch.optim.SGD(weights, recipe.lr, _MOMENTUM, weight_decay=decay, nesterov=True)
+    return torch.optim.Adam(weights, recipe.lr, weight_decay=decay, fused=True)
 
 
 class Trainer:
@@ -76,7 +87,7 @@ class Trainer:
 
         torch.manual_seed(recipe.seed)
         self.network = Network(config.method, manifest.size).to(device)
-        self.optimiser = torch.optim.Adam(self.network.parameters(), recipe.lr, fused=True)
+        self.optimiser = _optimiser(self.network, recipe)
         self.best_weights: dict[str, Tensor] = {}
         self.record = TrainingRecord(
             recipe=recipe,
@@ -92,17 +103,21 @@ class Trainer:
         """Yield the evaluations made before a resume, then train and yield as it goes."""
         history = self.record.history
         yield from (Progress(evaluation.episodes, evaluation) for evaluation in list(history))
+        per_step = self.recipe.episodes_per_step
+        # In whole steps, so that evaluating never changes what is learned.
+        between_evaluations = math.ceil(self.recipe.eval_every / per_step) * per_step
         while not self.record.finished:
             start = history[-1].episodes if history else 0
-            end = min(start + self.recipe.eval_every, self.recipe.episodes)
+            end = min(start + between_evaluations, self.recipe.episodes)
             seconds = history[-1].train_seconds if history else 0.0
             done, total_loss = start, torch.zeros((), device=self.device)
             self.network.train()
             while done < end:
                 began = time.perf_counter()
                 while done < end and time.perf_counter() - began < _PAUSE_SECONDS:
-                    total_loss += self.step(done)
-                    done += 1
+                    episodes = range(done, min(done + per_step, end))
+                    total_loss += self.step(episodes)
+                    done = episodes.stop
                 mean_loss = total_loss.item() / (done - start)
                 seconds += time.perf_counter() - began
                 if not math.isfinite(mean_loss):
@@ -111,20 +126,32 @@ class Trainer:
                     yield Progress(done)
             yield Progress(done, self._evaluate(done, mean_loss, seconds))
 
-    def step(self, episode: int) -> Tensor:
-        """Train on one episode and return its main loss. Nothing here waits for the device."""
+    def step(self, episodes: range) -> Tensor:
+        """Update on the mean loss of some episodes, and return the sum of their main losses.
+
+        Gradients add up one episode at a time, so memory does not grow with the step. Nothing
+        here waits for the device.
+        """
+        self.optimiser.param_groups[0]["lr"] = self.recipe.lr_after(episodes.start)
+        torch.manual_seed(self.recipe.seed * _SEED_STRIDE + episodes.start)  # for dropout
+        images_of = lru_cache(1)(self._training_images)
+        counts = self.train_episodes.shape.counts
+        for objective in self.network.head.objectives():
+            self.optimiser.zero_grad()
+            total = torch.zeros((), device=self.device)
+            for episode in episodes:
+                support, queries = self.network.encode_episode(images_of(episode), counts)
+                loss = objective(support, queries, self.labels)
+                (loss / len(episodes)).backward()
+                total += loss.detach()
+            self.optimiser.step()
+        return total
+
+    def _training_images(self, episode: int) -> Tensor:
         random = np.random.default_rng([self.recipe.seed, episode])
         pixels = torch.from_numpy(self.train_images.take(self.train_episodes[episode]))
         pixels = pixels.to(self.device, non_blocking=True)
-        images = training_view(pixels, self.preprocessing, self.recipe.augment, random)
-        self.optimiser.param_groups[0]["lr"] = self.recipe.lr_after(episode)
-        for objective in self.network.head.objectives():
-            self.optimiser.zero_grad()
-            support, queries = self.network.encode_episode(images, self.train_episodes.shape.counts)
-            loss = objective(support, queries, self.labels)
-            loss.backward()
-            self.optimiser.step()
-        return loss.detach()
+        return training_view(pixels, self.preprocessing, self.recipe.augment, random)
 
     def _evaluate(self, episodes: int, loss: float, seconds: float) -> Evaluation:
         shape = self.recipe.scoring_shape
@@ -157,6 +184,9 @@ class Trainer:
             (self.folder / STATE).unlink()
 
     def _resume(self) -> None:
+        card = read_card(self.folder) if (self.folder / CARD).exists() else None
+        if card and card.method == self.config.method.name:
+            self._require_same_code(card)
         if (self.folder / STATE).exists():
             state = load_state(self.folder / STATE)
             self._adopt(state.settings, state.record)
@@ -165,13 +195,19 @@ class Trainer:
             restore_optimiser(self.optimiser, state.tensors["optimiser"])
             # A kill may have come between writing the state and writing the model.
             self._save_model()
-        elif (self.folder / CARD).exists():
-            card = read_card(self.folder)
+        elif card:
             record = training_record(card)
             fresh = self.record
             self._adopt({"method": card.method, **card.settings, **dict(record.recipe)}, record)
             if not record.finished:
                 self.record = fresh
+
+    def _require_same_code(self, card: Card) -> None:
+        if card.code != self.config.method.method_code:
+            raise InputError(
+                f"{self.folder} holds a model trained with other code for {card.method}. Give a "
+                "new folder, or delete that one."
+            )
 
     def _adopt(self, settings: dict[str, Value], record: TrainingRecord) -> None:
         """Take over the folder's record, if it is of this very trial."""

@@ -4,8 +4,9 @@ import shutil
 
 import pytest
 
+from fewsweep.models.registry import METHODS
 from fewsweep.pipeline.cli.options import parse_duration
-from helpers import TINY, make_trainer, sets
+from helpers import TINY, make_trainer, noise_folders, sets
 
 ODD_NAME = "[bold]<b>&_%$=1+1 :bird:"
 
@@ -34,6 +35,42 @@ def test_evaluate_repeats_the_score_that_train_reports(cli, pack):
     assert [other[key] for key in ("way", "shot", "episodes", "split")] == [3, 4, 30, "test"]
 
 
+def test_methods_lists_each_with_its_settings_and_size(cli):
+    printed = cli("methods").out
+    assert all(f"{name}: " in printed for name in METHODS)
+    assert "lrpabn: 344,251 parameters at 84 px" in printed
+    assert "bilinear_dim=512" in printed and "2,373,819" in printed
+    (entry,) = cli("methods", "PABN+_cos", "--size", 40, "--json").json()["methods"]
+    assert entry["parameters"] == 375_361 + 64**2
+    assert entry["settings"]["alignment_loss"] == "cos"
+    assert entry["choices"]["transform"] == ["none", "shared", "pairwise"]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("--protocol lrpabn-1", {"episodes": 10_000, "queries": 1}),
+        ("--protocol lrpabn-1 --shot 3 --episodes 20", {"episodes": 20, "queries": 3}),
+        ("--protocol ndpnet --queries 1", {"episodes": 3000, "transductive": False}),
+        ("--transductive --episodes 5", {"transductive": True}),
+    ],
+)
+def test_evaluate_follows_a_protocol(cli, model, pack, options, expected):
+    printed = cli("evaluate", model, "--pack", pack.folder, "--way", 2, *options.split(), "--json")
+    assert expected.items() <= printed.json().items()
+
+
+@pytest.mark.parametrize(("shot", "queries"), [(1, 5), (5, 1)])
+def test_classes_of_six_images_train_and_score(cli, tmp_path, shot, queries):
+    noise_folders(tmp_path / "cottons", {f"cultivar{n}": 6 for n in range(15)})
+    assert cli("pack", "cottons", "pack", "--size", 32).code == 0
+    settings = sets(protocol="ndpnet-cottons", shot=shot, episodes=2, val_episodes=4)
+    assert cli("train", "--pack", "pack", "--out", "m", *settings, "--json").json()["shot"] == shot
+    options = ("--protocol", "ndpnet-cottons", "--episodes", 4, "--json")
+    scored = cli("evaluate", "m", "--pack", "pack", *options).json()
+    assert (scored["shot"], scored["queries"], scored["episodes"]) == (shot, queries, 20)
+
+
 def test_predict_takes_unequal_support_and_keeps_names_as_text(cli, model, images, tmp_path):
     one, other = sorted(images.iterdir())[::10]
     shutil.copytree(one, tmp_path / "support" / ODD_NAME)
@@ -60,6 +97,8 @@ def test_predict_takes_unequal_support_and_keeps_names_as_text(cli, model, image
         ("sweep joint --pack PACK --name ../s --trials 1", "letters, digits"),
         ("sweep joint --pack PACK --name s --trials 1 --set queries=2 --set k=65", "k=65"),
         ("sweep joint --pack PACK --name s --trials 1 --time-budget 5", "a unit"),
+        ("methods dn5", "Did you mean 'dn4'"),
+        ("evaluate MODEL --pack PACK --protocol x", "lrpabn-2"),
         ("status s", "no sweep 's'"),
         ("promote s", "no sweep 's'"),
         ("ui", "no MLflow store"),

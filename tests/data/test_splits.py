@@ -1,8 +1,10 @@
 import random
+from pathlib import Path
 
 import pytest
 
 from fewsweep.models.errors import InputError
+from fewsweep.pipeline.data.sources.base import LabelledImage, Source
 from fewsweep.pipeline.data.splits import split_classes
 
 CLASSES = ["Gull", "Tern, Arctic", "Wren"]
@@ -13,14 +15,43 @@ def names(count):
     return [f"class{number}" for number in range(count)]
 
 
+def source(classes):
+    return Source(Path("data"), "test", [LabelledImage(Path("x"), name) for name in classes])
+
+
+def divide(classes, spec, seed):
+    return split_classes(source(classes), spec, seed)[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "paper"),
+    [
+        ("cub-lrpabn", [120, 30, 50]),
+        ("nabirds-lrpabn", [350, 66, 139]),
+        ("cub-pcm", [150, 50]),
+        ("dogs-pcm", [90, 30]),
+        ("cars-pcm", [147, 49]),
+        ("nabirds-pcm", [416, 139]),
+    ],
+)
+def test_splits_known_by_their_counts_are_marked_unofficial(name, paper):
+    splits, origin = split_classes(source(names(sum(paper))), name, 3)
+    train, val, test = map(len, splits.values())
+    assert paper in ([train, val, test], [train + val, test])
+    assert val >= 5
+    assert not origin.official
+    assert "unofficial" in origin.description and "seed 3" in origin.description
+    assert ("no val classes" in origin.description) == (len(paper) == 2)
+
+
 def test_drawn_splits_are_a_partition_whatever_the_order():
     chance = random.Random(0)
     for _ in range(100):
         classes, seed = names(chance.randint(1, 80)), chance.randrange(99)
         spec = chance.choice([None, "50/25/25%", "70%/10%/20%"])
-        splits = split_classes(classes, spec, seed)
+        splits = divide(classes, spec, seed)
         assert sorted(name for part in splits.values() for name in part) == sorted(classes)
-        assert split_classes(chance.sample(classes, len(classes)), spec, seed) == splits
+        assert divide(chance.sample(classes, len(classes)), spec, seed) == splits
 
 
 @pytest.mark.parametrize(
@@ -33,20 +64,27 @@ def test_drawn_splits_are_a_partition_whatever_the_order():
     ],
 )
 def test_sizes(total, spec, sizes):
-    assert [len(part) for part in split_classes(names(total), spec, 0).values()] == sizes
+    assert [len(part) for part in divide(names(total), spec, 0).values()] == sizes
 
 
 def test_the_seed_changes_the_draw():
-    assert split_classes(names(30), None, 0) != split_classes(names(30), None, 1)
+    assert divide(names(30), None, 0) != divide(names(30), None, 1)
 
 
 @pytest.mark.parametrize(
     ("spec", "message"),
-    [("5/5/5", "there are 20"), ("5/15", "three numbers"), ("50/20/20%", "90%"), ("x", "cub-dn4")],
+    [
+        ("5/5/5", "there are 20"),
+        ("5/15", "three numbers"),
+        ("50/20/20%", "90%"),
+        ("x", "cub-dn4"),
+        ("cub-pcm", "for 200 classes"),
+        ("dogs-dn4", "lists classes that data lacks"),
+    ],
 )
 def test_bad_specs(spec, message):
     with pytest.raises(InputError, match=message):
-        split_classes(names(20), spec, 0)
+        divide(names(20), spec, 0)
 
 
 @pytest.mark.parametrize(
@@ -59,7 +97,7 @@ def test_bad_specs(spec, message):
 )
 def test_files_as_people_save_them(tmp_path, text):
     (tmp_path / "s.csv").write_bytes(text.encode())
-    assert split_classes(CLASSES, "s.csv", 0) == EXPECTED
+    assert divide(CLASSES, "s.csv", 0) == EXPECTED
 
 
 @pytest.mark.parametrize(
@@ -75,4 +113,4 @@ def test_files_as_people_save_them(tmp_path, text):
 def test_bad_files(tmp_path, text, message):
     (tmp_path / "s.csv").write_text(text)
     with pytest.raises(InputError, match=message):
-        split_classes(CLASSES, "s.csv", 0)
+        divide(CLASSES, "s.csv", 0)

@@ -3,6 +3,9 @@ from pathlib import Path
 import pytest
 
 from fewsweep.models.errors import InputError
+from fewsweep.models.network import Network
+from fewsweep.models.registry import METHODS
+from fewsweep.pipeline.search.sampling import default_point, trial_config
 from fewsweep.search_spaces.reader import MAX_BYTES, presets, read_space
 from fewsweep.search_spaces.space import Range, Space
 
@@ -16,6 +19,21 @@ def read(text, **overrides):
 def test_presets_read_and_survive_storage(name):
     space = read_space(name)
     assert repr(Space.model_validate_json(space.model_dump_json())) == repr(space)
+
+
+@pytest.mark.parametrize("name", presets())
+def test_every_method_of_a_preset_builds(name):
+    space = read_space(name)
+    for method in space.methods:
+        config = trial_config(space, method, default_point(space, method))
+        assert Network(config.method, 32).parameter_count() > 0
+
+
+def test_the_studies_cover_their_grids():
+    assert set(read_space("all-methods").methods) == set(METHODS)
+    sizes = {"bilinear-dim": 8, "alignment": 12, "neighbours": 3, "ndpnet-ablations": 5}
+    assert {name: read_space(name).grid_size() for name in sizes} == sizes
+    assert {read_space(name).pruning for name in (*sizes, "all-methods")} == {"none"}
 
 
 def test_joint_has_all_four_axes():

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -14,7 +16,7 @@ def test_the_interval_is_a_half_width_over_episodes():
 
 
 @pytest.mark.parametrize("memory", [0, 1 << 30])
-@pytest.mark.parametrize("method", ["lrpabn", "ndpnet"])
+@pytest.mark.parametrize("method", ["lrpabn", "ndpnet", "hybrid"])
 def test_encoding_once_scores_as_episode_by_episode(pack, tmp_path, monkeypatch, method, memory):
     monkeypatch.setattr(evaluation, "_PREPARED_BYTES", memory)
     monkeypatch.setattr(evaluation, "_BATCH_PIXELS", 7 * 32 * 32)
@@ -27,3 +29,23 @@ def test_encoding_once_scores_as_episode_by_episode(pack, tmp_path, monkeypatch,
         plain.append(np.mean(logits.argmax(1).numpy() == [0, 0, 1, 1, 2, 2]))
     assert len(set(plain)) > 1
     assert last.score == Score.of(plain, way=3, shot=2, queries=2)
+
+
+def test_transductive_scoring_uses_each_episodes_statistics_and_says_so(pack, tmp_path):
+    trainer = make_trainer(pack, tmp_path / "model", method="covamnet")
+    network, shape = trainer.network.eval(), trainer.recipe.scoring_shape
+    before = copy.deepcopy(network.state_dict())
+    data = (trainer.preprocessing, trainer.val_images, trainer.val_episodes, shape)
+    score = evaluation.score_transductively(network, *data)
+    torch.testing.assert_close(network.state_dict(), before)
+    assert "transductive" in str(score)
+    assert score.accuracy != evaluation.score_episodes(network, *data).accuracy
+
+    network.encoder.train()  # and not the head, whose dropout stays off
+    plain = []
+    for episode in trainer.val_episodes:
+        images = trainer.preprocessing.evaluation_view(
+            torch.from_numpy(trainer.val_images.take(episode))
+        )
+        plain.append(np.mean(network(images, shape.counts).argmax(1).numpy() == np.arange(10) // 2))
+    assert score.accuracy == pytest.approx(np.mean(plain))

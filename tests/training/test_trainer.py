@@ -16,9 +16,18 @@ def finish(trainer):
     return [progress.evaluation for progress in trainer.run() if progress.evaluation]
 
 
-@pytest.mark.parametrize("method", ["lrpabn", "ndpnet"])
-def test_a_resumed_trial_ends_as_an_undisturbed_one(pack, tmp_path, method):
-    settings = {"method": method, "episodes": 6, "eval_every": 2, "augment": "affine"}
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"method": "lrpabn"},
+        {"method": "ndpnet"},
+        {"method": "covamnet"},  # for its dropout
+        {"method": "lrpabn", "optimiser": "sgd", "episodes_per_step": 4},
+    ],
+    ids=str,
+)
+def test_a_resumed_trial_ends_as_an_undisturbed_one(pack, tmp_path, settings):
+    settings = settings | {"episodes": 6, "eval_every": 2, "augment": "affine"}
     whole = make_trainer(pack, tmp_path / "whole", **settings)
     expected = finish(whole)
     next(p for p in make_trainer(pack, tmp_path / "cut", **settings).run() if p.evaluation)
@@ -31,6 +40,22 @@ def test_a_resumed_trial_ends_as_an_undisturbed_one(pack, tmp_path, method):
         resumed.network.state_dict(), whole.network.state_dict(), rtol=0, atol=0
     )
     assert (tmp_path / "cut" / WEIGHTS).read_bytes() == (tmp_path / "whole" / WEIGHTS).read_bytes()
+
+
+def test_a_step_of_several_episodes_takes_their_mean_gradient(pack, tmp_path):
+    def gradient(episodes):
+        trainer = make_trainer(pack, tmp_path / "model", episodes_per_step=len(episodes))
+        trainer.step(episodes)
+        return next(trainer.network.encoder.parameters()).grad
+
+    mean = torch.stack([gradient(range(n, n + 1)) for n in range(3)]).mean(0)
+    torch.testing.assert_close(gradient(range(3)), mean)
+
+
+def test_evaluations_come_after_whole_steps(pack, tmp_path):
+    trainer = make_trainer(pack, tmp_path / "m", episodes=10, eval_every=3, episodes_per_step=2)
+    assert [evaluation.episodes for evaluation in finish(trainer)] == [4, 8, 10]
+    assert {slot["step"].item() for slot in trainer.optimiser.state.values()} == {5}
 
 
 def test_the_kept_weights_are_the_best_and_not_the_last(pack, tmp_path):

@@ -1,9 +1,10 @@
 """Labelled image files, whatever layout they came in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..images import Box
+from ..names import Splits
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,9 @@ class Source:
     root: Path
     layout: str
     images: list[LabelledImage]
+    ids: dict[str, str] = field(default_factory=dict)  # other names for classes, such as their ids
+    folders: Splits = field(default_factory=dict)  # the classes under train/, val/ and test/
+    left_out: dict[Path, str] = field(default_factory=dict)
 
     @property
     def classes(self) -> list[str]:

@@ -1,11 +1,12 @@
-"""CUB-200-2011's layout: `images/`, with text files keyed by image id."""
+"""The layout of CUB-200-2011 and of NABirds: `images/`, with text files keyed by image id."""
 
+from collections import Counter
 from pathlib import Path
 
 from ....models.errors import InputError
 from ..images import Box
+from ..names import class_name
 from .base import LabelledImage, Source
-from .folders import class_name
 
 _INDEX_FILES = ("images.txt", "classes.txt", "image_class_labels.txt")
 _BOXES = "bounding_boxes.txt"
@@ -16,6 +17,10 @@ def read_cub(root: Path) -> Source | None:
         return None
     files, names, labels = (_table(root / name) for name in _INDEX_FILES)
     boxes = _table(root / _BOXES) if (root / _BOXES).is_file() else {}
+    # NABirds also lists the groups above its classes, which have no images and repeat names.
+    used = {key: class_name(names[key]) for key in set(labels.values()) & names.keys()}
+    repeats = Counter(used.values())
+    ids = {key: f"{name} ({key})" if repeats[name] > 1 else name for key, name in used.items()}
     images = []
     for key, file in files.items():
         if labels.get(key) not in names:
@@ -24,8 +29,10 @@ def read_cub(root: Path) -> Source | None:
                 "classes.txt. Unpack the data set again."
             )
         box = _box(boxes[key], root / _BOXES) if key in boxes else None
-        images.append(LabelledImage(root / "images" / file, class_name(names[labels[key]]), box))
-    return Source(root, "CUB layout", images)
+        images.append(LabelledImage(root / "images" / file, ids[labels[key]], box))
+    return Source(
+        root, "NABirds" if (root / "hierarchy.txt").exists() else "CUB layout", images, ids
+    )
 
 
 def _table(path: Path) -> dict[str, str]:

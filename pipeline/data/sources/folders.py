@@ -1,11 +1,12 @@
 """One folder for each class."""
 
 import logging
-import unicodedata
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from ....models.errors import InputError, listing
+from ..names import class_name
 from .base import LabelledImage, Source
 
 log = logging.getLogger(__name__)
@@ -18,15 +19,25 @@ _PICTURES = {
 }
 
 
-def class_name(text: str) -> str:
-    """One spelling for a name, whether or not the file system composes its accents."""
-    return unicodedata.normalize("NFC", text).strip()
-
-
 def visible(folder: Path) -> list[Path]:
     """A folder's entries, without those that operating systems and notebooks leave."""
     entries = folder.iterdir()
     return sorted(e for e in entries if not e.name.startswith(".") and e.name != "__MACOSX")
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [entry for entry in visible(folder) if entry.is_dir()]
+
+
+def locate(root: Path, name: str) -> Path | None:
+    """A download's folder, in any letter case, even if unpacking wrapped it in another."""
+    places = [*subfolders(root)]
+    places += [inner for outer in places if _is_wrapper(outer) for inner in subfolders(outer)]
+    return next((place for place in reversed(places) if place.name.lower() == name.lower()), None)
+
+
+def _is_wrapper(folder: Path) -> bool:
+    return len(list(islice(folder.glob("[!._]*"), 2))) == 1
 
 
 def image_files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:

@@ -1,0 +1,75 @@
+"""A user's own method, as the manual writes it."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from fewsweep.search_spaces.reader import read_space
+from helpers import TINY, Command, sets
+
+PAGE = (Path(__file__).parents[2] / "docs" / "own-method.md").read_text()
+CODE, SPACE = (re.search(rf"```{kind}\n(.*?)```", PAGE, re.S)[1] for kind in ("python", "yaml"))
+
+
+def test_the_manuals_example_is_short():
+    assert len(CODE.splitlines()) < 30
+
+
+def test_it_is_swept_and_its_champion_outlives_the_file(cli, pack, tmp_path):
+    mine = tmp_path / "My Project"
+    mine.mkdir()
+    (mine / "Cosine.py").write_text(CODE)
+    (mine / "space.yaml").write_text(SPACE.replace("cosine.py", "Cosine.py"))
+    sweep = ["sweep", mine / "space.yaml", "--pack", pack.folder, "--name", "own", "--trials", 3]
+    sweep += [*sets(**TINY, method="cosine"), "--json"]
+    trials = Command(*sweep, cwd=tmp_path).finish().json()["trials"]
+    assert {trial["params"]["method"] for trial in trials} == {"cosine"}
+    assert {trial["state"] for trial in trials} <= {"complete", "pruned"}
+    assert len({trial["params"]["scale"] for trial in trials}) == 3
+
+    (mine / "Cosine.py").write_text(CODE.replace("means()", "means().relu()"))
+    assert "other code for cosine" in Command(*sweep, cwd=tmp_path).finish(2).err
+    shutil.rmtree(mine)
+    promoted = Command("promote", "own", "--json", cwd=tmp_path).finish().json()
+    scored = cli("evaluate", "models:/own@champion", "--pack", pack.folder, "--json")
+    assert scored.json()["accuracy"] == promoted["test_accuracy"]
+    assert "code from Cosine.py" in scored.err
+
+
+def test_train_does_not_resume_other_code(cli, pack, tmp_path):
+    train = ("train", "--pack", pack.folder, "--out", "m", *sets(**TINY, method="c.py", scale=3))
+    (tmp_path / "c.py").write_text(CODE)
+    assert cli(*train).code == cli(*train).code == 0
+    (tmp_path / "c.py").write_text(CODE.replace("means()", "means().relu()"))
+    assert "other code" in cli(*train).err
+
+
+def test_a_file_may_vary_a_method_of_its_own(tmp_path):
+    (tmp_path / "c.py").write_text(CODE + "\nclass Hot(Cosine):\n    scale: float = 40.0\n")
+    (tmp_path / "s.yaml").write_text("settings:\n  method: ['c.py:Hot', 'c.py:Cosine', dn4]")
+    space = read_space("s.yaml")
+    assert (list(space.methods), list(space.code)) == (["hot", "cosine", "dn4"], ["hot", "cosine"])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("import torch\n", "import torch(\n", "SyntaxError on line 1"),
+        ("import torch\n", "import beside\n", "not the files beside it"),
+        ("classes.T", "classes", "RuntimeError on line 14"),
+        ("@ classes.T", "", "a column for each class"),
+        ("def build_head", "def head", "defines no method"),
+        ("scale: float = 10.0", "scale: float", "'scale' of Cosine in c.py needs"),
+        ("scale: float = 10.0", "lr: float = 1.0", "Rename it"),
+        ('"conv4"', '"conv5"', "one of conv4"),
+        ("(self.scale)\n", "(self.scale)\nclass Two(Cosine): pass", "as in c.py:Cosine"),
+    ],
+)
+def test_faults_are_named_before_any_trial(cli, pack, tmp_path, old, new, message):
+    (tmp_path / "c.py").write_text(CODE.replace(old, new))
+    settings = sets(**TINY, method="c.py")
+    result = cli("sweep", "all-methods", "--pack", pack.folder, "--name", "s", *settings)
+    assert result.code == 2
+    assert message in result.err
