@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from .errors import InputError
-from .heads.base import FeatureShape, Support
+from .heads.base import FeatureShape, Head, Support
 from .method_files import describe_failure
 from .methods.base import Method
 
@@ -17,7 +17,14 @@ class Network(nn.Module):
         self.encoder = method.build_encoder()
         with torch.no_grad():
             probe = self.encoder.eval()(torch.zeros(1, 3, size, size))
+        if probe.ndim != 4:
+            raise InputError(
+                f"The encoder of {method.name} gave the shape {tuple(probe.shape)} for one image. "
+                "It must give maps [n, channels, h, w], where h and w may be 1."
+            )
         self.head = method.build_head(FeatureShape(*probe.shape[1:]))
+        if not isinstance(self.head, Head):
+            raise InputError(f"build_head of {method.name} must return an instance of Head.")
         self.to(memory_format=torch.channels_last)
         self.train()
 
@@ -45,19 +52,34 @@ def checked_network(method: Method, size: int, way: int) -> Network:
     """A user's own method is also tried on a small episode, so that its faults cost no trial."""
     if (code := method.method_code) is None:
         return Network(method, size)
-    queries = way + 1
     try:
         network = Network(method, size)
-        with torch.no_grad():
-            logits = network.eval()(torch.rand(way + queries, 3, size, size), (1,) * way)
-        shape = tuple(logits.shape)
+        _try_out(network, size, way, code.file)
     except InputError:
         raise
     except Exception as error:
         raise InputError(f"{code.file} fails with {describe_failure(error, code.file)}") from None
-    if shape != (queries, way):
-        raise InputError(
-            f"The head in {code.file} gave scores of shape {shape} for {queries} queries and {way} "
-            "classes. It must give a row for each query, and a column for each class."
-        )
     return network
+
+
+def _try_out(network: Network, size: int, way: int, file: str) -> None:
+    """With more than one shot, since `evaluate` and `predict` may use any."""
+    head, queries = network.head, 3 * way
+    if type(head).compare is Head.compare:
+        raise InputError(f"The head in {file} needs compare(support, queries), not forward.")
+    for shot in (1, 2):
+        images, counts = torch.rand(way * shot + queries, 3, size, size), (shot,) * way
+        support, features = network.encode_episode(images, counts)
+        logits = head.compare(head.prepare_support(support), head.prepare_queries(features))
+        if logits.shape != (queries, way):
+            raise InputError(
+                f"The head in {file} gave scores of shape {tuple(logits.shape)} for {queries} "
+                f"queries and {way} classes at shot={shot}. It must give a row for each query, and "
+                "a column for each class."
+            )
+        for objective in head.objectives():
+            labels = torch.arange(queries) // 3
+            objective(*network.encode_episode(images, counts), labels).backward()
+    with torch.no_grad():
+        for value in head.curves().values():
+            float(value)

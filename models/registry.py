@@ -36,6 +36,14 @@ METHODS: dict[str, type[Method]] = {
     )
 }
 
+# Other labels that the papers print, as `_letters` reduces them.
+_ALIASES = {
+    "pnet": "protonet",
+    "dn4conv4": "dn4",
+    "lrpabncptconv4": "lrpabncpt",
+    "conv64f+ndpsm": "conv64fndpsm",
+}
+
 
 def find_method(name: str, folder: Path = Path()) -> type[Method]:
     """A method, a paper's row, or a user's file, which is looked for from `folder`."""
@@ -43,9 +51,12 @@ def find_method(name: str, folder: Path = Path()) -> type[Method]:
     if names_a_file(name):
         return read_method(name, folder)
     known = [*METHODS, *ROWS]
+    wanted = _ALIASES.get(_letters(name), _letters(name))
     for key in known:
-        if _letters(key) == _letters(name):
+        if _letters(key) == wanted:
             return METHODS[key] if key in METHODS else _row_method(key)
+    if (folder / f"{name}.py").is_file():
+        raise InputError(f"Unknown method {name!r}. For your own file, write {name}.py.")
     raise InputError(f"Unknown method {name!r}. {suggest(name.lower(), known)}")
 
 

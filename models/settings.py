@@ -27,9 +27,9 @@ class Settings(BaseModel):
         if isinstance(value, str):
             value = value.strip()
             if get_origin(annotation) is Literal:
-                value = value.lower()
-                if value in _NONE and "none" in get_args(annotation):
-                    value = "none"
+                choices = {str(choice).lower(): choice for choice in get_args(annotation)}
+                word = value.lower()
+                value = choices.get(word, choices.get("none", value) if word in _NONE else value)
         try:
             return _adapter(cls, key).validate_python(value)
         except ValidationError as error:

@@ -11,6 +11,7 @@ from ..models.errors import InputError, listing, suggest
 from ..models.method_files import names_a_file
 from ..models.methods.base import Method
 from ..models.registry import find_method
+from ..models.rows import ROWS
 from ..models.settings import Settings, Value
 from ..pipeline.training.config import DEFAULT_METHOD, UNSEARCHABLE, Recipe, has_setting, owner
 from .space import Domain, Range, Space, is_ordered
@@ -92,7 +93,7 @@ def _space(document: Any, overrides: dict[str, Value], folder: Path) -> Space:
         sampler=options.sampler,
         pruning=options.pruning,
         settings={k: _domain(Recipe, k, v) for k, v in shared.items() if k in Recipe.model_fields},
-        methods={m.name: _method_domains(m, shared, own.get(m, {}), overrides) for m in methods},
+        methods={m.name: _method_domains(m, shared, _section(m, own), overrides) for m in methods},
         code={m.name: m.method_code for m in methods if m.method_code},
     )
     if space.sampler == "grid":
@@ -115,6 +116,15 @@ def _methods(chosen: Any, listed: list[type[Method]], folder: Path) -> list[type
         if count > 1:
             raise InputError(f"two methods are called {name!r}. Give one another `name`.")
     return methods
+
+
+def _section(method: type[Method], own: dict[type[Method], dict[str, Any]]) -> dict[str, Any]:
+    """A paper's row with no section takes its method's, without the keys that make it that row."""
+    if method in own or method.method_code or method.name not in ROWS:
+        return own.get(method, {})
+    row = ROWS[method.name]
+    inherited = own.get(find_method(row.method), {})
+    return {key: value for key, value in inherited.items() if key not in row.settings}
 
 
 def _method_domains(

@@ -69,7 +69,9 @@ def alignment_loss(kind: AlignmentLoss, classes: Tensor, queries: Tensor, *, uni
     """
     if kind == "cos":
         left, right = F.normalize(classes, dim=-1), F.normalize(queries, dim=-1)
-        return 1 - (left.mean(-3) * right).sum(-1).mean()
+        loss = 1 - (left.mean(-3) * right).sum(-1).mean()
+        # On the scale of `niv`. Bare, it swamps the main loss and makes all features alike.
+        return loss * 2 / queries[0].numel() if unit else loss
     left, right = (
         side.sum(-1) if kind == "cpt" else side.flatten(-2) for side in (classes, queries)
     )

@@ -138,10 +138,18 @@ def evaluate(
         cache=home.cache,
     )
     digest, origin = data.manifest.digest, data.manifest.split_origin
+    seen = evaluation.seen_classes(loaded, data, part)
     show(
         as_json,
-        {**score.model_dump(), "split": part, "digest": digest, "split_origin": dict(origin)},
-        f"Accuracy {score}, on the {part} classes of pack {digest[:12]}",
+        {
+            **score.model_dump(),
+            "split": part,
+            "split_origin": dict(origin),
+            "seen_classes": seen,
+            "digest": digest,
+        },
+        f"Accuracy {score}, on the {part} classes of pack {digest[:12]}"
+        + (f", {len(seen)} of them not new to the model" if seen else ""),
         f"Split: {origin.description}.",
     )
 

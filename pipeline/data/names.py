@@ -13,6 +13,8 @@ SPELLINGS: dict[str, Split] = {
     "valid": "val",
     "validation": "val",
     "testing": "test",
+    "base": "train",
+    "novel": "test",
 }
 
 

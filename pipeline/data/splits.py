@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,14 +55,7 @@ def split_classes(source: Source, spec: str | None, seed: int) -> tuple[Splits, 
     name = spec.lower().removesuffix(".csv").replace("_", "-")
     published = {path.stem: path for path in _PUBLISHED.glob("*.csv")}
     if name in published:
-        try:
-            splits = read_split_file(published[name], classes, source.ids)
-        except InputError:
-            raise InputError(
-                f"The split {name} lists classes that {source.root} lacks. Give the whole data "
-                "set that it is for, or a split file of your own."
-            ) from None
-        return splits, SplitOrigin(description=f"{name}, as published with DN4", official=True)
+        return _from_published(published[name], source)
     if name in _COUNTED:
         return _from_counts(name, classes, seed)
     raise InputError(
@@ -77,6 +71,20 @@ def _ours(description: str) -> SplitOrigin:
 def _usual_counts(total: int) -> list[int]:
     held = max(round(total / 5), min(_USUAL_WAY, total // 3))
     return [total - 2 * held, held, held]
+
+
+def _from_published(path: Path, source: Source) -> tuple[Splits, SplitOrigin]:
+    # Counted first, because other data sets number their classes as Cars does.
+    total = len(path.read_text().splitlines()) - 1
+    if total == len(source.classes):
+        with suppress(InputError):
+            splits = read_split_file(path, source.classes, source.ids)
+            description = f"{path.stem}, as published with DN4"
+            return splits, SplitOrigin(description=description, official=True)
+    raise InputError(
+        f"The split {path.stem} is for {total} classes, which are not the {len(source.classes)} of "
+        f"{source.root}. Give the whole data set that it is for, or a split file of your own."
+    )
 
 
 def _from_counts(name: str, classes: Sequence[str], seed: int) -> tuple[Splits, SplitOrigin]:
@@ -95,8 +103,7 @@ def _from_counts(name: str, classes: Sequence[str], seed: int) -> tuple[Splits, 
 def _from_folders(source: Source, seed: int) -> tuple[Splits, SplitOrigin]:
     folders, classes = source.folders, source.classes
     if len(folders["train"]) == len(classes):
-        # An ordinary classification data set, which divides images and not classes.
-        why = f"drawn with seed {seed}, since the folders all hold the same classes"
+        why = f"drawn with seed {seed}, since the folders divide images and not classes"
         return _draw(classes, _usual_counts(len(classes)), seed), _ours(why)
     places = Counter(name for names in folders.values() for name in names)
     if shared := [name for name, count in places.items() if count > 1]:

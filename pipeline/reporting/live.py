@@ -55,7 +55,7 @@ class SweepDisplay:
                 score or f"started, {trial.method} {settings_text(sweep.searched(trial))}".strip()
             )
         else:
-            detail = trial.reason if trial.state == "failed" else score
+            detail = str(trial.reason).rstrip(".") if trial.state == "failed" else score
             news = f"{trial.state}, {detail}. {tally(sweep)}{self._time_left(sweep)}"
         return f"trial {trial.number}: {news}"
 

@@ -62,7 +62,7 @@ def describe_catalogue(found: Catalogue) -> list[RenderableType]:
     parts: list[RenderableType] = []
     for entry in found.methods:
         details = Text(f"{entry.description}\n").append(settings_text(entry.settings), "dim")
-        parts += [_heading(entry, found.size), Padding.indent(details, 2), ""]
+        parts += [_heading(entry, found.size), Padding(details, (0, 0, 0, 2), expand=False), ""]
     rows = table(
         {"row": "left", "parameters": "right", "is the same as": "left"}, wrap="is the same as"
     )

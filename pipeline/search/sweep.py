@@ -3,6 +3,7 @@
 import logging
 import shutil
 
+from ...models.errors import InputError
 from ...models.network import checked_network
 from ...search_spaces.space import Space, extremes
 from ..data.pack import Pack, SplitImages
@@ -53,13 +54,22 @@ def check_space(space: Space, pack: Pack) -> None:
     for split in ("train", "val"):
         SplitImages(pack, split)
     for index, method in enumerate(space.methods):
-        base = default_point(space, method)
-        check_episodes(pack, trial_config(space, method, base).recipe, warn=index == 0)
-        searched = space.searched(method).items()
-        for change in [{}, *({key: v} for key, domain in searched for v in extremes(domain))]:
-            config = trial_config(space, method, base | change)
-            check_episodes(pack, config.recipe, warn=False)
-            checked_network(config.method, pack.manifest.size, config.recipe.way)
+        try:
+            _check_method(space, method, pack, warn=index == 0)
+        except InputError as error:
+            if len(space.methods) == 1:
+                raise
+            raise InputError(f"For the method {method}: {error}") from None
+
+
+def _check_method(space: Space, method: str, pack: Pack, warn: bool) -> None:
+    base = default_point(space, method)
+    check_episodes(pack, trial_config(space, method, base).recipe, warn=warn)
+    searched = space.searched(method).items()
+    for change in [{}, *({key: v} for key, domain in searched for v in extremes(domain))]:
+        config = trial_config(space, method, base | change)
+        check_episodes(pack, config.recipe, warn=False)
+        checked_network(config.method, pack.manifest.size, config.recipe.way)
 
 
 def _launch(

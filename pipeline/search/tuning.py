@@ -29,13 +29,21 @@ class _StudySearcher(_Stateless, Searcher):
     def __init__(self, driver: Driver, job: Callable[[TrialRecord], Job]) -> None:
         super().__init__()
         self._driver, self._job = driver, job
+        self._numbers: dict[str, int] = {}
 
     def suggest(self, trial_id: str) -> Any:
         trial = self._driver.next_trial()
-        return Searcher.FINISHED if trial is None else {"job": self._job(trial).model_dump_json()}
+        if trial is None:
+            return Searcher.FINISHED
+        self._numbers[trial_id] = trial.number
+        return {"job": self._job(trial).model_dump_json()}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        """The scheduler has told the driver already."""
+        """An error comes here only after the last restart. The scheduler hears of each one."""
+        number = self._numbers.pop(trial_id, None)
+        if error and number is not None:
+            reason = "Its worker kept dying, as one does when memory runs out."
+            self._driver.receive(Report(number=number, failure=reason))
 
     def save(self, checkpoint_path: str) -> None:
         """There is nothing to save."""
@@ -51,15 +59,6 @@ class _StudyScheduler(_Stateless, FIFOScheduler):
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         going_on = self._driver.receive(Report.model_validate_json(result["report"]))
         return self.CONTINUE if going_on else self.STOP
-
-    def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
-        self._driver.receive(
-            Report(
-                number=Job.model_validate_json(trial.config["job"]).number,
-                failure="Its worker kept dying, as one does when memory runs out.",
-                traceback=str(trial.get_error()),
-            )
-        )
 
 
 class _Stopper(_Stateless, tune.Stopper):

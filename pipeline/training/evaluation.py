@@ -1,6 +1,7 @@
 """Scoring a network on episodes. Each image is encoded once, however many episodes it is in."""
 
 import copy
+import logging
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ...models.checkpoint import Model
-from ...models.errors import FewsweepError, InputError
+from ...models.errors import FewsweepError, InputError, listing
 from ...models.heads.base import Support
 from ...models.network import Network
 from ...models.preprocessing import Preprocessing
@@ -19,6 +20,9 @@ from ..data.names import Split
 from ..data.pack import Pack, SplitImages
 from ..data.sampling import EpisodeShape, Indices
 from .results import Score
+from .state import training_record
+
+log = logging.getLogger(__name__)
 
 # Input pixels in one batch, and the most memory spent on keeping prepared queries.
 _BATCH_PIXELS = 64 * 84 * 84
@@ -111,6 +115,33 @@ def _prepared_queries(network: Network, features: Tensor, step: int) -> Callable
     return lambda rows: table[rows]
 
 
+def seen_classes(model: Model, pack: Pack, split: Split) -> list[str]:
+    """The classes that the split holds out, and that the model met in another pack's splits."""
+    record = training_record(model.card)
+    met = {
+        "train": [],
+        "val": record.train_classes,
+        "test": record.train_classes + record.val_classes,
+    }
+    return sorted(set(pack.manifest.splits[split].classes).intersection(met[split]))
+
+
+def _warn_of_mismatch(model: Model, pack: Pack, split: Split) -> None:
+    if seen := seen_classes(model, pack, split):
+        log.warning(
+            "The model was trained or chosen on %d of these %d %s classes, so this is not an "
+            "accuracy on new classes: %s.",
+            len(seen),
+            len(pack.manifest.splits[split].classes),
+            split,
+            listing(seen, 3),
+        )
+    if model.card.preprocessing.crop != pack.manifest.crop:
+        log.warning(
+            "Only one of this pack and the model's was made with --crop, which lowers accuracy."
+        )
+
+
 def evaluate(
     model: Model,
     pack: Pack,
@@ -132,6 +163,7 @@ def evaluate(
         )
     series = [Episodes(pack, split, shape, seed + repeat, cache) for repeat in range(repeats)]
     warn_of_small_classes(pack, split, shape)
+    _warn_of_mismatch(model, pack, split)
     rows = np.concatenate([one.first(episodes) for one in series])
     score = score_transductively if transductive else score_episodes
     return score(model.network, preprocessing, SplitImages(pack, split), rows, shape)

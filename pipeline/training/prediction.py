@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -46,12 +47,31 @@ def predict(model: Model, support: Path, queries: Sequence[Path]) -> Iterator[Pr
         raise InputError(f"{support} has one class folder. Add examples of at least one more.")
     head = model.network.head
     features = torch.cat([batch for _, batch in _features(model, [e.path for e in examples])])
-    classes = head.prepare_support(Support(features, tuple(counts.values())))
+    subsets = _equal_subsets(list(counts.values()))
+    shots = (min(counts.values()),) * len(counts)
     for paths, batch in _features(model, queries):
-        logits = head.compare(classes, head.prepare_queries(batch))
+        prepared = head.prepare_queries(batch)
+        classes = (head.prepare_support(Support(features[rows], shots)) for rows in subsets)
+        logits = torch.stack([head.compare(subset, prepared) for subset in classes]).mean(0)
         for path, row in zip(paths, logits.double().softmax(1).tolist(), strict=True):
             scores = dict(zip(counts, row, strict=True))
             yield Prediction(str(path), max(scores, key=scores.__getitem__), scores)
+
+
+def _equal_subsets(counts: list[int]) -> list[list[int]]:
+    """Rows of the support set, as many from each class, that between them use every example.
+
+    Scored whole, a larger class wins far too often: it offers more neighbours to match.
+    """
+    fewest, starts = min(counts), list(accumulate(counts, initial=0))
+    return [
+        [
+            start + (first + offset) % count
+            for start, count in zip(starts, counts, strict=False)
+            for offset in range(fewest)
+        ]
+        for first in range(0, max(counts), fewest)
+    ]
 
 
 def _features(model: Model, paths: Sequence[Path]) -> Iterator[tuple[Sequence[Path], Tensor]]:

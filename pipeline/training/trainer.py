@@ -163,7 +163,8 @@ class Trainer:
             train_loss=loss,
             train_seconds=seconds,
             time=time.time(),
-            curves=self.network.head.curves(),
+            # JSON cannot store a value that is not finite.
+            curves={k: float(v) for k, v in self.network.head.curves().items() if math.isfinite(v)},
         )
         self.record.history.append(evaluation)
         if kept(self.record.history) is evaluation:

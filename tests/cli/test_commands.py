@@ -35,6 +35,16 @@ def test_evaluate_repeats_the_score_that_train_reports(cli, pack):
     assert [other[key] for key in ("way", "shot", "episodes", "split")] == [3, 4, 30, "test"]
 
 
+def test_evaluate_names_classes_that_are_not_new_to_the_model(cli, model, pack, images):
+    other = cli("pack", images, "p", "--size", 32, "--seed", 1, "--splits", "10/5/5", "--json")
+    seen = set(other.json()["splits"]["test"]) - set(pack.manifest.splits["test"].classes)
+    scored = cli("evaluate", model, "--pack", "p", "--episodes", 2, "--json")
+    assert scored.json()["seen_classes"] == sorted(seen)
+    assert f"on {len(seen)} of these 5 test classes" in scored.err
+    scored = cli("evaluate", model, "--pack", pack.folder, "--episodes", 2, "--json")
+    assert (scored.json()["seen_classes"], scored.err) == ([], "")
+
+
 def test_methods_lists_each_with_its_settings_and_size(cli):
     printed = cli("methods").out
     assert all(f"{name}: " in printed for name in METHODS)
@@ -84,6 +94,21 @@ def test_predict_takes_unequal_support_and_keeps_names_as_text(cli, model, image
     assert cli(*arguments).out.count(ODD_NAME) == 8
 
 
+def test_more_examples_of_a_class_do_not_favour_it(cli, images, pack, tmp_path):
+    list(make_trainer(pack, tmp_path / "m", method="matchingnet").run())
+    one, other = sorted(images.iterdir())[::10]
+
+    def scores(copies):
+        for source, count in ((one, copies), (other, 1)):
+            (tmp_path / "s" / source.name).mkdir(parents=True, exist_ok=True)
+            for copy in range(count):
+                shutil.copy(source / "00.png", tmp_path / "s" / source.name / f"{copy}.png")
+        printed = cli("predict", "m", "--support", "s", other / "01.png", "--json").json()
+        return printed["predictions"][0]["scores"]
+
+    assert scores(1) == pytest.approx(scores(6), abs=1e-4)
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [
@@ -97,6 +122,7 @@ def test_predict_takes_unequal_support_and_keeps_names_as_text(cli, model, image
         ("sweep joint --pack PACK --name ../s --trials 1", "letters, digits"),
         ("sweep joint --pack PACK --name s --trials 1 --set queries=2 --set k=65", "k=65"),
         ("sweep joint --pack PACK --name s --trials 1 --time-budget 5", "a unit"),
+        ("sweep joint --pack PACK --name s --set queries=2 --set k=65", "For the method ndpnet"),
         ("methods dn5", "Did you mean 'dn4'"),
         ("evaluate MODEL --pack PACK --protocol x", "lrpabn-2"),
         ("status s", "no sweep 's'"),

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from fewsweep.pipeline.training.config import TrialConfig
 from fewsweep.search_spaces.reader import read_space
 from helpers import TINY, Command, sets
 
@@ -38,6 +39,45 @@ def test_it_is_swept_and_its_champion_outlives_the_file(cli, pack, tmp_path):
     assert "code from Cosine.py" in scored.err
 
 
+def test_a_lost_worker_is_restarted_and_one_that_keeps_dying_fails_alone(pack, tmp_path):
+    dying = f"""
+import os, pathlib
+
+class Dying(Cosine):
+    deaths: int = 1
+
+    def build_head(self, shape):
+        head, count = super().build_head(shape), pathlib.Path({str(tmp_path)!r}, str(self.deaths))
+
+        def curves():
+            count.touch()
+            if "RAY_JOB_ID" in os.environ and len(count.read_text()) < self.deaths:
+                count.write_text(count.read_text() + "x")
+                os._exit(1)
+            return {{"gone": float("inf")}}
+
+        head.curves = curves
+        return head
+"""
+    (tmp_path / "c.py").write_text(CODE + dying)
+    (tmp_path / "s.yaml").write_text("sampler: grid\nmethods: {'c.py:Dying': {deaths: [1, 9]}}")
+    sweep = ["sweep", "s.yaml", "--pack", pack.folder, "--name", "s", *sets(**TINY), "--json"]
+    trials = Command(*sweep, cwd=tmp_path).finish().json()["trials"]
+    assert [trial["state"] for trial in trials] == ["complete", "failed"]
+    assert "kept dying" in trials[1]["reason"]
+    assert [(tmp_path / deaths).read_text() for deaths in "19"] == ["x", "xxx"]
+
+
+def test_a_literal_setting_keeps_its_own_spelling_and_type(tmp_path):
+    fields = (
+        "scale: float = 10.0\n    norm: Literal['L1', 'L2'] = 'L2'\n    depth: Literal[1, 2] = 1"
+    )
+    code = "from typing import Literal\n" + CODE.replace("scale: float = 10.0", fields)
+    (tmp_path / "c.py").write_text(code)
+    method = TrialConfig.parse({"method": "c.py", "norm": "l1", "depth": "2"}).method
+    assert (method.norm, method.depth) == ("L1", 2)
+
+
 def test_train_does_not_resume_other_code(cli, pack, tmp_path):
     train = ("train", "--pack", pack.folder, "--out", "m", *sets(**TINY, method="c.py", scale=3))
     (tmp_path / "c.py").write_text(CODE)
@@ -60,6 +100,15 @@ def test_a_file_may_vary_a_method_of_its_own(tmp_path):
         ("import torch\n", "import beside\n", "not the files beside it"),
         ("classes.T", "classes", "RuntimeError on line 14"),
         ("@ classes.T", "", "a column for each class"),
+        ("    def compare", "    def loss(self): pass\n    def compare", "TypeError"),
+        ("support.means()", "support.features", "at shot=2"),
+        ("def compare", "def forward", "needs compare"),
+        ("return CosineHead(self.scale)", "return CosineHead", "instance of Head"),
+        (
+            "    def build_head",
+            "    def build_encoder(self): return torch.nn.Flatten()\n    def build_head",
+            "must give maps",
+        ),
         ("def build_head", "def head", "defines no method"),
         ("scale: float = 10.0", "scale: float", "'scale' of Cosine in c.py needs"),
         ("scale: float = 10.0", "lr: float = 1.0", "Rename it"),

@@ -194,7 +194,7 @@ def test_a_missing_split_is_held_out_of_training(tmp_path, given, missing):
 def test_folders_that_divide_images_are_pooled(tmp_path):
     made = plan(divided(tmp_path / "data", train="abcdef", test="abcde"))
     assert (len(made.entries), sizes(made)) == (11, [2, 2, 2])
-    assert "same classes" in made.split_origin.description
+    assert "divide images" in made.split_origin.description
 
 
 def test_folders_that_share_some_classes_are_refused(tmp_path):
@@ -205,3 +205,9 @@ def test_folders_that_share_some_classes_are_refused(tmp_path):
 def test_a_class_may_be_called_train(tmp_path):
     made = plan(noise_folders(tmp_path / "data", {"train": 2, "test": 2, "images": 2}))
     assert (made.layout, sizes(made)) == ("class folders", [1, 1, 1])
+
+
+def test_the_folder_that_a_download_was_unpacked_into(tmp_path):
+    inner = noise_folders(tmp_path / "download" / "CUB_200" / "images", dict.fromkeys("abc", 2))
+    (inner.parent / "lists").mkdir()
+    assert plan(tmp_path / "download").digest == plan(inner).digest

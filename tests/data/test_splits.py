@@ -79,7 +79,7 @@ def test_the_seed_changes_the_draw():
         ("50/20/20%", "90%"),
         ("x", "cub-dn4"),
         ("cub-pcm", "for 200 classes"),
-        ("dogs-dn4", "lists classes that data lacks"),
+        ("dogs-dn4", "120 classes, which are not the 20 of data"),
     ],
 )
 def test_bad_specs(spec, message):

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from fewsweep.models.heads.base import squared_error
+from fewsweep.models.heads.base import FeatureShape, squared_error
 from fewsweep.models.registry import METHODS
 from helpers import SHAPE, assert_same_values_and_gradients, episode, shaken
 
@@ -135,3 +135,9 @@ def test_hybrid_joins_the_two_heads():
     assert_same_values_and_gradients(
         head.loss(support, queries, labels), plain, [*head.parameters()]
     )
+
+
+def test_relationnet_is_unpadded_at_84_px():
+    head = METHODS["relationnet"]().build_head(FeatureShape(64, 19, 19))
+    sizes = [layer.in_features for layer in head.relation if isinstance(layer, torch.nn.Linear)]
+    assert sizes == [576, 8]

@@ -88,7 +88,9 @@ def test_folded_norm_keeps_the_running_statistics_of_batch_norm():
 
 def plain_alignment(kind, one, other, unit):
     """For one pair of [positions, channels]."""
-    if kind == "cos":
+    if kind == "cos" and unit:  # each position gets an equal share of the map's unit length
+        one, other = F.normalize(one), F.normalize(other)
+    elif kind == "cos":
         return 1 - F.cosine_similarity(one, other, dim=1).mean()
     if kind == "cpt":  # Equation 9; otherwise 8
         one, other = one.sum(1), other.sum(1)

@@ -22,8 +22,9 @@ VARIANTS = {
     **{name: find_method(name)() for name in (*METHODS, *ROWS)},
     "pairwise": METHODS["lrpabn"](transform="pairwise", bilinear_dim=64),
 }
-# The other rows differ from these by a loss or an encoder alone.
-TRAINED = [*METHODS, "pairwise", "pabn_new", "fraenet", "ndpnet_cos", "gk_fraenet"]
+# Between them, these have every loss, pooling, transform and similarity.
+TRAINED = [*METHODS, "pairwise", "pabn+_cos", "lrpabn_niv", "pabn_new"]
+TRAINED += ["fraenet", "ndpnet_cos", "gk_fraenet"]
 
 
 def task(counts, queries):

@@ -51,6 +51,11 @@ def test_an_override_fixes_its_key_wherever_it_is():
     assert list(read_space("joint", {"method": "lrpabn"}).methods) == ["lrpabn"]
 
 
+def test_a_row_keeps_its_methods_other_axes():
+    space = read_space("lrpabn", {"method": "lrpabn_niv"})
+    assert space.searched("lrpabn_niv").keys() == {"lr", "bilinear_dim", "alignment_weight"}
+
+
 def test_a_space_as_people_type_it():
     space = read(
         "\ufeffSampler: Random\r\n\r\nSettings:\r\n  Method: [LRPABN, ndpnet]\r\n  augment: off\r\n"

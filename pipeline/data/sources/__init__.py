@@ -1,5 +1,7 @@
 """Finding the labelled images under a folder."""
 
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from ....models.errors import InputError
@@ -8,7 +10,7 @@ from .cars import read_cars, with_car_ids
 from .cub import read_cub
 from .divided import read_divided
 from .dogs import read_dogs
-from .folders import read_class_folders
+from .folders import has_images, read_class_folders, subfolders
 
 
 def read_source(root: Path, boxes: bool = False) -> Source:
@@ -19,5 +21,16 @@ def read_source(root: Path, boxes: bool = False) -> Source:
         read_cub(root)
         or read_dogs(root, boxes)
         or read_cars(root)
+        or _read_wrapped(root, boxes)
         or with_car_ids(read_divided(root) or read_class_folders(root))
     )
+
+
+def _read_wrapped(root: Path, boxes: bool) -> Source | None:
+    """An archive unpacks into a folder of its own, which would otherwise be the only class."""
+    holders = list(islice(filter(has_images, subfolders(root)), 2))
+    if len(holders) != 1 or root.resolve().is_relative_to(holders[0].resolve()):
+        return None
+    if not any(map(has_images, subfolders(holders[0]))):
+        return None
+    return replace(read_source(holders[0], boxes), root=root)

@@ -6,7 +6,7 @@ from pathlib import Path
 from ....models.errors import listing
 from ..names import SPELLINGS, Splits
 from .base import LabelledImage, Source
-from .folders import image_files, read_class_folders, subfolders
+from .folders import has_images, read_class_folders, subfolders
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +17,7 @@ def read_divided(root: Path) -> Source | None:
     parts = [
         (SPELLINGS[folder.name.lower()], folder)
         for folder in folders
-        if folder.name.lower() in SPELLINGS and any(map(_has_images, subfolders(folder)))
+        if folder.name.lower() in SPELLINGS and any(map(has_images, subfolders(folder)))
     ]
     splits = {split for split, _ in parts}
     if "train" not in splits or len(splits) < 2:
@@ -29,10 +29,6 @@ def read_divided(root: Path) -> Source | None:
         images += part.images
         classes[split] = sorted({*classes.get(split, []), *part.classes})
     others = sorted(set(folders) - {folder for _, folder in parts})
-    if unread := [folder.name for folder in others if _has_images(folder)]:
-        log.warning("Not class folders under train, val or test, so left out: %s.", listing(unread))
+    if unread := [folder.name for folder in others if has_images(folder)]:
+        log.warning("Left out, since only class folders under train, val and test are read: %s.", listing(unread))
     return Source(root, "class folders under train, val and test", images, folders=classes)
-
-
-def _has_images(folder: Path) -> bool:
-    return any(image_files(folder))

@@ -52,6 +52,10 @@ def image_files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
             yield entry
 
 
+def has_images(folder: Path) -> bool:
+    return any(image_files(folder))
+
+
 def read_class_folders(root: Path) -> Source:
     if not root.is_dir():
         raise InputError(f"{root} is not a folder. Give one with a subfolder for each class.")
