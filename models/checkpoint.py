@@ -14,7 +14,7 @@ from torch import Tensor
 
 from .code import MethodCode
 from .errors import InputError
-from .files import parse_versioned, write_whole
+from .files import parse_versioned
 from .methods.base import Method
 from .network import Network
 from .preprocessing import Preprocessing
@@ -55,13 +55,13 @@ def plain_copy(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     }
 
 
-def save_model(
-    folder: Path,
+def model_files(
     weights: Mapping[str, Tensor],
     method: Method,
     preprocessing: Preprocessing,
     training: dict[str, Any],
-) -> None:
+) -> dict[str, bytes]:
+    """A model folder's contents, in the order that they are to be written."""
     data = safetensors.torch.save(plain_copy(weights))
     card = Card(
         method=method.name,
@@ -71,7 +71,7 @@ def save_model(
         weights_sha256=hashlib.sha256(data).hexdigest(),
         training=training,
     )
-    write_whole({folder / WEIGHTS: data, folder / CARD: card.model_dump_json(indent=1).encode()})
+    return {WEIGHTS: data, CARD: card.model_dump_json(indent=1).encode()}
 
 
 def read_card(folder: Path) -> Card:

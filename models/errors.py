@@ -12,6 +12,10 @@ class InputError(FewsweepError):
     """Bad input. The message names the file, key or class, and the remedy."""
 
 
+class StorageError(FewsweepError):
+    """Something cannot be saved or fetched, through no fault of the work itself."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or else lists them."""
     choices = sorted(known)

@@ -1,5 +1,6 @@
 """What every stored format shares: whole-file writes, checksums and versioned JSON."""
 
+import errno
 import hashlib
 import json
 import os
@@ -10,7 +11,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
-from .errors import InputError
+from .errors import InputError, StorageError
 
 Document = TypeVar("Document", bound=BaseModel)
 
@@ -34,6 +35,13 @@ def write_whole(contents: Mapping[Path, bytes]) -> None:
                 os.fsync(file.fileno())
         for path, partial in partials.items():
             partial.replace(path)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise StorageError(
+            f"Cannot write {path}: {error.strerror}. What was saved before is intact. Free some "
+            "space, and run the same command again."
+        ) from error
     finally:
         for partial in partials.values():
             partial.unlink(missing_ok=True)
@@ -44,7 +52,7 @@ def file_sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def parse_versioned(kind: type[Document], text: str | bytes, source: Path) -> Document:
+def parse_versioned(kind: type[Document], text: str | bytes, source: object) -> Document:
     """Read JSON whose `version` may be at most the default of `kind`'s own field."""
     newest = kind.model_fields["version"].default
     try:

@@ -1,13 +1,14 @@
 """Where state lives."""
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
 from ..models.errors import InputError
 
 DEFAULT_WORKSPACE = Path("fewsweep-workspace")
+USUAL_KEEP = 5  # how many of a sweep's best trials keep their checkpoints
+SWEEPS, STUDY, TRIALS = "sweeps", "study.db", "trials"
 
 _NAME = re.compile(r"\w[\w.-]{0,79}")
 
@@ -30,34 +31,31 @@ def sqlite_uri(path: Path) -> str:
     return f"sqlite:///{quote(str(path))}"
 
 
-@dataclass(frozen=True)
-class SweepFolder:
-    path: Path
+def trial_path(number: int) -> str:
+    """A trial's model folder, inside its sweep's."""
+    return f"{TRIALS}/{number:04d}"
 
-    @property
-    def name(self) -> str:
-        return self.path.name
 
-    @property
-    def study(self) -> Path:
-        return self.path / "study.db"
-
-    def trial(self, number: int) -> Path:
-        """The trial's model folder."""
-        return self.path / "trials" / f"{number:04d}"
+def local_path(path: Path) -> Path:
+    """Absolute, because trials run in other directories."""
+    if re.match(r"\w{2,}:/", str(path)):
+        raise InputError(
+            f"{str(path).replace(':/', '://', 1)} must be a folder on this machine. Only --pack "
+            "and --storage take an S3 URI, and `sweep` copies a local pack to its --storage."
+        )
+    return path.expanduser().resolve()
 
 
 class Workspace:
     def __init__(self, root: Path) -> None:
-        # Absolute, because trials run in other directories.
-        self.root = root.expanduser().resolve()
+        self.root = local_path(root)
         self.cache = self.root / "cache"
         self.packs = self.root / "packs"
         self.artifacts = self.root / "artifacts"
         self.mlflow_db = self.root / "mlflow.db"
 
-    def sweep(self, name: str) -> SweepFolder:
-        return SweepFolder(self.root / "sweeps" / check_name(name))
+    def study(self, name: str) -> Path:
+        return self.root / SWEEPS / check_name(name) / STUDY
 
     def sweep_names(self) -> list[str]:
-        return sorted(study.parent.name for study in self.root.glob("sweeps/*/study.db"))
+        return sorted(study.parent.name for study in self.root.glob(f"{SWEEPS}/*/{STUDY}"))

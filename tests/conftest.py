@@ -1,12 +1,16 @@
 import json
+import shutil
 import signal
 import sys
+import uuid
 from types import SimpleNamespace
 
 import pytest
 import torch
 
 import fewsweep.pipeline.tracking  # noqa: F401  (turns MLflow's telemetry off before any import)
+import processes
+import servers
 from fewsweep.pipeline.cli.app import main
 from fewsweep.pipeline.data.drawn import draw_species
 from helpers import make_pack
@@ -14,11 +18,39 @@ from helpers import make_pack
 torch.set_num_threads(1)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=3, help="Times to kill the driver.")
+
+
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path):
     for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "FEWSWEEP_WORKSPACE"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir(tmp_path)
+    earlier = len(processes.started)
+    yield
+    while len(processes.started) > earlier:
+        processes.started.pop().kill()
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    if not shutil.which("weed"):
+        pytest.skip("needs SeaweedFS's `weed` on the PATH, as .ci/run installs it")
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in servers.AWS.items():
+            patch.setenv(name, value)
+        server, port = servers.s3(tmp_path_factory.mktemp("s3"))
+        processes.started.remove(server)  # it outlives the test that first asks for it
+        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
+        yield
+        server.kill()
+
+
+@pytest.fixture
+def bucket(s3_server):
+    """The URI of an empty folder on a real S3 server."""
+    return f"s3://{servers.BUCKET}/{uuid.uuid4().hex}/my work 100%41"
 
 
 @pytest.fixture(scope="session")
@@ -35,7 +67,7 @@ def pack(images, tmp_path_factory):
 
 @pytest.fixture
 def cli(monkeypatch, capsys):
-    """Runs a command in this process, which is quick. Sweeps use `helpers.fewsweep` instead."""
+    """Runs a command in this process, which is quick. Sweeps use `processes.Command` instead."""
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["fewsweep", *map(str, arguments)])

@@ -8,8 +8,8 @@ from types import FrameType
 import typer
 
 from ...models.errors import FewsweepError, InputError
-from ..search.stopping import Interrupted
-from . import data, end_to_end, models, search
+from ..search.stopping import SIGNALS, Interrupted
+from . import data, end_to_end, models, search, sweeping
 from .output import NoteHandler
 
 app = typer.Typer(
@@ -25,7 +25,7 @@ for command in (
     data.pack,
     models.methods,
     models.train,
-    search.sweep,
+    sweeping.sweep,
     search.status,
     search.ui,
     search.promote,
@@ -42,7 +42,7 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 def main() -> None:
     log = logging.getLogger("fewsweep")
     log.handlers, log.propagate = [NoteHandler()], False
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in SIGNALS:
         if signal.getsignal(number) is not signal.SIG_IGN:  # as it is under nohup
             signal.signal(number, _interrupt)
     try:

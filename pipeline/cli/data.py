@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument
 
 from ...models.errors import listing
-from ..workspace import DEFAULT_WORKSPACE
+from ..workspace import DEFAULT_WORKSPACE, local_path
 from . import options as opt
 from .output import errors, show
 
@@ -33,6 +33,7 @@ def pack(
     from ..reporting.documents import pack_document
     from ..reporting.progress import progress_bars
 
+    folder = local_path(folder)
     with progress_bars(errors()) as progress:
         plan = plan_pack(images, PackOptions(size, splits, crop, seed, skip_bad), progress)
         packed = write_pack(plan, folder, progress)

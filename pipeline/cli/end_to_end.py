@@ -13,7 +13,8 @@ from ..workspace import DEFAULT_WORKSPACE, Workspace, check_name, plain_name
 from . import options as opt
 from .data import describe_pack
 from .output import errors, say, show
-from .search import describe_promotion, describe_sweep, require_success, usual_trials, watch_sweep
+from .search import describe_promotion
+from .sweeping import require_success, resumable, summary, usual_trials, watch_sweep
 
 if TYPE_CHECKING:
     from ...search_spaces.space import Space
@@ -34,7 +35,9 @@ class _Job:
     space: "Space"
     trials: int
     cluster: "ClusterOptions"
-    time_budget: float | None = None
+    deadline: float | None = None
+    storage: str | None = None
+    keep: int | None = None
 
 
 def run(
@@ -50,9 +53,11 @@ def run(
     seed: opt.SplitSeed = 0,
     skip_bad: opt.SkipBad = False,
     address: opt.Address = None,
+    storage: opt.Storage = None,
     gpus_per_trial: opt.GpusPerTrial = None,
     cpus_per_trial: opt.CpusPerTrial = None,
     time_budget: opt.TimeBudget = None,
+    keep: opt.Keep = None,
     workspace: opt.WorkspacePath = DEFAULT_WORKSPACE,
     as_json: opt.Json = False,
 ) -> None:
@@ -70,7 +75,9 @@ def run(
         space=searched,
         trials=trials or usual_trials(searched),
         cluster=ClusterOptions(address, cpus_per_trial, gpus_per_trial),
-        time_budget=opt.parse_duration(time_budget),
+        deadline=opt.deadline(time_budget),
+        storage=storage,
+        keep=keep,
     )
     _run(Workspace(workspace), job, as_json)
 
@@ -109,6 +116,7 @@ def _run(workspace: Workspace, job: _Job, as_json: bool) -> "Pack":
     from ..data.plan import plan_pack
     from ..reporting.documents import pack_document, promotion_document, sweep_document
     from ..reporting.progress import progress_bars
+    from ..search.ownership import Aim
     from ..search.sampling import trial_config
     from ..tracking.promotion import promote
 
@@ -120,9 +128,17 @@ def _run(workspace: Workspace, job: _Job, as_json: bool) -> "Pack":
     say(console, *describe_pack(pack), "")
     recipe = trial_config(job.space, next(iter(job.space.methods)), {}).recipe
     require_fit(pack, "test", recipe.scoring_shape)
-    sweep = watch_sweep(
-        workspace, job.name, job.space, pack, job.trials, job.cluster, job.time_budget
+    aim = Aim(
+        job.name,
+        job.space,
+        str(pack.folder),
+        pack.manifest.digest,
+        job.trials,
+        job.storage,
+        job.keep,
     )
+    with resumable():
+        sweep = watch_sweep(workspace, aim, pack, job.cluster, job.deadline)
     promotion = promote(workspace, job.name, job.model) if sweep.best else None
     document = {
         "pack": pack_document(pack),
@@ -130,7 +146,7 @@ def _run(workspace: Workspace, job: _Job, as_json: bool) -> "Pack":
         "promote": promotion and promotion_document(promotion),
     }
     outcome = ["", *describe_promotion(promotion)] if promotion else []
-    show(as_json, document, *describe_sweep(sweep), *outcome)
+    show(as_json, document, *summary(workspace, sweep), *outcome)
     require_success(sweep)
     return pack
 

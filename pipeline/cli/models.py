@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ...models.errors import InputError
-from ..workspace import DEFAULT_WORKSPACE, Workspace
+from ..workspace import DEFAULT_WORKSPACE, Workspace, local_path
 from . import options as opt
 from .output import errors, say, show
 
@@ -42,18 +42,20 @@ def train(
 ) -> None:
     """Train one model, without Ray or MLflow."""
     from ...models.network import checked_network
-    from ..data.pack import Pack
+    from ..data.storage import LocalFolder
+    from ..data.transfer import open_pack
     from ..reporting.progress import progress_bars
     from ..training.config import TrialConfig
     from ..training.results import episodes_per_second, kept
     from ..training.runtime import best_device, keep_freed_memory
     from ..training.trainer import Trainer, check_episodes
 
-    config, data = TrialConfig.parse(opt.parse_settings(settings)), Pack.open(pack)
+    config, cache = TrialConfig.parse(opt.parse_settings(settings)), Workspace(workspace).cache
+    data, folder = open_pack(pack, cache), LocalFolder(local_path(out))
     check_episodes(data, config.recipe)
     checked_network(config.method, data.manifest.size, config.recipe.way)
     keep_freed_memory()
-    trainer = Trainer(config, data, out.resolve(), Workspace(workspace).cache, best_device())
+    trainer = Trainer(config, data, folder, cache, best_device())
     console, stage = errors(), f"Training {config.method.name} on {trainer.device.type}"
     with progress_bars(console) as progress:
         for episodes, evaluation in trainer.run():
@@ -108,8 +110,8 @@ def evaluate(
 ) -> None:
     """Measure a model's accuracy on a pack's classes."""
     from ..data.names import SPELLINGS
-    from ..data.pack import Pack
     from ..data.sampling import EpisodeShape
+    from ..data.transfer import open_pack
     from ..tracking.registry import open_model
     from ..training import evaluation
     from ..training.config import Recipe
@@ -120,8 +122,8 @@ def evaluate(
     if (part := SPELLINGS.get(split.lower())) is None:
         raise InputError(f"--split {split} must be train, val or test.")
     keep_freed_memory()
-    home, data = Workspace(workspace), Pack.open(pack)
-    loaded = open_model(home, model)
+    home = Workspace(workspace)
+    data, loaded = open_pack(pack, home.cache), open_model(home, model)
     recipe = training_record(loaded.card).recipe
     shot = shot or recipe.shot
     named = str(Recipe.coerce("protocol", protocol or "none"))

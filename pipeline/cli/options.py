@@ -1,12 +1,15 @@
 """Options that several commands share."""
 
 import re
+import shlex
+import time
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from ...models.errors import InputError
+from ..workspace import DEFAULT_WORKSPACE, USUAL_KEEP, Workspace
 
 Json = Annotated[bool, Option("--json", help="Print one JSON document, and nothing else.")]
 WorkspacePath = Annotated[
@@ -17,7 +20,20 @@ WorkspacePath = Annotated[
 ]
 # So that a script can pass --workspace to every command.
 UnusedWorkspace = Annotated[Path, Option("--workspace", hidden=True)]
-PackPath = Annotated[Path, Option("--pack", help="A folder that `fewsweep pack` wrote.")]
+PACK_HELP = "What `fewsweep pack` wrote: a folder, or an S3 URI."
+PackPath = Annotated[str, Option("--pack", metavar="PACK", help=PACK_HELP)]
+Storage = Annotated[
+    str | None,
+    Option(
+        metavar="URI",
+        help="A shared path or an S3 URI, for checkpoints and copies of the study and the pack.",
+        show_default="where the sweep has been, or the workspace",
+    ),
+]
+Keep = Annotated[
+    int | None,
+    Option(min=1, help="Best trials whose checkpoints are kept.", show_default=str(USUAL_KEEP)),
+]
 Set = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Fix a setting. Repeatable.")
 ]
@@ -52,7 +68,7 @@ Address = Annotated[
     str | None,
     Option(envvar="RAY_ADDRESS", help="A Ray cluster.", show_default="a private local one"),
 ]
-GpusPerTrial = Annotated[float | None, Option(min=0, show_default="0.5 if there are GPUs")]
+GpusPerTrial = Annotated[float | None, Option(min=0, show_default="0.25 to 1 if there are GPUs")]
 CpusPerTrial = Annotated[float | None, Option(min=0, show_default="an equal share")]
 TimeBudget = Annotated[
     str | None, Option(metavar="DURATION", help="Stop after this long, such as 90m or 2h.")
@@ -72,9 +88,19 @@ def parse_settings(pairs: list[str] | None) -> dict[str, str]:
     return settings
 
 
-def parse_duration(text: str | None) -> float | None:
-    if text is None:
-        return None
+def parse_duration(text: str) -> float:
     if not re.fullmatch(f"(?:{_SPAN})+", text.lower()):
         raise InputError(f"--time-budget {text} needs a number and a unit: 45s, 90m, 1h30m or 2d.")
     return sum(float(count) * _SECONDS[unit[0]] for count, unit in re.findall(_SPAN, text.lower()))
+
+
+def deadline(budget: str | None) -> float | None:
+    """When a time budget that starts now is spent, by time.monotonic."""
+    return None if budget is None else time.monotonic() + parse_duration(budget)
+
+
+def command_line(workspace: Workspace, storage: str | None, *words: str) -> str:
+    """A command for the user to copy, on the same workspace and storage."""
+    elsewhere = workspace.root != DEFAULT_WORKSPACE.resolve()
+    home = ["--workspace", str(workspace.root)] if elsewhere else []
+    return shlex.join(["fewsweep", *words, *home, *(["--storage", storage] if storage else [])])

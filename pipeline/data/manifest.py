@@ -1,19 +1,21 @@
 """A pack's manifest: what it holds, and how it was made."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from ...models.errors import InputError
 from ...models.files import parse_versioned
 from .names import Split
+from .storage import Folder, LocalFolder
 
 MANIFEST = "manifest.json"
 
 
 class Shard(BaseModel):
-    file: str
+    file: str = Field(pattern=r"^\w[\w.-]*$")  # a name, so that it stays inside the pack
     sha256: str
 
 
@@ -33,7 +35,8 @@ class SplitOrigin(BaseModel, frozen=True):
 class Manifest(BaseModel):
     format: Literal["fewsweep-pack"] = "fewsweep-pack"
     version: int = 1
-    digest: str  # of the packed files' bytes, their classes and splits, and the options
+    # Of the packed files' bytes, their classes and splits, and the options.
+    digest: str = Field(pattern=r"^\w+$")
     input_digest: str  # the same, before unreadable files were skipped
     size: int
     stored_size: int
@@ -58,10 +61,11 @@ class Manifest(BaseModel):
         return images + self.episode_shards
 
 
-def read_manifest(folder: Path) -> Manifest:
-    path = folder / MANIFEST
-    if not path.is_file():
-        raise InputError(
-            f"{folder} is not a pack: it has no {MANIFEST}. Make one with `fewsweep pack`."
-        )
-    return parse_versioned(Manifest, path.read_bytes(), path)
+def read_manifest(folder: Path | Folder) -> Manifest:
+    folder = LocalFolder(folder) if isinstance(folder, Path) else folder
+    with suppress(NotADirectoryError):
+        if (text := folder.read(MANIFEST)) is not None:
+            return parse_versioned(Manifest, text, folder / MANIFEST)
+    raise InputError(
+        f"{folder} is not a pack: it has no {MANIFEST}. Make one with `fewsweep pack`."
+    )

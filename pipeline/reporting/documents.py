@@ -29,20 +29,25 @@ def sweep_document(sweep: Sweep) -> Document:
     return {
         "name": sweep.name,
         "digest": sweep.record.pack_digest,
-        "trials": [_trial_document(trial) for trial in sweep.trials],
+        "live": sweep.driver is not None,
+        "target": sweep.record.target,
+        "storage": sweep.record.storage,
+        "trials": [_trial_document(sweep, trial) for trial in sweep.trials],
         "best": sweep.best.number if sweep.best else None,
     }
 
 
-def _trial_document(trial: TrialRecord) -> Document:
+def _trial_document(sweep: Sweep, trial: TrialRecord) -> Document:
     return {
         "number": trial.number,
         "state": trial.state,
         "params": trial.params,
         "val_accuracy": trial.val_accuracy,
         "ci95": trial.score.ci95 if trial.score else None,
-        "episodes_trained": trial.episodes,
+        "episodes_trained": sweep.running.get(trial.number, trial.episodes),
+        "running": trial.number in sweep.running,
         "reason": trial.reason,
+        "traceback": trial.traceback,
     }
 
 

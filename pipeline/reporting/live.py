@@ -42,7 +42,8 @@ class SweepDisplay:
         self._sweep = sweep
         if not self._console.is_terminal:
             for trial in sweep.trials:
-                if self._printed.get(trial.number) != (trial.state, trial.episodes):
+                is_news = self._printed.get(trial.number) != (trial.state, trial.episodes)
+                if is_news and sweep.activity(trial) not in ("waiting", "unfinished"):
                     self._console.print(self._line(sweep, trial), soft_wrap=True)
                     self._printed[trial.number] = (trial.state, trial.episodes)
 
@@ -63,7 +64,7 @@ class SweepDisplay:
         if (sweep := self._sweep) is None:
             return Text("Checking the space and the pack")
         header = Text(f"{sweep.name}: {tally(sweep)}{self._time_left(sweep)}", "bold")
-        if not sweep.running:
+        if not sweep.driver or not sweep.trials:
             return header
         # Running trials first, then the best, then the latest; a row may wrap to two lines.
         best = sweep.best

@@ -54,7 +54,7 @@ def trials_table(sweep: Sweep, trials: Iterable[TrialRecord]) -> Table:
     )
     best = sweep.best
     for trial in trials:
-        state = "running" if trial.number in sweep.running else trial.state
+        state = sweep.activity(trial)
         made.add_row(
             str(trial.number),
             Text(trial.method),
@@ -81,9 +81,14 @@ def best_line(sweep: Sweep) -> str:
 
 
 def sweeps_table(sweeps: Sequence[Sweep]) -> Table:
-    made = table({"sweep": "left", "trials": "left", "best on validation": "left"}, wrap="trials")
+    made = table(
+        {"sweep": "left", "state": "left", "trials": "left", "best on validation": "left"},
+        wrap="trials",
+    )
     for sweep in sweeps:
-        made.add_row(Text(sweep.name), tally(sweep), str(sweep.best.score) if sweep.best else "")
+        state = "running" if sweep.driver else "stopped" if sweep.remaining else "done"
+        best = str(sweep.best.score) if sweep.best else ""
+        made.add_row(Text(sweep.name), state, tally(sweep), best)
     return made
 
 

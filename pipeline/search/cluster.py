@@ -1,30 +1,39 @@
-"""Connecting to Ray, by default a private one on loopback, and sharing it among trials."""
+"""Connecting to Ray: a private one on loopback, or a cluster that is sent this very code."""
 
 import logging
 import os
 import secrets
+import shutil
+import socket
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import psutil
+from filelock import FileLock
 
 from ...models.errors import InputError
 
-_QUIET = {
+_SWITCHES = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_AIR_NEW_OUTPUT": "0",
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     # A worker that is stopped in mid-step has nothing to save.
-    "TUNE_FORCE_TRIAL_CLEANUP_S": "2",
+    "TUNE_FORCE_TRIAL_CLEANUP_S": "1",
+    # The searcher limits how many trials are out, since a cluster's size changes.
+    "TUNE_MAX_PENDING_TRIALS_PG": "100000",
 }
-_DEFAULT_GPUS_PER_TRIAL = 0.5
+# Not $TMPDIR: Ray's sockets need a path of at most 43 bytes.
+_TEMP, _TEMP_PREFIX, _OWNER = Path("/tmp"), "fewsweep-", "driver.lock"
 
 
 @dataclass(frozen=True)
@@ -33,66 +42,110 @@ class ClusterOptions:
     cpus_per_trial: float | None = None
     gpus_per_trial: float | None = None
 
-
-@dataclass(frozen=True)
-class Share:
-    """One trial's resources, and how many such trials fit."""
-
-    cpus: float
-    gpus: float
-    at_once: int
-
     @property
-    def threads(self) -> int:
-        return max(1, int(self.cpus))
+    def is_private(self) -> bool:
+        return self.address in (None, "", "local")
 
 
 @contextmanager
-def connect(address: str | None) -> Iterator[list[dict[str, float]]]:
-    """Yields each node's resources. Call it before importing Ray, which reads switches then."""
-    os.environ.update(_QUIET)
+def connect(options: ClusterOptions) -> Iterator[Path]:
+    """Yields a scratch folder. Call it before importing Ray, which reads switches then."""
+    os.environ.update(_SWITCHES)
     with ExitStack() as stack:
-        if address in (None, "", "local"):
-            _start_private(stack)
+        scratch = stack.enter_context(_scratch())
+        if options.is_private:
+            _start_private(stack, scratch)
         else:
-            _join(stack, address)
-        import ray
-
-        yield [node["Resources"] for node in ray.nodes() if node["Alive"]]
+            _join(stack, str(options.address), scratch)
+        yield scratch
 
 
-def _join(stack: ExitStack, address: str | None) -> None:
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    """Also clears away the folders of drivers that were killed."""
+    for owner in _TEMP.glob(f"{_TEMP_PREFIX}*/{_OWNER}"):
+        with suppress(OSError):
+            # A new one may not be locked yet.
+            if time.time() - owner.stat().st_mtime > 5:
+                with FileLock(owner, timeout=0):
+                    shutil.rmtree(owner.parent)
+    with (
+        tempfile.TemporaryDirectory("", _TEMP_PREFIX, _TEMP, ignore_cleanup_errors=True) as folder,
+        FileLock(Path(folder, _OWNER)),
+    ):
+        yield Path(folder)
+
+
+def _join(stack: ExitStack, address: str, scratch: Path) -> None:
+    _require_listener(address)
     import ray
+    from ray.exceptions import AuthenticationError
 
     stack.callback(ray.shutdown)
     try:
-        _init(address=address)
-    except (ConnectionError, ValueError) as error:
+        _init(address=address, runtime_env={"py_modules": [str(_copy_package(scratch))]})
+    except AuthenticationError:
+        raise InputError(
+            f"The cluster at {address} needs its token. Set RAY_AUTH_MODE=token, with the token in "
+            "RAY_AUTH_TOKEN or ~/.ray/auth_token."
+        ) from None
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"Cannot join the Ray cluster at {address}. Run this on one of its nodes, with the "
+            f"same Python and Ray. {error}"
+        ) from None
+
+
+def _require_listener(address: str) -> None:
+    """Ray itself tries a dead address for minutes."""
+    if address == "auto":
+        return
+    host, _, port = address.rpartition(":")
+    if "://" in address or not port.isdecimal():
+        raise InputError(
+            f"The Ray address {address} must be `auto` or the head's HOST:PORT, such as "
+            "10.0.0.5:6379. Run the sweep on one of the cluster's nodes."
+        )
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+    except (OSError, OverflowError) as error:
         raise InputError(
             f"No Ray cluster answers at {address} ({error}). Check --address and RAY_ADDRESS, or "
             "give neither to use this machine."
         ) from None
 
 
-def _start_private(stack: ExitStack) -> None:
+def _copy_package(scratch: Path) -> Path:
+    """In its installed shape, which a checkout does not have."""
+    package = scratch / "fewsweep"
+    for part in ("models", "pipeline", "search_spaces"):
+        source = Path(__file__).parents[2] / part
+        shutil.copytree(source, package / part, ignore=shutil.ignore_patterns("__pycache__"))
+    # A regular package, so that it hides whichever fewsweep a node has installed.
+    (package / "__init__.py").touch()
+    return package
+
+
+def _start_private(stack: ExitStack, scratch: Path) -> None:
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # binds to loopback only
     os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)  # or Ray writes one into the user's home
     from ray._private.node import Node
 
-    # Not $TMPDIR: Ray's sockets need a path of at most 43 bytes.
-    temp = stack.enter_context(
-        tempfile.TemporaryDirectory(prefix="fewsweep-", dir="/tmp", ignore_cleanup_errors=True)
-    )
     stack.callback(_shut_down, set(psutil.Process().children(recursive=True)))
     # The dashboard process asks cloud metadata addresses where it is, and has no switch.
     with patch.object(Node, "start_api_server"):
-        _init(address="local", include_dashboard=False, _temp_dir=temp)
+        _init(address="local", include_dashboard=False, _temp_dir=str(scratch))
 
 
 def _init(**options: Any) -> None:
     import ray
 
-    ray.init(logging_level=logging.CRITICAL, log_to_driver=False, **options)
+    # Ray would exit at once on SIGTERM, and print its workers' deaths on standard output.
+    with (
+        patch("ray._private.utils.set_sigterm_handler"),
+        patch("ray._private.worker.listen_error_messages"),
+    ):
+        ray.init(logging_level=logging.CRITICAL, log_to_driver=False, **options)
     for name in ("ray.tune", "ray.train"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
 
@@ -107,33 +160,3 @@ def _shut_down(not_ours: set[psutil.Process]) -> None:
         with suppress(psutil.NoSuchProcess):
             process.kill()
     psutil.wait_procs(started, timeout=5)
-
-
-def share_out(nodes: list[dict[str, float]], options: ClusterOptions, trials: int) -> Share:
-    """By default a trial has one core and half a GPU, and more cores if some would be idle."""
-    gpus = options.gpus_per_trial
-    if gpus is None:
-        gpus = _DEFAULT_GPUS_PER_TRIAL if any(node.get("GPU") for node in nodes) else 0
-    if gpus > 1:
-        raise InputError("A trial trains on one GPU, so --gpus-per-trial must be at most 1.")
-
-    def room(cpus: float) -> int:
-        return sum(
-            int(min(node.get("CPU", 0) / cpus, node.get("GPU", 0) * int(1 / gpus) if gpus else 1e9))
-            for node in nodes
-        )
-
-    cpus = options.cpus_per_trial
-    if cpus is None:
-        cpus, wanted = 1, min(trials, room(1))
-        while wanted and room(cpus + 1) >= wanted:
-            cpus += 1
-    if cpus <= 0 or (cpus > 1 and cpus % 1):
-        raise InputError("--cpus-per-trial must be a whole number, or a fraction of one.")
-    if not room(cpus):
-        most_cpus, most_gpus = (max(n.get(kind, 0) for n in nodes) for kind in ("CPU", "GPU"))
-        raise InputError(
-            f"No node has {cpus:g} CPUs and {gpus:g} GPUs for a trial: the most are {most_cpus:g} "
-            f"and {most_gpus:g}. Lower --cpus-per-trial or --gpus-per-trial."
-        )
-    return Share(cpus, gpus, room(cpus))

@@ -1,32 +1,52 @@
 """The driver's side of a sweep: handing out trials, and deciding on their reports."""
 
-from collections import deque
+import logging
+import re
+from collections import defaultdict, deque
+from collections.abc import Collection
 
+from ...models.errors import FewsweepError
+from .messages import Report, Start
 from .pruning import Pruner
 from .records import Observer, State, TrialRecord
 from .sampling import Proposer
 from .study import Study
-from .worker import Report
+
+log = logging.getLogger(__name__)
+
+# Times that a trial's worker may die, on a node that lives on, with no evaluation between.
+_MOST_DEATHS = 3
+# Failures of one kind that stop a sweep in which nothing has worked.
+_MOST_ALIKE = 4
+_OUT_OF_MEMORY = "Out of memory: Ray kept killing it to save its node. Raise --cpus-per-trial."
 
 
 class Driver:
-    def __init__(self, study: Study, observe: Observer) -> None:
-        self._study, self._observe = study, observe
+    def __init__(self, study: Study, observe: Observer, holder: str = "this process") -> None:
+        self._study, self._observe, self._holder = study, observe, holder
         self._proposer, self._pruner = Proposer(study), Pruner()
+        self.error: Exception | None = None  # why the launch must stop
+        self.out: dict[int, Start | None] = {}  # trials handed out, and where they have started
         self._running: dict[int, int] = {}
+        self._deaths: dict[int, list[Start | None]] = defaultdict(list)
+        self._failed: list[TrialRecord] = []  # in this launch, so that a rerun tries again
         for trial in study.trials.values():
             self._pruner.replay(trial)
-        self._unfinished = deque(t for t in study.trials.values() if t.state == "unfinished")
+        self._queue = deque(n for n, trial in study.trials.items() if trial.state == "unfinished")
 
     def next_trial(self) -> TrialRecord | None:
         """Unfinished trials first, then new ones until the study has enough."""
-        if self._unfinished:
-            trial = self._unfinished.popleft()
-        elif len(self._study.trials) < self._study.record.target:
-            trial = self._proposer.propose()
-        else:
+        if self.error:
             return None
-        self._running[trial.number] = trial.episodes
+        if self._queue:
+            trial = self._study.trials[self._queue.popleft()]
+        elif len(self._study.trials) >= self._study.record.target:
+            return None
+        elif self._seems_hopeless():
+            return None  # the trials that are still out decide
+        else:
+            trial = self._proposer.propose()
+        self.out[trial.number] = None
         self._changed()
         return trial
 
@@ -35,20 +55,58 @@ class Driver:
         number, evaluation = report.number, report.evaluation
         trial = self._study.trials[number]
         self._running[number] = max(report.episodes, trial.episodes)
-        if report.failure is not None:
+        if report.start is not None:
+            self.out[number] = report.start
+        elif report.obstacle is not None:
+            self.error = self.error or FewsweepError(report.obstacle)
+            self._take_back(number)
+        elif report.failure is not None:
             self._end(number, "failed", report.failure, report.traceback)
         elif evaluation is not None:
             # A resumed trial repeats the evaluations that it made before.
             is_new = evaluation.episodes > trial.episodes
             if is_new:
                 trial = self._study.report(number, evaluation)
+                self._deaths.pop(number, None)
             if evaluation.episodes >= trial.budget:
                 self._end(number, "complete")
             elif is_new and self._should_prune(trial):
                 reason = f"behind other {trial.method} trials at {trial.episodes:,} episodes"
                 self._end(number, "pruned", reason)
         self._changed()
-        return number in self._running
+        return number in self.out
+
+    def lose(self, number: int, details: str, live_nodes: Collection[str]) -> None:
+        """A trial's worker died. Losing a whole node, however often, is not held against it."""
+        start = self.out[number]
+        self._deaths[number].append(start)
+        # Counted afresh, because Ray may learn of a node's death after that of its workers.
+        deaths = [each for each in self._deaths[number] if not each or each.node in live_nodes]
+        if sum(each is not None for each in deaths) >= _MOST_DEATHS:
+            is_known = "OutOfMemoryError" in details or "low on memory" in details
+            reason = "Its worker kept dying, as one does when the node runs out of memory."
+            self._end(number, "failed", _OUT_OF_MEMORY if is_known else reason, details)
+        else:
+            self._take_back(number)
+            self._queue.appendleft(number)
+            if deaths.count(None) >= _MOST_DEATHS:
+                self.error = FewsweepError(f"Workers die before they can start a trial.\n{details}")
+            elif start:
+                done = self._study.trials[number].episodes
+                message = "Trial %d lost its worker on %s. It goes on from episode %s."
+                log.warning(message, number, start.host, f"{done:,}")
+        self._changed()
+
+    def _seems_hopeless(self) -> bool:
+        """Whether trials fail in one way, every method included, and none has got further."""
+        trials = self._study.trials.values()
+        if len(self._failed) < max(_MOST_ALIKE, len(self._study.record.space.methods)):
+            return False
+        furthest = max(trial.episodes for trial in self._failed)
+        return _are_alike(self._failed) and all(
+            trial.state == "failed" or (trial.state == "unfinished" and trial.episodes <= furthest)
+            for trial in trials
+        )
 
     def _should_prune(self, trial: TrialRecord) -> bool:
         return self._study.record.space.pruning == "asha" and self._pruner.should_stop(trial)
@@ -56,8 +114,19 @@ class Driver:
     def _end(
         self, number: int, state: State, reason: str | None = None, traceback: str | None = None
     ) -> None:
-        self._study.end(number, state, reason, traceback)
-        del self._running[number]
+        trial = self._study.end(number, state, reason, traceback)
+        if state == "failed":
+            self._failed.append(trial)
+        self._take_back(number)
+
+    def _take_back(self, number: int) -> None:
+        del self.out[number]
+        self._running.pop(number, None)
 
     def _changed(self) -> None:
-        self._observe(self._study.snapshot(self._running))
+        self._observe(self._study.snapshot(self._running, self._holder))
+
+
+def _are_alike(failed: list[TrialRecord]) -> bool:
+    """Apart from their numbers, such as an episode or a size."""
+    return len({re.sub(r"\d[\d,.]*", "", trial.reason or "") for trial in failed}) == 1

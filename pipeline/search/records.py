@@ -4,11 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
+import yaml
 from pydantic import BaseModel
 
 from ...models.settings import Value
 from ...search_spaces.space import Space
 from ..training.results import Evaluation, Score, kept
+from ..workspace import USUAL_KEEP
 
 State = Literal["complete", "pruned", "failed", "unfinished"]
 
@@ -55,6 +57,12 @@ class SweepRecord(BaseModel, frozen=True):
     pack: str
     pack_digest: str
     target: int  # trials asked for
+    storage: str | None = None  # where its checkpoints are, if not in the workspace
+    keep: int = USUAL_KEEP  # how many of the best trials keep their checkpoints
+    launch: str = ""  # the last driver's lease, which tells whose copy of the study is current
+
+    def space_yaml(self) -> str:
+        return yaml.safe_dump(self.space.model_dump(), sort_keys=False, allow_unicode=True)
 
 
 @dataclass(frozen=True)
@@ -65,15 +73,37 @@ class Sweep:
     record: SweepRecord
     trials: tuple[TrialRecord, ...]
     running: dict[int, int] = field(default_factory=dict)  # trial number to episodes done
+    driver: str | None = None  # which process is running it, if any is
+
+    @property
+    def ranking(self) -> list[TrialRecord]:
+        """The complete trials, best first."""
+        complete = [trial for trial in self.trials if trial.state == "complete"]
+        return sorted(complete, key=lambda trial: -(trial.val_accuracy or 0))
 
     @property
     def best(self) -> TrialRecord | None:
-        complete = [trial for trial in self.trials if trial.state == "complete"]
-        return max(complete, key=lambda trial: trial.val_accuracy or 0, default=None)
+        return next(iter(self.ranking), None)
+
+    @property
+    def checkpointed(self) -> set[int]:
+        """The trials whose checkpoints are kept."""
+        unfinished = [trial for trial in self.trials if trial.state == "unfinished"]
+        return {trial.number for trial in unfinished + self.ranking[: self.record.keep]}
+
+    def activity(self, trial: TrialRecord) -> str:
+        """Its state, or what an unfinished trial of a live sweep is doing."""
+        if trial.state != "unfinished" or not self.driver:
+            return trial.state
+        return "running" if trial.number in self.running else "waiting"
 
     @property
     def remaining(self) -> int:
         return self.record.target - sum(trial.state != "unfinished" for trial in self.trials)
+
+    @property
+    def all_failed(self) -> bool:
+        return bool(self.trials) and self.count("failed") == len(self.trials)
 
     def count(self, state: State) -> int:
         return sum(trial.state == state for trial in self.trials)

@@ -5,11 +5,11 @@ import time
 from types import FrameType, TracebackType
 from typing import Self
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Interrupted(BaseException):
-    """A signal stopped the work. The message says how to go on."""
+    """A signal stopped the work."""
 
     def __init__(self, signal_number: int, message: str = "Interrupted.") -> None:
         super().__init__(message)
@@ -17,15 +17,16 @@ class Interrupted(BaseException):
 
 
 class StopRequest:
-    """While open, Ctrl-C and SIGTERM ask for a stop instead of forcing one."""
+    """While open, a signal asks for a stop. It is raised as `Interrupted` on closing."""
 
-    def __init__(self, seconds: float | None) -> None:
-        self.signal_number: int | None = None
-        self._deadline = None if seconds is None else time.monotonic() + seconds
+    def __init__(self, deadline: float | None) -> None:
+        self._signal_number: int | None = None
+        self._deadline = deadline  # by time.monotonic
 
     def __enter__(self) -> Self:
-        self._handlers = {number: signal.getsignal(number) for number in _SIGNALS}
-        self.listen()
+        # One that is ignored, as SIGHUP is under nohup, stays so.
+        heeded = [number for number in SIGNALS if signal.getsignal(number) is not signal.SIG_IGN]
+        self._handlers = {number: signal.signal(number, self._note) for number in heeded}
         return self
 
     def __exit__(
@@ -33,14 +34,13 @@ class StopRequest:
     ) -> None:
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
+        # Whatever else went wrong: a signal to the whole group also hits Ray as it starts.
+        if self._signal_number is not None:
+            raise Interrupted(self._signal_number)
 
     def __call__(self) -> bool:
         late = self._deadline is not None and time.monotonic() > self._deadline
-        return late or self.signal_number is not None
-
-    def listen(self) -> None:
-        for number in _SIGNALS:
-            signal.signal(number, self._note)
+        return late or self._signal_number is not None
 
     def _note(self, number: int, frame: FrameType | None) -> None:
-        self.signal_number = number
+        self._signal_number = number

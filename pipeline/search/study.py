@@ -1,20 +1,21 @@
 """The Optuna study: the one record of a sweep."""
 
+import shutil
+import sqlite3
 import time
-import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import optuna
-from filelock import FileLock, Timeout
+from optuna.exceptions import StorageInternalError
 from optuna.trial import TrialState
+from sqlalchemy.exc import DatabaseError
 
-from ...models.errors import InputError, suggest
+from ...models.errors import InputError, StorageError
 from ...models.files import parse_versioned, partial_name
-from ...search_spaces.space import Space
 from ..training.results import Evaluation
-from ..workspace import SweepFolder, Workspace, sqlite_uri
+from ..workspace import sqlite_uri
 from .records import State, Sweep, SweepRecord, TrialRecord
 
 _STUDY = "fewsweep"
@@ -29,22 +30,27 @@ Draw = Callable[[optuna.Trial], TrialRecord]
 class Study:
     """Each change is one write of a trial's record. Optuna's own fields are derived from it."""
 
-    def __init__(self, folder: SweepFolder) -> None:
-        self.name = folder.name
-        self._storage = optuna.storages.RDBStorage(sqlite_uri(folder.study))
-        self._study = optuna.load_study(study_name=_STUDY, storage=self._storage)
-        self.record = parse_versioned(SweepRecord, self._study.user_attrs[_RECORD], folder.study)
+    def __init__(self, path: Path) -> None:
+        self.name, self._path = path.parent.name, path
+        try:
+            self._storage = optuna.storages.RDBStorage(sqlite_uri(path))
+            self._study = optuna.load_study(study_name=_STUDY, storage=self._storage)
+        except (DatabaseError, KeyError) as error:
+            raise InputError(f"The study of the sweep {self.name!r} is damaged: {path}.") from error
+        self.record = parse_versioned(SweepRecord, self._study.user_attrs[_RECORD], path)
         self.trials = {
             trial.number: TrialRecord.model_validate_json(trial.user_attrs[_RECORD])
             for trial in self._study.get_trials(deepcopy=False)
             if _RECORD in trial.user_attrs
         }
 
-    def snapshot(self, running: dict[int, int] | None = None) -> Sweep:
-        return Sweep(self.name, self.record, tuple(self.trials.values()), dict(running or {}))
+    def snapshot(self, running: dict[int, int] | None = None, driver: str | None = None) -> Sweep:
+        trials = tuple(self.trials.values())
+        return Sweep(self.name, self.record, trials, dict(running or {}), driver)
 
     def update(self, record: SweepRecord) -> None:
-        self._study.set_user_attr(_RECORD, record.model_dump_json())
+        with _writing(self._path):
+            self._study.set_user_attr(_RECORD, record.model_dump_json())
         self.record = record
 
     def ask(self, sampler: optuna.samplers.BaseSampler, draw: Draw) -> TrialRecord:
@@ -52,7 +58,9 @@ class Study:
         self._study.sampler = sampler
         # A driver that died while drawing has left an Optuna trial without a record.
         half_drawn = self._storage.get_n_trials(self._study_id) > number
-        return self._write(draw(self._trial(number) if half_drawn else self._study.ask()))
+        with _writing(self._path):
+            record = draw(self._trial(number) if half_drawn else self._study.ask())
+        return self._write(record)
 
     def report(self, number: int, evaluation: Evaluation) -> TrialRecord:
         trial = self.trials[number]
@@ -76,17 +84,18 @@ class Study:
 
     def _write(self, record: TrialRecord) -> TrialRecord:
         trial = self._trial(record.number)
-        trial.set_user_attr(_RECORD, record.model_dump_json())
-        self.trials[record.number] = record
-        reported = self._storage.get_trial(self._trial_id(record.number)).intermediate_values
-        for evaluation in record.history:
-            if evaluation.episodes not in reported:
-                trial.report(evaluation.score.accuracy, evaluation.episodes)
-        if record.state == "complete":
-            self._study.tell(record.number, record.val_accuracy)
-        elif record.state != "unfinished":
-            # Failures too: TPE ignores FAIL, and would keep drawing from where they happen.
-            self._study.tell(record.number, state=TrialState.PRUNED)
+        with _writing(self._path):
+            trial.set_user_attr(_RECORD, record.model_dump_json())
+            self.trials[record.number] = record
+            reported = self._storage.get_trial(self._trial_id(record.number)).intermediate_values
+            for evaluation in record.history:
+                if evaluation.episodes not in reported:
+                    trial.report(evaluation.score.accuracy, evaluation.episodes)
+            if record.state == "complete":
+                self._study.tell(record.number, record.val_accuracy)
+            elif record.state != "unfinished":
+                # Failures too: TPE ignores FAIL, and would keep drawing from where they happen.
+                self._study.tell(record.number, state=TrialState.PRUNED)
         return record
 
     @property
@@ -100,89 +109,43 @@ class Study:
         return optuna.Trial(self._study, self._trial_id(number))
 
 
-def read_sweep(workspace: Workspace, name: str) -> Sweep:
-    """A live or a dead sweep, as it stands."""
-    folder = workspace.sweep(name)
-    if not folder.study.is_file():
-        names = workspace.sweep_names()
-        remedy = suggest(name, names) if names else "Run `fewsweep sweep`, or give --workspace."
-        raise InputError(f"There is no sweep {name!r} in {workspace.root}. {remedy}")
-    study = Study(folder)
-    study.close()
-    return study.snapshot()
+def read_study(path: Path) -> Sweep:
+    with closing(Study(path)) as study:
+        return study.snapshot()
 
 
-@contextmanager
-def drive_study(
-    folder: SweepFolder, space: Space, pack: Path, pack_digest: str, trials: int
-) -> Iterator[Study]:
-    """Create or reopen a study as its only writer, aiming at `trials` trials."""
-    folder.path.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder.path / "driver.lock").acquire(timeout=0)
-    except Timeout:
-        raise InputError(
-            f"The sweep {folder.name!r} is already running. Wait for it, or give another --name."
-        ) from None
-    wanted = SweepRecord(
-        id=uuid.uuid4().hex,
-        started=time.time(),
-        space=space,
-        pack=str(pack),
-        pack_digest=pack_digest,
-        target=trials,
-    )
-    with lock:
-        if not folder.study.exists():
-            _create(folder.study, wanted)
-        study = Study(folder)
-        try:
-            _require_same(folder.name, study.record, wanted)
-            target = max(trials, len(study.trials))
-            study.update(study.record.model_copy(update={"pack": str(pack), "target": target}))
-            study.catch_up()
-            yield study
-        finally:
-            study.close()
-
-
-def _create(path: Path, record: SweepRecord) -> None:
+def create_study(path: Path, record: SweepRecord) -> None:
     partial = partial_name(path)
-    storage = optuna.storages.RDBStorage(sqlite_uri(partial))
-    study = optuna.create_study(study_name=_STUDY, storage=storage, direction="maximize")
-    study.set_user_attr(_RECORD, record.model_dump_json())
+    with _writing(path):
+        storage = optuna.storages.RDBStorage(sqlite_uri(partial))
+        study = optuna.create_study(study_name=_STUDY, storage=storage, direction="maximize")
+        study.set_user_attr(_RECORD, record.model_dump_json())
     storage.engine.dispose()
+    remove_study(path)
     partial.replace(path)
 
 
-def _require_same(name: str, stored: SweepRecord, wanted: SweepRecord) -> None:
-    if stored.pack_digest != wanted.pack_digest:
-        raise InputError(
-            f"The sweep {name!r} ran on another pack ({stored.pack}, digest "
-            f"{stored.pack_digest[:12]}). Use that pack to resume it, or give a new --name."
-        )
-    was, now = _entries(stored.space), _entries(wanted.space)
-    for key in [*was, *now]:
-        if was.get(key) != now.get(key):
-            raise InputError(
-                f"The sweep {name!r} ran on another space: {key} was {was.get(key, 'not set')} and "
-                f"is now {now.get(key, 'not set')}. Repeat its space and --set options to resume "
-                "it, or give a new --name."
-            )
-    for method in stored.space.methods:
-        if stored.space.code.get(method) != wanted.space.code.get(method):
-            raise InputError(
-                f"The sweep {name!r} ran other code for {method}, so its trials would not compare "
-                "with new ones. Restore the method's file to resume it, or give a new --name."
-            )
+def remove_study(path: Path) -> None:
+    """With its journal, which SQLite would otherwise apply to the next file of that name."""
+    path.unlink(missing_ok=True)
+    path.with_name(f"{path.name}-journal").unlink(missing_ok=True)
 
 
-def _entries(space: Space) -> dict[str, object]:
-    fields = space.model_dump()
-    own = {
-        f"{method}'s {key}": domain
-        for method, domains in fields["methods"].items()
-        for key, domain in domains.items()
-    }
-    top = {"sampler": space.sampler, "pruning": space.pruning, "method": list(space.methods)}
-    return top | fields["settings"] | own
+def study_bytes(path: Path) -> bytes:
+    """A consistent copy of a study that is being written."""
+    with closing(sqlite3.connect(path)) as live, closing(sqlite3.connect(":memory:")) as copy:
+        live.backup(copy)
+        return copy.serialize()
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (StorageInternalError, DatabaseError) as error:
+        cause = getattr(error.__cause__, "orig", error.__cause__)
+        free = shutil.disk_usage(path.parent).free / 1e6
+        raise StorageError(
+            f"Cannot write {path}: {cause}, with {free:,.0f} MB of space left. What was saved "
+            "before is intact. Free some space, and run the same command again."
+        ) from error

@@ -1,51 +1,71 @@
 """Starting, resuming and extending a sweep, which are one operation: bring it to N trials."""
 
 import logging
-import shutil
+from dataclasses import replace
 
-from ...models.errors import InputError
+from ...models.errors import FewsweepError, InputError
 from ...models.network import checked_network
 from ...search_spaces.space import Space, extremes
 from ..data.pack import Pack, SplitImages
+from ..data.storage import LocalFolder, open_folder, reaching
+from ..data.transfer import store_pack
 from ..training.trainer import check_episodes
 from ..workspace import Workspace
-from .cluster import ClusterOptions, connect, share_out
+from .cluster import ClusterOptions, connect
+from .keeper import Keeper
+from .messages import Job
+from .node import Needs, versions
+from .ownership import Aim, drive_study
 from .records import Observer, Sweep, TrialRecord
 from .sampling import default_point, trial_config
-from .stopping import Interrupted, StopRequest
-from .study import Study, drive_study
+from .stopping import StopRequest
+from .study import Study
 
 log = logging.getLogger(__name__)
 
 
 def run_sweep(
     workspace: Workspace,
-    name: str,
-    space: Space,
+    aim: Aim,
     pack: Pack,
-    trials: int,
     cluster: ClusterOptions,
     observe: Observer,
-    time_budget: float | None = None,
+    deadline: float | None = None,
 ) -> Sweep:
-    """`observe` is shown the sweep at its start, after each change and at its end."""
-    folder = workspace.sweep(name)
-    check_space(space, pack)
-    if space.sampler == "grid" and trials > space.grid_size():
-        trials = space.grid_size()
-        log.warning("The grid has %d points, so the sweep has that many trials.", trials)
-    with (
-        StopRequest(time_budget) as stop,
-        drive_study(folder, space, pack.folder, pack.manifest.digest, trials) as study,
-    ):
+    """`observe` is shown the sweep at its start, after each change and at its end.
+
+    Trials remain if `deadline`, by time.monotonic, came first, or if all of them fail alike.
+    """
+    check_space(aim.space, pack)
+    if aim.space.sampler == "grid" and aim.trials > aim.space.grid_size():
+        aim = replace(aim, trials=aim.space.grid_size())
+        log.warning("The grid has %d points, so the sweep has that many trials.", aim.trials)
+    with drive_study(workspace, aim) as (study, keeper):
+
+        def show(sweep: Sweep) -> None:
+            keeper(sweep)
+            if not keeper.is_replaced:
+                observe(sweep)
+
         try:
-            observe(study.snapshot())
+            show(study.snapshot(driver=keeper.lease.holder))
+            source = _share_pack(pack, aim, keeper)
+            needs = Needs(
+                versions(),
+                str(keeper.home.folder),
+                keeper.lease.id,
+                str(pack.folder) if cluster.is_private else source,
+                aim.pack_digest,
+            )
             if study.snapshot().remaining:
-                _launch(workspace, study, pack, cluster, observe, stop)
+                with StopRequest(deadline) as stop:
+                    _launch(workspace, study, keeper, needs, cluster, show, stop)
         finally:
-            observe(study.snapshot())
-    if stop.signal_number is not None:
-        raise Interrupted(stop.signal_number, "Stopped. Run the same command again to resume.")
+            show(study.snapshot())
+    if keeper.is_replaced:
+        raise FewsweepError(
+            f"This driver stopped: another has taken over {keeper.home.folder}, or it was deleted."
+        )
     return study.snapshot()
 
 
@@ -72,36 +92,53 @@ def _check_method(space: Space, method: str, pack: Pack, warn: bool) -> None:
         checked_network(config.method, pack.manifest.size, config.recipe.way)
 
 
+def _share_pack(pack: Pack, aim: Aim, keeper: Keeper) -> str:
+    """Where other machines find it. A local pack is copied to storage, to outlive this one."""
+    if keeper.home.storage is None or not isinstance(open_folder(aim.pack), LocalFolder):
+        return aim.pack
+    copy = keeper.home.pack(aim.pack_digest)
+    with reaching(copy):
+        store_pack(pack, copy)
+    return str(copy)
+
+
 def _launch(
     workspace: Workspace,
     study: Study,
-    pack: Pack,
+    keeper: Keeper,
+    needs: Needs,
     cluster: ClusterOptions,
     observe: Observer,
     stop: StopRequest,
 ) -> None:
-    folder = workspace.sweep(study.name)
-    scratch = folder.path / "tune"
-    shutil.rmtree(scratch, ignore_errors=True)
-    with connect(cluster.address) as nodes:
-        stop.listen()  # Ray has just put in a handler of its own
+    def should_stop() -> bool:
+        return stop() or keeper.is_replaced
+
+    if should_stop():
+        return
+    with connect(cluster) as scratch:
         # These import Ray, which `connect` had to configure first.
+        from .survey import Survey
+
+        survey = Survey(cluster, needs, study.record.target, should_stop)
+        if should_stop():
+            return
         from .driver import Driver
         from .tuning import run_tuner
-        from .worker import Job
-
-        share = share_out(nodes, cluster, study.record.target)
 
         def job(trial: TrialRecord) -> Job:
             return Job(
                 number=trial.number,
                 params=trial.params,
                 code=study.record.space.code.get(trial.method),
-                pack=pack.folder,
-                folder=folder.trial(trial.number),
-                cache=workspace.cache,
-                threads=share.threads,
+                share=survey.share,
+                needs=needs,
+                cache=workspace.cache if cluster.is_private else None,
             )
 
-        run_tuner(Driver(study, observe), job, share, scratch, stop)
-    shutil.rmtree(scratch, ignore_errors=True)
+        try:
+            run_tuner(
+                Driver(study, observe, keeper.lease.holder), job, survey, scratch, should_stop
+            )
+        finally:
+            observe(study.snapshot())  # so that storage and MLflow catch up while Ray stops

@@ -1,6 +1,8 @@
 """The adapters that let Ray Tune run the driver's trials. Each launch is a new Tuner."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +11,22 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from .cluster import Share
 from .driver import Driver
+from .messages import Job, Report
 from .records import TrialRecord
-from .worker import Job, Report, TrialWorker
+from .survey import Survey, live_nodes
+from .worker import TrialWorker
 
-# Times that a trial starts again, from its checkpoint, after its worker was lost.
-_RESTARTS = 2
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def _kept_from_tune(driver: Driver) -> Iterator[None]:
+    """Tune would bury the driver's error in its own, and leave its workers running."""
+    try:
+        yield
+    except Exception as error:
+        driver.error = driver.error or error
 
 
 class _Stateless:
@@ -26,24 +37,21 @@ class _Stateless:
 
 
 class _StudySearcher(_Stateless, Searcher):
-    def __init__(self, driver: Driver, job: Callable[[TrialRecord], Job]) -> None:
+    def __init__(self, driver: Driver, job: Callable[[TrialRecord], Job], survey: Survey) -> None:
         super().__init__()
-        self._driver, self._job = driver, job
-        self._numbers: dict[str, int] = {}
+        self._driver, self._job, self._survey = driver, job, survey
 
     def suggest(self, trial_id: str) -> Any:
-        trial = self._driver.next_trial()
-        if trial is None:
-            return Searcher.FINISHED
-        self._numbers[trial_id] = trial.number
-        return {"job": self._job(trial).model_dump_json()}
+        driver = self._driver
+        with _kept_from_tune(driver):
+            has_room = not driver.out or len(driver.out) < self._survey.at_once()
+            if has_room and (trial := driver.next_trial()):
+                return {"number": trial.number, "job": self._job(trial).model_dump_json()}
+        # A trial that is out may lose its worker, and be offered again.
+        return None if driver.out and not driver.error else Searcher.FINISHED
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        """An error comes here only after the last restart. The scheduler hears of each one."""
-        number = self._numbers.pop(trial_id, None)
-        if error and number is not None:
-            reason = "Its worker kept dying, as one does when memory runs out."
-            self._driver.receive(Report(number=number, failure=reason))
+        """The scheduler has told the driver."""
 
     def save(self, checkpoint_path: str) -> None:
         """There is nothing to save."""
@@ -52,13 +60,27 @@ class _StudySearcher(_Stateless, Searcher):
 class _StudyScheduler(_Stateless, FIFOScheduler):
     """Tune shows every result to its scheduler, and not all of them to its searcher."""
 
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, driver: Driver, wants_gpus: bool) -> None:
         super().__init__()
-        self._driver = driver
+        self._driver, self._wants_gpus = driver, wants_gpus
+        self._without_cuda: set[str] = set()
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
-        going_on = self._driver.receive(Report.model_validate_json(result["report"]))
-        return self.CONTINUE if going_on else self.STOP
+        report = Report.model_validate_json(result["report"])
+        start = report.start
+        is_on_cpu = start and self._wants_gpus and start.device != "cuda"
+        if start and is_on_cpu and start.host not in self._without_cuda:
+            self._without_cuda.add(start.host)
+            log.warning("PyTorch finds no GPU on %s, so trials there use the CPU.", start.host)
+        with _kept_from_tune(self._driver):
+            if self._driver.receive(report):
+                return self.CONTINUE
+        return self.STOP
+
+    def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
+        with _kept_from_tune(self._driver):
+            details = Path(trial.error_file).read_text() if trial.error_file else ""
+            self._driver.lose(trial.config["number"], details.partition("\n")[2], live_nodes())
 
 
 class _Stopper(_Stateless, tune.Stopper):
@@ -77,26 +99,27 @@ class _Stopper(_Stateless, tune.Stopper):
 def run_tuner(
     driver: Driver,
     job: Callable[[TrialRecord], Job],
-    share: Share,
+    survey: Survey,
     scratch: Path,
     should_stop: Callable[[], bool],
 ) -> None:
+    share = survey.share
     tune.Tuner(
         tune.with_resources(TrialWorker, {"cpu": share.cpus, "gpu": share.gpus}),
         tune_config=tune.TuneConfig(
-            search_alg=_StudySearcher(driver, job),
-            scheduler=_StudyScheduler(driver),
+            search_alg=_StudySearcher(driver, job, survey),
+            scheduler=_StudyScheduler(driver, wants_gpus=bool(share.gpus)),
             num_samples=-1,
-            max_concurrent_trials=share.at_once,
             reuse_actors=True,
             trial_dirname_creator=lambda trial: trial.trial_id,
         ),
         run_config=tune.RunConfig(
-            name=scratch.name,
-            storage_path=str(scratch.parent),
-            stop=_Stopper(should_stop),
-            failure_config=tune.FailureConfig(max_failures=_RESTARTS),
+            name="tune",
+            storage_path=str(scratch),
+            stop=_Stopper(lambda: driver.error is not None or should_stop()),
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             verbose=0,
         ),
     ).fit()
+    if driver.error:
+        raise driver.error

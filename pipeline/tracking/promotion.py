@@ -1,5 +1,6 @@
 """Registering a sweep's best checkpoint and making it the champion."""
 
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,8 +14,11 @@ from ...models.checkpoint import CARD, WEIGHTS, Model, load_model
 from ...models.errors import InputError
 from ..data.episodes import require_fit
 from ..data.pack import Pack
+from ..data.storage import LocalFolder
+from ..data.transfer import open_pack, require_pack
 from ..search.records import Sweep, TrialRecord
-from ..search.study import read_sweep
+from ..search.retrieval import copy_checkpoint, sweep_pack
+from ..search.stored import read_sweep
 from ..training.evaluation import evaluate
 from ..training.results import Score
 from ..training.runtime import best_device
@@ -40,18 +44,51 @@ class Promotion:
 
 
 def promote(
-    workspace: Workspace, name: str, model_name: str | None = None, pack: Path | None = None
+    workspace: Workspace,
+    name: str,
+    model_name: str | None = None,
+    pack: str | None = None,
+    storage: str | None = None,
 ) -> Promotion:
     """Validation alone picks the checkpoint. The test classes are read after the alias moves."""
     model_name = check_name(model_name or name)
-    sweep = read_sweep(workspace, name)
-    if (best := sweep.best) is None:
+    with tempfile.TemporaryDirectory() as scratch:
+        sweep, best = _copy_best(workspace, name, storage, Path(scratch))
+        data = _pack(workspace, sweep, pack)
+        return _promote(workspace, sweep, best, Path(scratch), data, model_name)
+
+
+def _copy_best(
+    workspace: Workspace, name: str, storage: str | None, folder: Path
+) -> tuple[Sweep, TrialRecord]:
+    """A live driver may replace the best trial, and remove it, between the two reads."""
+    tried = None
+    while (best := (sweep := read_sweep(workspace, name, storage)).best) and best != tried:
+        if copy_checkpoint(workspace, sweep, best.number, folder):
+            return sweep, best
+        tried = best
+    if tried:
         raise InputError(
-            f"The sweep {name!r} has no complete trial to promote. See `fewsweep status {name}`, "
-            "and run the sweep further."
+            f"The checkpoint of trial {tried.number}, the best of {name!r}, is missing from "
+            f"{sweep.record.storage or workspace.root}. Restore its folder."
         )
-    data = _sweep_pack(sweep, pack)
-    folder = workspace.sweep(name).trial(best.number)
+    raise InputError(
+        f"The sweep {name!r} has no complete trial to promote. See `fewsweep status {name}`, and "
+        "run the sweep further."
+    )
+
+
+def _pack(workspace: Workspace, sweep: Sweep, moved_to: str | None) -> Pack:
+    if moved_to is None:
+        return sweep_pack(workspace, sweep)[1]
+    pack = open_pack(moved_to, workspace.cache)
+    require_pack(LocalFolder(pack.folder), sweep.record.pack_digest)
+    return pack
+
+
+def _promote(
+    workspace: Workspace, sweep: Sweep, best: TrialRecord, folder: Path, data: Pack, model_name: str
+) -> Promotion:
     model = load_model(folder, best_device())
     recipe = training_record(model.card).recipe
     require_fit(data, "test", recipe.scoring_shape)
@@ -59,8 +96,8 @@ def promote(
     with FileLock(workspace.root / "registry.lock"):
         runs = SweepRuns(workspace, sweep)
         client = runs.client
-        if sweep.remaining:
-            runs.write_trial(best)  # a driver may be at work on the others
+        if sweep.driver:
+            runs.write_trial(best, best.state)  # the driver is at work on the others
         else:
             runs.write(sweep)
         champion = _champion_version(client, model_name)
@@ -86,16 +123,6 @@ def promote(
                 model_name, version.version, _TEST_TAG, test.model_dump_json()
             )
     return Promotion(model_name, int(version.version), promoted, best, test, data.manifest.digest)
-
-
-def _sweep_pack(sweep: Sweep, moved_to: Path | None) -> Pack:
-    folder = moved_to or Path(sweep.record.pack)
-    if not folder.is_dir() or Pack.open(folder).manifest.digest != sweep.record.pack_digest:
-        raise InputError(
-            f"{folder} does not hold the pack that {sweep.name!r} ran on (digest "
-            f"{sweep.record.pack_digest[:12]}). Say where that pack is with --pack."
-        )
-    return Pack.open(folder)
 
 
 def _champion_version(client: MlflowClient, name: str) -> int | None:

@@ -2,7 +2,6 @@
 
 import time
 
-import yaml
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 
@@ -16,14 +15,23 @@ TRIAL_TAG = "fewsweep.trial"
 STATE_TAG = "fewsweep.state"
 DIGEST_TAG = "fewsweep.pack_digest"
 
-_STATUS = {"complete": "FINISHED", "pruned": "FINISHED", "failed": "FAILED", "unfinished": "KILLED"}
+_STATUS = {
+    "complete": "FINISHED",
+    "pruned": "FINISHED",
+    "failed": "FAILED",
+    "unfinished": "KILLED",
+    "running": "RUNNING",
+    "waiting": "SCHEDULED",
+}
+_ENDED = ("FINISHED", "FAILED")
 _SHORT_KEYS = {"bilinear_dim": "d", "k": "k", "alpha": "a", "beta": "b", "alignment_loss": ""}
 
 
 class SweepRuns:
     """Brings MLflow up to date with a sweep. Writing the same thing again changes nothing."""
 
-    def __init__(self, workspace: Workspace, sweep: Sweep) -> None:
+    def __init__(self, workspace: Workspace, sweep: Sweep, is_driver: bool = False) -> None:
+        """Only a driver knows the sweep's latest state, so only it deletes runs that are stale."""
         self.client = open_client(workspace)
         self._experiment = experiment_id(self.client, workspace, sweep.name)
         self._tags = {SWEEP_TAG: sweep.record.id, DIGEST_TAG: sweep.record.pack_digest}
@@ -32,28 +40,31 @@ class SweepRuns:
         self._shown: dict[int, tuple[str, int]] = {}
         parent = None
         for run in _find_runs(self.client, self._experiment, sweep.record.id):
-            if TRIAL_TAG not in run.data.tags:
+            tag = run.data.tags.get(TRIAL_TAG)
+            if tag is None and parent is None:
                 parent = run.info.run_id
-                continue
-            number = int(run.data.tags[TRIAL_TAG])
-            self._run_ids[number] = run.info.run_id
-            if run.info.status in ("FINISHED", "FAILED") and number < len(sweep.trials):
-                self._shown[number] = (run.info.status, len(sweep.trials[number].history))
+            elif tag is None or int(tag) in self._run_ids or _is_stale(run, sweep, int(tag)):
+                if is_driver:
+                    self.client.delete_run(run.info.run_id)
+            else:
+                number = int(tag)
+                self._run_ids[number] = run.info.run_id
+                if run.info.status in _ENDED:
+                    self._shown[number] = (run.info.status, len(sweep.trials[number].history))
         self._parent = parent or self._create(sweep.name, sweep.record.started, {})
         self._parent_shown: tuple[str, int | None] | None = None
-        space = yaml.safe_dump(sweep.record.space.model_dump(), sort_keys=False)
-        self.client.log_text(self._parent, space, "space.yaml")
+        self.client.log_text(self._parent, sweep.record.space_yaml(), "space.yaml")
 
     def run_id(self, number: int) -> str:
         return self._run_ids[number]
 
     def write(self, sweep: Sweep) -> None:
         for trial in sweep.trials:
-            self.write_trial(trial, running=trial.number in sweep.running)
+            self.write_trial(trial, sweep.activity(trial))
         self._write_parent(sweep)
 
-    def write_trial(self, trial: TrialRecord, running: bool = False) -> None:
-        status = "RUNNING" if running else _STATUS[trial.state]
+    def write_trial(self, trial: TrialRecord, activity: str) -> None:
+        status = _STATUS[activity]
         shown = self._shown.get(trial.number)
         if shown == (status, len(trial.history)):
             return
@@ -61,7 +72,7 @@ class SweepRuns:
             tags = {TRIAL_TAG: str(trial.number), "mlflow.parentRunId": self._parent}
             self._run_ids[trial.number] = self._create(run_name(trial), trial.started, tags)
         run_id = self._run_ids[trial.number]
-        tags = {STATE_TAG: "running" if running else trial.state}
+        tags = {STATE_TAG: activity}
         if trial.reason:
             tags["fewsweep.reason"] = trial.reason[:1000]
         if trial.is_default:
@@ -79,7 +90,7 @@ class SweepRuns:
         self._shown[trial.number] = (status, len(trial.history))
 
     def _write_parent(self, sweep: Sweep) -> None:
-        status = "RUNNING" if sweep.running else "KILLED" if sweep.remaining else "FINISHED"
+        status = "FINISHED" if not sweep.remaining else "RUNNING" if sweep.driver else "KILLED"
         best = sweep.best
         shown = (status, best.number if best else None)
         if shown == self._parent_shown:
@@ -95,7 +106,7 @@ class SweepRuns:
         return run.info.run_id
 
     def _set_status(self, run_id: str, status: str, ended: float | None) -> None:
-        if status == "RUNNING":
+        if status in ("RUNNING", "SCHEDULED"):
             self.client.update_run(run_id, status)
         else:
             self.client.set_terminated(run_id, status, _millis(ended or time.time()))
@@ -108,6 +119,16 @@ def run_name(trial: TrialRecord) -> str:
         if (value := trial.params.get(key)) is not None:
             parts.append(f"{short}{value:.2g}" if isinstance(value, float) else f"{short}{value}")
     return "-".join(parts)
+
+
+def _is_stale(run: Run, sweep: Sweep, number: int) -> bool:
+    """Whether it shows what a lost driver did after its last copy of the study."""
+    if number >= len(sweep.trials):
+        return True
+    trial = sweep.trials[number]
+    return run.info.start_time != _millis(trial.started) or (
+        run.info.status in _ENDED and trial.state == "unfinished"
+    )
 
 
 def _find_runs(client: MlflowClient, experiment: str, sweep_id: str) -> list[Run]:

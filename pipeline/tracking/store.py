@@ -2,11 +2,13 @@
 
 import logging
 import os
+from pathlib import Path
 
 from filelock import FileLock
 from mlflow import MlflowClient
 
 from ...models.errors import InputError
+from ...models.files import partial_name
 from ..workspace import Workspace, sqlite_uri
 
 logging.getLogger("mlflow").setLevel(logging.ERROR)
@@ -34,7 +36,18 @@ def open_client(workspace: Workspace) -> MlflowClient:
     workspace.root.mkdir(parents=True, exist_ok=True)
     # Two processes that create the database at once both crash.
     with FileLock(workspace.root / "mlflow.lock"):
+        if not _given_uri() and not workspace.mlflow_db.exists():
+            _create(workspace.mlflow_db)
         return MlflowClient(uri, uri)
+
+
+def _create(path: Path) -> None:
+    """Under another name: MLflow cannot open a database whose creation was cut short."""
+    for left in path.parent.glob(f".{path.name}.*"):
+        left.unlink()
+    partial = partial_name(path)
+    MlflowClient(sqlite_uri(partial), sqlite_uri(partial)).search_registered_models()
+    partial.replace(path)
 
 
 def experiment_id(client: MlflowClient, workspace: Workspace, name: str) -> str:

@@ -1,6 +1,7 @@
 """The device and the process that training runs in."""
 
 import ctypes
+import gc
 import platform
 
 import torch
@@ -21,3 +22,11 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def release_memory() -> None:
+    """Between trials, so that a worker does not keep what its largest trial needed."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

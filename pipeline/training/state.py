@@ -1,17 +1,17 @@
 """What a trial stores: the record in its model folder, and the state that it resumes from."""
 
+import json
 from dataclasses import dataclass
-from pathlib import Path
 
 import safetensors.torch
 import torch
 from pydantic import BaseModel
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from torch import Tensor
 
 from ...models.checkpoint import Card, plain_copy
 from ...models.errors import InputError
-from ...models.files import parse_versioned, write_whole
+from ...models.files import parse_versioned
 from ...models.settings import Value
 from .config import Recipe
 from .results import Evaluation
@@ -53,26 +53,27 @@ class ResumeState:
     record: TrainingRecord
     tensors: dict[str, dict[str, Tensor]]  # by group: weights, best and optimiser
 
-    def save(self, path: Path) -> None:
+    def to_bytes(self) -> bytes:
         header = _Header(settings=self.settings, record=self.record).model_dump_json()
         flat = {
             f"{group}/{name}": tensor
             for group, tensors in self.tensors.items()
             for name, tensor in tensors.items()
         }
-        write_whole({path: safetensors.torch.save(plain_copy(flat), {"fewsweep": header})})
+        return safetensors.torch.save(plain_copy(flat), {"fewsweep": header})
 
 
-def load_state(path: Path) -> ResumeState:
+def parse_state(data: bytes, source: str) -> ResumeState:
     tensors: dict[str, dict[str, Tensor]] = {}
     try:
-        with safe_open(path, "pt") as file:
-            header = parse_versioned(_Header, (file.metadata() or {}).get("fewsweep", ""), path)
-            for key in file.keys():  # noqa: SIM118
-                group, name = key.split("/", 1)
-                tensors.setdefault(group, {})[name] = file.get_tensor(key).clone()
+        for key, tensor in safetensors.torch.load(data).items():
+            group, name = key.split("/", 1)
+            tensors.setdefault(group, {})[name] = tensor
     except SafetensorError:
-        raise InputError(f"{path} is damaged. Delete it to train from the start.") from None
+        raise InputError(f"{source} is damaged. Delete it to train from the start.") from None
+    # safetensors gives the metadata of files only. It is in the JSON after the 8-byte length.
+    metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")]).get("__metadata__", {})
+    header = parse_versioned(_Header, metadata.get("fewsweep", ""), source)
     return ResumeState(header.settings, header.record, tensors)
 
 

@@ -11,14 +11,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...models.checkpoint import CARD, Card, plain_copy, read_card, save_model
+from ...models.checkpoint import CARD, Card, model_files, plain_copy
 from ...models.errors import InputError
+from ...models.files import parse_versioned
 from ...models.network import Network
 from ...models.preprocessing import Preprocessing
 from ...models.settings import Value
 from ..data.augment import training_view
 from ..data.episodes import Episodes, require_fit, warn_of_small_classes
 from ..data.pack import Pack, SplitImages
+from ..data.storage import Files
 from .config import Recipe, TrialConfig
 from .evaluation import Diverged, query_labels, score_episodes
 from .results import Evaluation, kept
@@ -26,8 +28,8 @@ from .state import (
     STATE,
     ResumeState,
     TrainingRecord,
-    load_state,
     optimiser_tensors,
+    parse_state,
     restore_optimiser,
     training_record,
 )
@@ -68,7 +70,7 @@ class Trainer:
     """
 
     def __init__(
-        self, config: TrialConfig, pack: Pack, folder: Path, cache: Path, device: torch.device
+        self, config: TrialConfig, pack: Pack, folder: Files, cache: Path, device: torch.device
     ) -> None:
         self.config, self.folder, self.device = config, folder, device
         self.recipe = recipe = config.recipe
@@ -174,22 +176,23 @@ class Trainer:
             "best": self.best_weights,
             "optimiser": optimiser_tensors(self.optimiser),
         }
-        ResumeState(self.config.flat(), self.record, tensors).save(self.folder / STATE)
+        self.folder.write({STATE: ResumeState(self.config.flat(), self.record, tensors).to_bytes()})
         self._save_model()
         return evaluation
 
     def _save_model(self) -> None:
-        record = self.record.model_dump(mode="json")
-        save_model(self.folder, self.best_weights, self.config.method, self.preprocessing, record)
+        method, record = self.config.method, self.record.model_dump(mode="json")
+        self.folder.write(model_files(self.best_weights, method, self.preprocessing, record))
         if self.record.finished:
-            (self.folder / STATE).unlink()
+            self.folder.remove(STATE)
 
     def _resume(self) -> None:
-        card = read_card(self.folder) if (self.folder / CARD).exists() else None
+        text = self.folder.read(CARD)
+        card = None if text is None else parse_versioned(Card, text, f"{self.folder}/{CARD}")
         if card and card.method == self.config.method.name:
             self._require_same_code(card)
-        if (self.folder / STATE).exists():
-            state = load_state(self.folder / STATE)
+        if (saved := self.folder.read(STATE)) is not None:
+            state = parse_state(saved, f"{self.folder}/{STATE}")
             self._adopt(state.settings, state.record)
             self.network.load_state_dict(state.tensors["weights"])
             self.best_weights = state.tensors["best"]

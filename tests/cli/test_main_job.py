@@ -5,7 +5,6 @@ import json
 import shlex
 import shutil
 import signal
-import socket
 import time
 import urllib.request
 from contextlib import suppress
@@ -14,19 +13,11 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from fewsweep.pipeline.tracking.store import open_client
-from fewsweep.pipeline.workspace import Workspace
-from helpers import TINY, Command, sets
+from helpers import TINY, sets
+from processes import Command, free_port
+from sweeps import trial_runs
 
 TRIALS = 8
-
-
-def trial_runs(workspace, name):
-    client = open_client(Workspace(workspace))
-    runs = client.search_runs([client.get_experiment_by_name(name).experiment_id])
-    children = [run for run in runs if "fewsweep.trial" in run.data.tags]
-    assert len(runs) == len(children) + 1
-    return client, sorted(children, key=lambda run: int(run.data.tags["fewsweep.trial"]))
 
 
 def watch(command):
@@ -48,7 +39,7 @@ def swept(pack, tmp_path_factory):
     (folder / "models.py").write_text("raise SystemExit('the user\\'s own models.py')")
     workspace = folder / "my work 100%41 #1"
     arguments = ["sweep", "joint", "--pack", pack.folder, "--name", "birds", *sets(**TINY)]
-    arguments += ["--workspace", workspace, "--json"]
+    arguments += ["--workspace", workspace, "--keep", 2, "--json"]
     command = Command(*arguments, "--trials", TRIALS, cwd=folder)
     hosts, lines = watch(command)
     left = command.processes()
@@ -75,6 +66,13 @@ def test_trials_run_and_some_are_pruned(swept, cli):
     status = cli("status", "birds", "--workspace", swept.workspace, "--json")
     assert status.json() == swept.command.json()
     assert all(line.startswith("trial ") for line in swept.command.err.splitlines())
+
+
+def test_only_the_best_few_keep_their_checkpoints(swept):
+    complete = [trial for trial in swept.trials if trial["state"] == "complete"]
+    best = sorted(complete, key=lambda trial: -trial["val_accuracy"])[:2]
+    kept = (swept.workspace / "sweeps" / "birds" / "trials").iterdir()
+    assert {int(folder.name) for folder in kept} == {trial["number"] for trial in best}
 
 
 def test_each_trial_is_one_mlflow_run(swept, pack):
@@ -119,8 +117,7 @@ def test_the_champion_is_the_best_trial_and_is_registered_once(swept, cli, pack)
 
 
 def test_ui_serves_the_store_and_stops_whole(swept, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     ui = Command("ui", "--port", port, "--workspace", swept.workspace, cwd=tmp_path)
     try:
         ui.wait_for("MLflow is at")
@@ -132,38 +129,6 @@ def test_ui_serves_the_store_and_stops_whole(swept, tmp_path):
     finally:
         ui.process.terminate()
     assert ui.finish(128 + signal.SIGTERM).processes() == []
-
-
-def test_an_interrupted_sweep_resumes_and_extends(pack, tmp_path):
-    arguments = ["sweep", "ndpnet", "--pack", pack.folder, "--name", "s", "--json"]
-    arguments += sets(**TINY | {"episodes": 160})
-    first = Command(*arguments, "--trials", 2, cwd=tmp_path)
-    first.wait_for("trial 0: 20 episodes")
-    first.process.send_signal(signal.SIGINT)
-    assert first.finish(128 + signal.SIGINT).processes() == []
-    assert "same command again" in first.err
-    _, runs = trial_runs(tmp_path / "fewsweep-workspace", "s")
-    assert runs[0].info.status == "KILLED"
-
-    second = Command(*arguments, "--trials", 3, cwd=tmp_path).finish()
-    assert "trial 0: 20 episodes" not in second.err
-    assert {trial["state"] for trial in second.json()["trials"]} <= {"complete", "pruned"}
-    client, runs = trial_runs(tmp_path / "fewsweep-workspace", "s")
-    assert [run.info.status for run in runs] == ["FINISHED"] * 3
-    curve = client.get_metric_history(runs[0].info.run_id, "val_accuracy")
-    assert [point.step for point in curve] == list(range(20, 161, 20))
-
-
-def test_a_diverged_trial_fails_alone(images, tmp_path):
-    (tmp_path / "space.yaml").write_text("sampler: grid\nsettings: {lr: [1e-3, 1e30]}")
-    arguments = ["--space", "space.yaml", "--name", "s", "--size", 32, *sets(**TINY), "--json"]
-    printed = Command("run", images, *arguments, cwd=tmp_path).finish().json()
-    trials = printed["sweep"]["trials"]
-    assert [trial["state"] for trial in trials] == ["complete", "failed"]
-    assert "lower lr" in trials[1]["reason"]
-    assert printed["promote"]["trial"] == 0
-    _, runs = trial_runs(tmp_path / "fewsweep-workspace", "s")
-    assert [run.info.status for run in runs] == ["FINISHED", "FAILED"]
 
 
 def test_the_demo_learns_and_its_next_commands_work(cli, tmp_path):

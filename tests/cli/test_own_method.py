@@ -8,7 +8,8 @@ import pytest
 
 from fewsweep.pipeline.training.config import TrialConfig
 from fewsweep.search_spaces.reader import read_space
-from helpers import TINY, Command, sets
+from helpers import TINY, sets
+from processes import Command
 
 PAGE = (Path(__file__).parents[2] / "docs" / "own-method.md").read_text()
 CODE, SPACE = (re.search(rf"```{kind}\n(.*?)```", PAGE, re.S)[1] for kind in ("python", "yaml"))
@@ -37,35 +38,6 @@ def test_it_is_swept_and_its_champion_outlives_the_file(cli, pack, tmp_path):
     scored = cli("evaluate", "models:/own@champion", "--pack", pack.folder, "--json")
     assert scored.json()["accuracy"] == promoted["test_accuracy"]
     assert "code from Cosine.py" in scored.err
-
-
-def test_a_lost_worker_is_restarted_and_one_that_keeps_dying_fails_alone(pack, tmp_path):
-    dying = f"""
-import os, pathlib
-
-class Dying(Cosine):
-    deaths: int = 1
-
-    def build_head(self, shape):
-        head, count = super().build_head(shape), pathlib.Path({str(tmp_path)!r}, str(self.deaths))
-
-        def curves():
-            count.touch()
-            if "RAY_JOB_ID" in os.environ and len(count.read_text()) < self.deaths:
-                count.write_text(count.read_text() + "x")
-                os._exit(1)
-            return {{"gone": float("inf")}}
-
-        head.curves = curves
-        return head
-"""
-    (tmp_path / "c.py").write_text(CODE + dying)
-    (tmp_path / "s.yaml").write_text("sampler: grid\nmethods: {'c.py:Dying': {deaths: [1, 9]}}")
-    sweep = ["sweep", "s.yaml", "--pack", pack.folder, "--name", "s", *sets(**TINY), "--json"]
-    trials = Command(*sweep, cwd=tmp_path).finish().json()["trials"]
-    assert [trial["state"] for trial in trials] == ["complete", "failed"]
-    assert "kept dying" in trials[1]["reason"]
-    assert [(tmp_path / deaths).read_text() for deaths in "19"] == ["x", "xxx"]
 
 
 def test_a_literal_setting_keeps_its_own_spelling_and_type(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from fewsweep.models.checkpoint import load_model, save_model
+from fewsweep.models.checkpoint import load_model, model_files
 from fewsweep.models.encoders import ENCODERS
 from fewsweep.models.errors import InputError
 from fewsweep.models.heads import base
@@ -14,6 +14,7 @@ from fewsweep.models.network import Network
 from fewsweep.models.preprocessing import Preprocessing
 from fewsweep.models.registry import METHODS, find_method
 from fewsweep.models.rows import ROWS
+from fewsweep.pipeline.data.storage import LocalFolder
 from helpers import CPU
 
 SIZE, WAY = 32, 5
@@ -121,7 +122,8 @@ def test_every_weight_gets_a_finite_gradient(name):
 def test_it_reloads_to_the_same_scores(name, tmp_path):
     (network, _), (images, _) = trained(name), task(ONE_SHOT, 1)
     preprocessing = Preprocessing(size=SIZE, stored_size=38, view="crop", crop=False)
-    save_model(tmp_path, network.state_dict(), VARIANTS[name], preprocessing, {})
+    files = model_files(network.state_dict(), VARIANTS[name], preprocessing, {})
+    LocalFolder(tmp_path).write(files)
     reloaded = load_model(tmp_path, CPU).network
     assert torch.equal(reloaded(images, ONE_SHOT), network(images, ONE_SHOT))
 

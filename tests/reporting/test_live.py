@@ -25,7 +25,7 @@ def sweep(ended, target):
         )
         for number, state in enumerate(states)
     )
-    return Sweep("birds", record, trials, {ended: 200})
+    return Sweep("birds", record, trials, {ended: 200}, "a driver")
 
 
 def test_the_live_table_fits_the_terminal_and_keeps_the_best_and_the_running():

@@ -9,8 +9,9 @@ from optuna.trial import TrialState
 
 from fewsweep.models.errors import InputError
 from fewsweep.pipeline.search.driver import Driver
-from fewsweep.pipeline.search.study import drive_study, read_sweep
-from fewsweep.pipeline.search.worker import Report
+from fewsweep.pipeline.search.messages import Report, Start
+from fewsweep.pipeline.search.ownership import Aim, drive_study
+from fewsweep.pipeline.search.stored import read_sweep
 from fewsweep.pipeline.workspace import Workspace, sqlite_uri
 from fewsweep.search_spaces.reader import read_space
 from fewsweep.search_spaces.space import Space
@@ -24,8 +25,8 @@ def home():
 @contextmanager
 def launch(trials, space=None, digest="digest", **overrides):
     space = space or read_space("joint", {"episodes": 8} | overrides)
-    with drive_study(home().sweep("s"), space, Path("pack"), digest, trials) as study:
-        yield Driver(study, lambda sweep: None)
+    with drive_study(home(), Aim("s", space, "pack", digest, trials)) as (study, keeper):
+        yield Driver(study, keeper)
 
 
 def play(driver, trial, accuracy, steps=8):
@@ -42,7 +43,7 @@ def play_all(driver, objective=lambda trial: 0.5):
 
 
 def optuna_study():
-    return optuna.load_study(study_name="fewsweep", storage=sqlite_uri(home().sweep("s").study))
+    return optuna.load_study(study_name="fewsweep", storage=sqlite_uri(home().study("s")))
 
 
 def test_defaults_come_first_and_each_trial_has_only_its_methods_settings():
@@ -138,8 +139,10 @@ def test_a_failure_counts_and_is_never_best():
     ("change", "message"), [({"k": 3}, "ndpnet's k was"), ({"digest": "other"}, "another pack")]
 )
 def test_a_sweep_resumes_only_as_it_began(change, message):
-    with launch(1):
-        pass
+    with launch(1, **change):
+        pass  # it has no trial yet, so it may change
+    with launch(1) as driver:
+        driver.next_trial()
     with pytest.raises(InputError, match=message), launch(1, **change):
         pass
 
@@ -147,3 +150,61 @@ def test_a_sweep_resumes_only_as_it_began(change, message):
 def test_one_driver_at_a_time():
     with launch(1), pytest.raises(InputError, match="already running"), launch(1):
         pass
+
+
+def lose_worker(driver, node, live_nodes):
+    trial = driver.next_trial()
+    if node:
+        driver.receive(Report(number=trial.number, start=Start(node=node, host="h", device="cpu")))
+    driver.lose(trial.number, "Ray's account", live_nodes)
+
+
+def test_lost_nodes_are_not_held_against_a_trial():
+    with launch(1) as driver:
+        for node in "abcdef":
+            lose_worker(driver, node, live_nodes={node})  # Ray has not noticed yet
+        assert [trial.state for trial in play_all(driver)] == ["complete"]
+
+
+def test_a_trial_fails_when_its_worker_keeps_dying_without_progress():
+    with launch(1) as driver:
+        for _ in range(2):
+            lose_worker(driver, "a", {"a"})
+        play(driver, driver.next_trial(), 0.5, steps=1)
+        driver.lose(0, "", set("a"))
+        for _ in range(3):
+            lose_worker(driver, "a", {"a"})
+        assert driver.next_trial() is None
+    trial = read_sweep(home(), "s").trials[0]
+    assert (trial.state, trial.traceback) == ("failed", "Ray's account")
+
+
+def test_workers_that_cannot_start_stop_the_sweep_and_cost_no_trial():
+    with launch(5) as driver:
+        for _ in range(3):
+            lose_worker(driver, None, set())
+        assert "Ray's account" in str(driver.error)
+        assert driver.next_trial() is None
+    assert [trial.state for trial in read_sweep(home(), "s").trials] == ["unfinished"]
+
+
+def fail_all(driver, reason=lambda number: f"no room for {number * 1000:,} bytes"):
+    while trial := driver.next_trial():
+        driver.receive(Report(number=trial.number, failure=reason(trial.number)))
+    return len(read_sweep(home(), "s").trials)
+
+
+def test_failures_of_one_kind_stop_a_launch_and_the_next_tries_again():
+    for total in (4, 8):
+        with launch(20) as driver:
+            assert fail_all(driver) == total
+    with launch(20) as driver:
+        assert fail_all(driver, lambda number: "ab"[number % 2]) == 20
+
+
+def test_a_slow_trial_that_works_overrules_quick_failures():
+    with launch(10) as driver:
+        slow = driver.next_trial()
+        assert fail_all(driver) == 5
+        play(driver, slow, 0.5, steps=1)
+        assert fail_all(driver) == 10

@@ -30,5 +30,8 @@ def read_divided(root: Path) -> Source | None:
         classes[split] = sorted({*classes.get(split, []), *part.classes})
     others = sorted(set(folders) - {folder for _, folder in parts})
     if unread := [folder.name for folder in others if has_images(folder)]:
-        log.warning("Left out, since only class folders under train, val and test are read: %s.", listing(unread))
+        log.warning(
+            "Left out, since only class folders under train, val and test are read: %s.",
+            listing(unread),
+        )
     return Source(root, "class folders under train, val and test", images, folders=classes)

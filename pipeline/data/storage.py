@@ -1,0 +1,161 @@
+"""Folders of whole files, on a disk or in an S3 bucket."""
+
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import unquote
+
+from ...models.errors import InputError
+from ...models.files import PARTIAL, write_whole
+
+
+class Files(ABC):
+    """What a trial needs of the place that it is saved in. A reader never sees part of a file."""
+
+    @abstractmethod
+    def read(self, name: str) -> bytes | None:
+        """None if there is no such file."""
+
+    @abstractmethod
+    def write(self, files: Mapping[str, bytes]) -> None: ...
+
+    @abstractmethod
+    def remove(self, name: str) -> None:
+        """A file, or a folder with its contents. It need not exist."""
+
+
+class Folder(Files):
+    """`str` gives what `open_folder` takes. Failures are `OSError`s."""
+
+    @abstractmethod
+    def __truediv__(self, name: str) -> Self: ...
+
+    @abstractmethod
+    def names(self) -> list[str]: ...
+
+    def remove_partials(self) -> None:
+        """Clear away what killed writers left."""
+
+
+@dataclass(frozen=True)
+class LocalFolder(Folder):
+    path: Path
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def __truediv__(self, name: str) -> Self:
+        return replace(self, path=self.path / name)
+
+    def read(self, name: str) -> bytes | None:
+        with suppress(FileNotFoundError):
+            return (self.path / name).read_bytes()
+        return None
+
+    def write(self, files: Mapping[str, bytes]) -> None:
+        write_whole({self.path / name: data for name, data in files.items()})
+
+    def remove(self, name: str) -> None:
+        if (self.path / name).is_dir():
+            shutil.rmtree(self.path / name)
+        else:
+            (self.path / name).unlink(missing_ok=True)
+
+    def names(self) -> list[str]:
+        return sorted(entry.name for entry in self.path.glob("*"))
+
+    def remove_partials(self) -> None:
+        for partial in list(self.path.rglob(f".*{PARTIAL}")):
+            partial.unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class S3Folder(Folder):
+    path: str  # the bucket and the key, as they were typed
+    query: str  # pyarrow's options, such as the region
+
+    def __str__(self) -> str:
+        return f"s3://{self.path}" + (f"?{self.query}" if self.query else "")
+
+    def __truediv__(self, name: str) -> Self:
+        return replace(self, path=f"{self.path}/{name}")
+
+    def read(self, name: str) -> bytes | None:
+        with suppress(FileNotFoundError), self._s3.open_input_file(f"{self.path}/{name}") as file:
+            return file.read()
+        return None
+
+    def write(self, files: Mapping[str, bytes]) -> None:
+        for name, data in files.items():
+            with self._s3.open_output_stream(f"{self.path}/{name}", compression=None) as file:
+                file.write(data)
+
+    def remove(self, name: str) -> None:
+        from pyarrow.fs import FileType
+
+        path = f"{self.path}/{name}"
+        kind = self._s3.get_file_info(path).type
+        if kind == FileType.Directory:
+            self._s3.delete_dir(path)
+        elif kind == FileType.File:
+            self._s3.delete_file(path)
+
+    def names(self) -> list[str]:
+        from pyarrow.fs import FileSelector
+
+        entries = self._s3.get_file_info(FileSelector(self.path, allow_not_found=True))
+        return sorted(entry.base_name for entry in entries)
+
+    @property
+    def _s3(self) -> Any:
+        return _bucket(self.path.split("/")[0], self.query)
+
+
+@cache
+def _bucket(bucket: str, query: str) -> Any:
+    from pyarrow.fs import FileSystem
+
+    # With this option a small file takes one request, and not three.
+    options = "&".join(filter(None, [query, "allow_delayed_open=true"]))
+    try:
+        return FileSystem.from_uri(f"s3://{bucket}?{options}")[0]
+    except ValueError as error:
+        raise InputError(f"The URI of the bucket {bucket!r} cannot be used: {error}") from None
+
+
+def open_folder(location: str) -> Folder:
+    """A path, or an S3 URI."""
+    scheme, is_uri, rest = location.partition("://")
+    if not is_uri:
+        return LocalFolder(Path(location).expanduser().resolve())
+    if scheme.lower() == "file":
+        return open_folder(unquote(rest))
+    path, _, query = rest.partition("?")
+    parts = [part for part in path.split("/") if part]
+    if "@" in path.partition("/")[0] or ":" in path.partition("/")[0]:
+        raise InputError(
+            "An S3 URI starts with its bucket, as in s3://BUCKET/FOLDER. Put keys in "
+            "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and a server in AWS_ENDPOINT_URL."
+        )
+    if scheme.lower() != "s3" or not parts:
+        raise InputError(f"{location} must be a path, or an S3 URI such as s3://BUCKET/FOLDER.")
+    return S3Folder("/".join(parts), query)
+
+
+@contextmanager
+def reaching(folder: Folder) -> Iterator[None]:
+    """For the first use of a place that the user named, where a failure is bad input."""
+    try:
+        yield
+    except OSError as error:
+        remedy = (
+            "Check the bucket, the AWS credentials and AWS_ENDPOINT_URL."
+            if isinstance(folder, S3Folder)
+            else "Check the path and its permissions."
+        )
+        raise InputError(f"Cannot use {folder}: {str(error).rstrip('.')}. {remedy}") from None

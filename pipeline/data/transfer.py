@@ -1,0 +1,69 @@
+"""Copying packs to storage, and from there to a node's own disk."""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from ...models.errors import InputError
+from .manifest import MANIFEST, Manifest, Shard, read_manifest
+from .pack import Pack
+from .shards import is_intact
+from .storage import Folder, LocalFolder, open_folder, reaching
+
+
+def open_pack(location: str, cache: Path) -> Pack:
+    """A folder is read where it lies, and an S3 URI through the cache."""
+    source = open_folder(location)
+    if isinstance(source, LocalFolder):
+        return Pack.open(source.path)
+    with reaching(source):
+        return fetch_pack(source, read_manifest(source).digest, cache)
+
+
+def fetch_pack(source: Folder, digest: str, cache: Path) -> Pack:
+    """The cache's copy. One process fetches what it lacks, while the others wait."""
+    copy = LocalFolder(cache / "packs" / digest)
+    with FileLock(cache / "packs" / f"{digest}.lock"):
+        with suppress(InputError):
+            cached = Pack.open(copy.path)
+            shards = cached.manifest.shards
+            if cached.manifest.digest == digest and all(is_intact(copy.path, s) for s in shards):
+                return cached
+        manifest = require_pack(source, digest)
+        copy.remove_partials()
+        _copy(manifest, [s for s in manifest.shards if not is_intact(copy.path, s)], source, copy)
+    return Pack.open(copy.path)
+
+
+def store_pack(pack: Pack, target: Folder) -> None:
+    """Copy a pack, unless `target` holds it already."""
+    manifest = pack.manifest
+    with suppress(InputError):
+        if {s.file for s in require_pack(target, manifest.digest).shards} <= {*target.names()}:
+            return
+    _copy(manifest, manifest.shards, LocalFolder(pack.folder), target)
+
+
+def require_pack(folder: Folder, digest: str) -> Manifest:
+    manifest = read_manifest(folder)
+    if manifest.digest != digest:
+        raise InputError(
+            f"{folder} holds the pack {manifest.digest[:12]}, and not {digest[:12]}. Put that pack "
+            "back, or say where it is with --pack."
+        )
+    return manifest
+
+
+def _copy(manifest: Manifest, shards: list[Shard], source: Folder, target: Folder) -> None:
+    for shard in shards:
+        data = source.read(shard.file)
+        if data is None or hashlib.sha256(data).hexdigest() != shard.sha256:
+            raise InputError(
+                f"{source / shard.file} is missing or damaged. Delete {source}, and pack or copy "
+                "it again."
+            )
+        target.write({shard.file: data})
+    # Last, so that a folder with a manifest is whole.
+    target.write({MANIFEST: manifest.model_dump_json(indent=1).encode()})

@@ -1,0 +1,42 @@
+"""A sweep, or one of its trials, in words."""
+
+from collections import defaultdict
+
+from rich.console import RenderableType
+
+from ...models.errors import listing
+from ..search.records import Sweep, TrialRecord
+from .tables import best_line, settings_text, tally, trials_table
+
+
+def describe_sweep(sweep: Sweep, command: str) -> list[RenderableType]:
+    """`command` is the `status` that shows this sweep."""
+    failures: dict[str | None, list[str]] = defaultdict(list)
+    for trial in sweep.trials:
+        if trial.state == "failed":
+            failures[trial.reason].append(str(trial.number))
+    parts: list[RenderableType] = [
+        f"Sweep {sweep.name} on pack {sweep.record.pack_digest[:12]}: {tally(sweep)}",
+        trials_table(sweep, sweep.trials),
+    ]
+    for reason, numbers in failures.items():
+        parts.append(f"Trial{'s' * (len(numbers) > 1)} {listing(numbers)} failed: {reason}")
+    if failures:
+        parts.append(f"For a traceback: {command} --trial {next(iter(failures.values()))[0]}")
+    return [*parts, best_line(sweep)]
+
+
+def describe_trial(sweep: Sweep, trial: TrialRecord, folder: str) -> list[RenderableType]:
+    """`folder` is where its checkpoint is, if that is kept."""
+    is_kept = trial.history and trial.number in sweep.checkpointed
+    return [
+        f"Trial {trial.number} of {sweep.name}: {sweep.activity(trial)}"
+        + (f". {trial.reason[0].upper()}{trial.reason[1:]}" if trial.reason else ""),
+        f"Settings: {settings_text(trial.params)}",
+        *(
+            f"{point.episodes:>9,} episodes: loss {point.train_loss:.3f}, validation {point.score}"
+            for point in trial.history
+        ),
+        f"Checkpoint: {folder if is_kept else 'none is kept'}",
+        *([trial.traceback.rstrip()] if trial.traceback else []),
+    ]

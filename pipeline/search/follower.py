@@ -1,0 +1,65 @@
+"""Keeping something up to date with a sweep from a thread, so that its outage costs no training."""
+
+import logging
+import threading
+from abc import ABC, abstractmethod
+from types import TracebackType
+from typing import Self
+
+from .records import Sweep
+
+log = logging.getLogger(__name__)
+
+_PERIOD_SECONDS = 2.0
+# How long the last write may hold up a sweep that was told to stop, and one that is done.
+_PATIENCE_SECONDS = {"stopped": 4.0, "done": 120.0}
+
+
+class Follower(ABC):
+    """Call it with the sweep after each change. On exit it writes the last one."""
+
+    def __init__(self, what: str) -> None:
+        self._what = what
+        self._latest: Sweep | None = None
+        self._failing = False
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._follow, daemon=True)
+
+    @abstractmethod
+    def write(self, sweep: Sweep, last: bool) -> None:
+        """Whatever it raises, it is called again."""
+
+    def __call__(self, sweep: Sweep) -> None:
+        self._latest = sweep
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._closing.set()
+        done = self._latest is not None and not self._latest.remaining and error is None
+        self._thread.join(_PATIENCE_SECONDS["done" if done else "stopped"])
+        if self._failing or self._thread.is_alive():
+            log.warning("%s is behind. The same command brings it up to date.", self._what)
+
+    def _follow(self) -> None:
+        while not self._closing.wait(_PERIOD_SECONDS):
+            self._try(last=False)
+        self._try(last=True)
+
+    def _try(self, last: bool) -> None:
+        if self._latest is None:
+            return
+        try:
+            self.write(self._latest, last)
+        except Exception as error:
+            if not self._failing:
+                log.warning("%s cannot be written; the sweep goes on. %s", self._what, error)
+            self._failing = True
+        else:
+            if self._failing:
+                log.warning("%s has caught up.", self._what)
+            self._failing = False

@@ -1,0 +1,75 @@
+"""One driver at a time. It holds a lease beside the checkpoints, and keeps renewing it."""
+
+import os
+import socket
+import time
+import uuid
+from contextlib import suppress
+
+import psutil
+from pydantic import BaseModel
+
+from ...models.errors import InputError
+from ...models.files import parse_versioned
+from ..data.storage import Folder
+
+LEASE = "lease.json"
+LAPSE_SECONDS = 30.0
+
+
+class Lease(BaseModel, frozen=True):
+    version: int = 1
+    id: str
+    host: str
+    pid: int
+    renewed: float
+    released: bool = False
+    running: dict[int, int] = {}  # as in `Sweep`, for `status`
+
+    @property
+    def holder(self) -> str:
+        return f"process {self.pid} on {self.host}"
+
+    @property
+    def is_held(self) -> bool:
+        if self.released or time.time() - self.renewed > LAPSE_SECONDS:
+            return False
+        if self.host != socket.gethostname():
+            return True
+        with suppress(psutil.NoSuchProcess):
+            return psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
+        return False
+
+    def write(self, folder: Folder, running: dict[int, int], released: bool = False) -> None:
+        renewal = {"renewed": time.time(), "running": running, "released": released}
+        folder.write({LEASE: self.model_copy(update=renewal).model_dump_json().encode()})
+
+
+def read_lease(folder: Folder) -> Lease | None:
+    text = folder.read(LEASE)
+    return None if text is None else parse_versioned(Lease, text, folder / LEASE)
+
+
+def is_ours(folder: Folder, lease_id: str) -> bool:
+    """Asked before every write, so that a replaced driver and its workers change nothing."""
+    lease = read_lease(folder)
+    return lease is not None and lease.id == lease_id
+
+
+def take_lease(folder: Folder, name: str) -> Lease:
+    """A lease that looks held is watched: either it is renewed, or it lapses."""
+    first = seen = read_lease(folder)
+    deadline = time.monotonic() + LAPSE_SECONDS  # whatever the other machine's clock says
+    while seen and seen.is_held and time.monotonic() < deadline:
+        if seen != first:
+            raise InputError(already_running(name, seen))
+        time.sleep(0.5)
+        seen = read_lease(folder)
+    lease = Lease(id=uuid.uuid4().hex, host=socket.gethostname(), pid=os.getpid(), renewed=0)
+    lease.write(folder, {})
+    return lease
+
+
+def already_running(name: str, lease: Lease | None) -> str:
+    holder = f", in {lease.holder}" if lease and lease.is_held else ""
+    return f"The sweep {name!r} is already running{holder}. Stop that, or give another --name."

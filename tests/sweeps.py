@@ -1,0 +1,97 @@
+"""What holds of a sweep, whatever befell it."""
+
+import tempfile
+import textwrap
+from pathlib import Path
+
+import optuna
+
+from fewsweep.models.checkpoint import load_model
+from fewsweep.pipeline.search.retrieval import copy_checkpoint
+from fewsweep.pipeline.search.stored import read_sweep
+from fewsweep.pipeline.tracking.store import open_client
+from fewsweep.pipeline.training.state import training_record
+from fewsweep.pipeline.workspace import Workspace, sqlite_uri
+from helpers import CPU, make_trainer
+
+HERE = Path("fewsweep-workspace")
+
+_METHOD = """
+import json, os, pathlib, sys, time
+import psutil, torch
+from fewsweep.pipeline.training import trainer
+from fewsweep.models.custom import Head, Method
+
+class Scripted(Head):
+    def __init__(self, act):
+        super().__init__()
+        self.act, self.steps = act, 0
+
+    def compare(self, support, queries):
+        scores = queries.flatten(1) @ support.means().flatten(1).T / 64
+        if self.training and "RAY_JOB_ID" in os.environ:
+            self.steps += 1
+            act, step = self.act, self.steps
+{}
+        return scores
+
+class Own(Method):
+    encoder: str = "conv4"
+    act: str = "well"
+
+    def build_head(self, shape):
+        return Scripted(self.act)
+"""
+
+
+def scripted(folder, script, space="settings: {lr: {low: 1e-4, high: 1e-2}}"):
+    """A space whose method runs `script` at each training step of a worker."""
+    (folder / "own.py").write_text(
+        _METHOD.format(textwrap.indent(textwrap.dedent(script), " " * 12))
+    )
+    (folder / "space.yaml").write_text(f"pruning: none\nmethods: {{own.py: {{}}}}\n{space}")
+    return folder / "space.yaml"
+
+
+def trial_runs(workspace, name):
+    client = open_client(Workspace(workspace))
+    runs = client.search_runs([client.get_experiment_by_name(name).experiment_id])
+    children = [run for run in runs if "fewsweep.trial" in run.data.tags]
+    assert len(runs) == len(children) + 1
+    return client, sorted(children, key=lambda run: int(run.data.tags["fewsweep.trial"]))
+
+
+def checkpoint(workspace, sweep, number):
+    with tempfile.TemporaryDirectory() as folder:
+        assert copy_checkpoint(Workspace(workspace), sweep, number, Path(folder))
+        return load_model(Path(folder), CPU)
+
+
+def assert_accounted_for(workspace, name, trials):
+    """N ended trials in Optuna, one closed run for each in MLflow, and a best that loads."""
+    sweep = read_sweep(Workspace(workspace), name)
+    uri = sqlite_uri(Workspace(workspace).study(name))
+    told = optuna.load_study(study_name="fewsweep", storage=uri).trials
+    assert [trial.state.is_finished() for trial in told] == [True] * trials
+    client, runs = trial_runs(workspace, name)
+    assert [run.data.tags["fewsweep.trial"] for run in runs] == list(map(str, range(trials)))
+    for run, trial in zip(runs, sweep.trials, strict=True):
+        assert run.info.status == ("FAILED" if trial.state == "failed" else "FINISHED")
+        assert run.data.params == {key: str(value) for key, value in trial.params.items()}
+        curve = client.get_metric_history(run.info.run_id, "val_accuracy")
+        assert [point.step for point in curve] == [point.episodes for point in trial.history]
+    best = checkpoint(workspace, sweep, sweep.best.number)
+    assert tuple(training_record(best.card).history) == sweep.best.history
+    assert sweep.driver is None
+    return sweep
+
+
+def assert_as_if_undisturbed(workspace, sweep, number, pack, folder):
+    trial = sweep.trials[number]
+    trainer = make_trainer(pack, folder, sweep.record.space.code.get(trial.method), **trial.params)
+    curve = [progress.evaluation for progress in trainer.run() if progress.evaluation]
+    assert [(e.score, e.train_loss) for e in trial.history] == [
+        (e.score, e.train_loss) for e in curve
+    ]
+    weights = checkpoint(workspace, sweep, number).card.weights_sha256
+    assert weights == load_model(folder, CPU).card.weights_sha256
