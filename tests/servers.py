@@ -76,17 +76,25 @@ Node.start_api_server = lambda *args, **options: None
 options = json.loads(sys.argv[1])
 small = dict(object_store_memory=100 << 20, min_worker_port=0, max_worker_port=0)
 node = Node(RayParams(**small, **options), head="gcs_address" not in options)
-print("node", node.node_id, flush=True)
+print("ready", flush=True)
 time.sleep(3600)
 """
 
 
-class Cluster:
-    """Each node has a home and a cache of its own, and pretend GPUs. The head trains nothing."""
+WORKER = {"CPU": 1, "GPU": 1}
+_PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
+_HEAD_ID = "f" * 51 + "00000"  # what that provider of pretend machines expects
 
-    def __init__(self, folder, **head):
-        self.folder, port = folder, free_port()
-        self.address = f"127.0.0.1:{port}"
+
+class Cluster:
+    """Each node has a home and a cache of its own. The head trains nothing, and GPUs are pretend.
+
+    With `autoscaled`, Ray's real autoscaler starts that many workers at most, on demand.
+    """
+
+    def __init__(self, folder, autoscaled=0):
+        self.folder, self._port, self._autoscaled = folder, free_port(), autoscaled
+        self.address = f"127.0.0.1:{self._port}"
         self.env = {
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
@@ -94,10 +102,17 @@ class Cluster:
             "RAY_USAGE_STATS_ENABLED": "0",
         }
         self._temp = tempfile.mkdtemp(prefix="ray-test-", dir="/tmp")
-        self.nodes, self._head = [], {"gcs_server_port": port, "include_dashboard": False, **head}
+        self.nodes = []
 
     def __enter__(self):
-        self._start(self._head | {"num_cpus": 0, "num_gpus": 0}).wait_for("node")
+        head = {"gcs_server_port": self._port, "include_dashboard": False}
+        env = {}
+        if self._autoscaled:
+            head["autoscaling_config"] = str(self._write_plan())
+            env = {"RAY_FAKE_CLUSTER": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
+            env |= {"RAY_enable_autoscaler_v2": "1", "RAY_CLOUD_INSTANCE_ID": _HEAD_ID}
+            env |= {"RAY_OVERRIDE_NODE_ID_FOR_TESTING": _HEAD_ID}
+        self._start(head | {"num_cpus": 0, "num_gpus": 0}, env)
         return self
 
     def __exit__(self, *error):
@@ -106,10 +121,35 @@ class Cluster:
         shutil.rmtree(self._temp, ignore_errors=True)
 
     def add_worker(self, **env):
-        return self._start({"gcs_address": self.address, "num_cpus": 1, "num_gpus": 1}, **env)
+        return self._start({"gcs_address": self.address, "num_cpus": 1, "num_gpus": 1}, env)
 
-    def _start(self, options, **env):
+    def _start(self, options, env):
         options |= {"temp_dir": self._temp, "node_ip_address": "127.0.0.1"}
         words = [sys.executable, "-c", _NODE, json.dumps(options)]
         self.nodes.append(Program(*words, cwd=self.folder, env=self.env | env))
+        self.nodes[-1].wait_until(lambda: self.nodes[-1].out)
         return self.nodes[-1]
+
+    def _write_plan(self):
+        small = {"object_store_memory": 100 << 20}
+        # As an external provider, because Ray's wheel lacks the defaults of its own name for it.
+        provider = {"type": "external", "module": _PROVIDER, "gcs_address": self.address}
+        provider |= {"use_node_id_as_ip": True, "disable_node_updaters": True}
+        commands = ["initialization", "setup", "head_setup", "worker_setup", "worker_start_ray"]
+        plan = {
+            **{f"{name}_commands": [] for name in commands},
+            "auth": {},
+            "file_mounts": {},
+            "cluster_synced_files": [],
+            "cluster_name": "test",
+            "max_workers": self._autoscaled,
+            "provider": provider | {"disable_launch_config_check": True},
+            "head_node_type": "ray.head.default",
+            "available_node_types": {
+                "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
+                "gpu": {"resources": WORKER | small, "node_config": {}, "max_workers": 9},
+            },
+        }
+        self.folder.mkdir(exist_ok=True)
+        (self.folder / "plan.yaml").write_text(json.dumps(plan))
+        return self.folder / "plan.yaml"

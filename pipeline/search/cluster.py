@@ -27,8 +27,7 @@ _SWITCHES = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
-    # A worker that is stopped in mid-step has nothing to save.
-    "TUNE_FORCE_TRIAL_CLEANUP_S": "1",
+    "TUNE_FORCE_TRIAL_CLEANUP_S": "2",
     # The searcher limits how many trials are out, since a cluster's size changes.
     "TUNE_MAX_PENDING_TRIALS_PG": "100000",
 }

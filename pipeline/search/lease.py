@@ -53,7 +53,7 @@ def read_lease(folder: Folder) -> Lease | None:
 def is_ours(folder: Folder, lease_id: str) -> bool:
     """Asked before every write, so that a replaced driver and its workers change nothing."""
     lease = read_lease(folder)
-    return lease is not None and lease.id == lease_id
+    return lease is not None and lease.id == lease_id and not lease.released
 
 
 def take_lease(folder: Folder, name: str) -> Lease:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def _kept_from_tune(driver: Driver) -> Iterator[None]:
-    """Tune would bury the driver's error in its own, and leave its workers running."""
+    """Tune would bury the driver's error in one of its own."""
     try:
         yield
     except Exception as error:
@@ -83,6 +83,10 @@ class _StudyScheduler(_Stateless, FIFOScheduler):
             self._driver.lose(trial.config["number"], details.partition("\n")[2], live_nodes())
 
 
+class _Stop(BaseException):
+    """Leaves Tune at once. Its own way out waits for busy workers, which have nothing to save."""
+
+
 class _Stopper(_Stateless, tune.Stopper):
     """Ends the launch without ending its trials, which stay unfinished in the study."""
 
@@ -93,7 +97,9 @@ class _Stopper(_Stateless, tune.Stopper):
         return False
 
     def stop_all(self) -> bool:
-        return self._should_stop()
+        if self._should_stop():
+            raise _Stop
+        return False
 
 
 def run_tuner(
@@ -104,7 +110,7 @@ def run_tuner(
     should_stop: Callable[[], bool],
 ) -> None:
     share = survey.share
-    tune.Tuner(
+    tuner = tune.Tuner(
         tune.with_resources(TrialWorker, {"cpu": share.cpus, "gpu": share.gpus}),
         tune_config=tune.TuneConfig(
             search_alg=_StudySearcher(driver, job, survey),
@@ -120,6 +126,8 @@ def run_tuner(
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             verbose=0,
         ),
-    ).fit()
+    )
+    with suppress(_Stop):
+        tuner.fit()
     if driver.error:
         raise driver.error

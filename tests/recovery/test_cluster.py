@@ -4,8 +4,6 @@ import json
 import shutil
 from pathlib import Path
 
-import yaml
-
 import fewsweep.models
 from fewsweep.pipeline.search.stored import read_sweep
 from fewsweep.pipeline.workspace import Workspace
@@ -48,8 +46,6 @@ def test_a_sweep_outlives_a_node_and_then_its_driver(cli, pack, bucket, tmp_path
 
     with Cluster(tmp_path / "nodes") as cluster:
         workers = {node.mark: node for node in (cluster.add_worker(), cluster.add_worker())}
-        for node in workers.values():
-            node.wait_for("node")
         where = ["--name", "s", "--storage", bucket, "--address", cluster.address]
         arguments = [space, "--pack", "pack", "--trials", 2, *sets(**TINY)]
         driver = Command("sweep", *arguments, *where, cwd=mine, env=cluster.env)
@@ -75,8 +71,7 @@ def test_a_sweep_outlives_a_node_and_then_its_driver(cli, pack, bucket, tmp_path
     (notes / "6").touch()
     assert "It is not running" in cli("status", "s", "--storage", bucket).out
 
-    with Cluster(tmp_path / "new nodes") as cluster:
-        cluster.add_worker().wait_for("node")
+    with Cluster(tmp_path / "new nodes", autoscaled=1) as cluster:
         where[-1] = cluster.address
         Command("sweep", *where, cwd=tmp_path, env=cluster.env).finish()
     assert len(at(0)) == 2
@@ -94,34 +89,17 @@ def test_a_sweep_outlives_a_node_and_then_its_driver(cli, pack, bucket, tmp_path
         assert all(f"home-{step['node']}/.cache/fewsweep/" in file for file in step["shards"])
 
 
-def test_what_would_go_wrong_is_refused_before_any_trial(pack, bucket, tmp_path):
-    kinds = {
-        "head": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
-        "gpu": {"resources": {"CPU": 8, "GPU": 1}, "node_config": {}, "max_workers": 2},
-    }
-    plan = tmp_path / "plan.yaml"
-    plan.write_text(
-        yaml.safe_dump(
-            {
-                "cluster_name": "test",
-                "provider": {"type": "readonly"},
-                "head_node_type": "head",
-                "available_node_types": kinds,
-            }
-        )
-    )
+def test_an_unfit_cluster_is_refused_before_any_trial(pack, bucket, tmp_path):
+    with Cluster(tmp_path / "nodes") as cluster:
+        cluster.add_worker(AWS_SECRET_ACCESS_KEY="wrong")
 
-    with Cluster(tmp_path / "nodes", autoscaling_config=str(plan)) as cluster:
+        def start(name, env):
+            arguments = ["sweep", "ndpnet", "--pack", pack.folder, "--name", name, *sets(**TINY)]
+            arguments += ["--storage", bucket, "--address", cluster.address]
+            return Command(*arguments, cwd=tmp_path, env=cluster.env | env)
 
-        def refusal(*options, env=cluster.env):
-            arguments = ["sweep", "ndpnet", "--pack", pack.folder, "--name", "s", *sets(**TINY)]
-            arguments += ["--storage", bucket, "--address", cluster.address, *options]
-            command = Command(*arguments, cwd=tmp_path, env=env).finish(2)
-            assert "Traceback" not in command.err
-            return command.err
-
-        node = cluster.add_worker(AWS_SECRET_ACCESS_KEY="wrong")
-        assert "8 CPUs and 1 GPUs. Lower" in refusal("--cpus-per-trial", 9)
-        node.wait_for("node")
-        assert "Check the bucket" in refusal("--cpus-per-trial", 1).partition("On the node")[2]
-    assert read_sweep(Workspace(HERE), "s").trials == ()
+        cut_off, stranger = start("a", {}), start("b", {"RAY_AUTH_TOKEN": "wrong"})
+        assert "Check the bucket" in cut_off.finish(2).err.partition("On the node")[2]
+        assert "needs its token" in stranger.finish(2).err
+    assert "Traceback" not in cut_off.err + stranger.err
+    assert read_sweep(Workspace(HERE), "a").trials == ()
