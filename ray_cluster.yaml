@@ -1,8 +1,9 @@
 # An autoscaling cluster on AWS: a CPU head, and up to four spot GPU workers.
-# docs/clusters.md makes the security group, the role and the token that this file names.
+# docs/clusters.md makes the security group and the role that this file names.
 cluster_name: fewsweep
 max_workers: 4
 idle_timeout_minutes: 5
+auth_mode: token  # `ray up` makes a token, and gives it to every node
 
 provider:
   type: aws
@@ -37,20 +38,18 @@ available_node_types:
       InstanceType: g5.2xlarge
       InstanceMarketOptions: {MarketType: spot}
 
-# Run `ray up` in the checkout. The head passes both on to each worker.
+# Run `ray up` in the checkout. The head passes it on to each worker.
 file_mounts:
   ~/fewsweep: .
-  ~/.ray/auth_token: ~/.ray/auth_token
 rsync_exclude: ["**/.git"]
 rsync_filter: [.gitignore]
 
 setup_commands:
-  - python3 -m pip install --user uv
-  - test -d ~/venv || python3 -m uv venv --python 3.11 ~/venv
+  - /usr/bin/python3 -m pip install --user uv
+  - test -d ~/venv || /usr/bin/python3 -m uv venv --python 3.11 ~/venv
   - >-
-    python3 -m uv pip install --python ~/venv --reinstall-package fewsweep
+    /usr/bin/python3 -m uv pip install --python ~/venv --reinstall-package fewsweep
     --constraint ~/fewsweep/constraints.txt ~/fewsweep "ray[default]" boto3
-  - chmod 600 ~/.ray/auth_token
   - >-
     grep -q RAY_AUTH_MODE ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH RAY_AUTH_MODE=token
     RAY_ADDRESS=auto RAY_USAGE_STATS_ENABLED=0' >> ~/.bashrc
@@ -60,8 +59,8 @@ worker_setup_commands: []
 head_start_ray_commands:
   - ~/venv/bin/ray stop
   - >-
-    ulimit -n 65536; RAY_AUTH_MODE=token ~/venv/bin/ray start --head --port=6379
+    ulimit -n 65536; ~/venv/bin/ray start --head --port=6379
     --dashboard-host=127.0.0.1 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ~/venv/bin/ray stop
-  - ulimit -n 65536; RAY_AUTH_MODE=token ~/venv/bin/ray start --address=$RAY_HEAD_IP:6379
+  - ulimit -n 65536; ~/venv/bin/ray start --address=$RAY_HEAD_IP:6379

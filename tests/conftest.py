@@ -11,7 +11,7 @@ import torch
 import fewsweep.pipeline.tracking  # noqa: F401  (turns MLflow's telemetry off before any import)
 import processes
 import servers
-from fewsweep.pipeline.cli.app import main
+from fewsweep.pipeline.cli import app
 from fewsweep.pipeline.data.drawn import draw_species
 from helpers import make_pack
 
@@ -73,7 +73,7 @@ def cli(monkeypatch, capsys):
         monkeypatch.setattr(sys, "argv", ["fewsweep", *map(str, arguments)])
         monkeypatch.setattr(signal, "signal", lambda *_: None)
         with pytest.raises(SystemExit) as stop:
-            main()
+            app.run()
         out, err = capsys.readouterr()
         return SimpleNamespace(code=stop.value.code, out=out, err=err, json=lambda: json.loads(out))
 

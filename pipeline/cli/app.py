@@ -8,7 +8,7 @@ from types import FrameType
 import typer
 
 from ...models.errors import FewsweepError, InputError
-from ..search.stopping import SIGNALS, Interrupted
+from ..search.stopping import SIGNALS, Interrupted, exit_if_stuck
 from . import data, end_to_end, models, search, sweeping
 from .output import NoteHandler
 
@@ -40,6 +40,14 @@ def _interrupt(number: int, frame: FrameType | None) -> None:
 
 
 def main() -> None:
+    try:
+        run()
+    except SystemExit as leaving:
+        exit_if_stuck(int(leaving.code or 0))
+        raise
+
+
+def run() -> None:
     log = logging.getLogger("fewsweep")
     log.handlers, log.propagate = [NoteHandler()], False
     for number in SIGNALS:

@@ -1,5 +1,6 @@
 """Folders of whole files, on a disk or in an S3 bucket."""
 
+import os
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -8,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
 from ...models.errors import InputError
 from ...models.files import PARTIAL, write_whole
@@ -77,7 +78,7 @@ class LocalFolder(Folder):
 @dataclass(frozen=True)
 class S3Folder(Folder):
     path: str  # the bucket and the key, as they were typed
-    query: str  # pyarrow's options, such as the region
+    query: str  # options, such as the region
 
     def __str__(self) -> str:
         return f"s3://{self.path}" + (f"?{self.query}" if self.query else "")
@@ -86,8 +87,14 @@ class S3Folder(Folder):
         return replace(self, path=f"{self.path}/{name}")
 
     def read(self, name: str) -> bytes | None:
-        with suppress(FileNotFoundError), self._s3.open_input_file(f"{self.path}/{name}") as file:
-            return file.read()
+        # pyarrow asks for the size and then for that range, and a file may be replaced in between.
+        with suppress(FileNotFoundError):
+            after = self._s3.open_input_file(f"{self.path}/{name}")
+            while True:
+                before, data = after, after.read()
+                after = self._s3.open_input_file(f"{self.path}/{name}")
+                if after.metadata()["ETag"] == before.metadata()["ETag"]:
+                    return data
         return None
 
     def write(self, files: Mapping[str, bytes]) -> None:
@@ -118,12 +125,24 @@ class S3Folder(Folder):
 
 @cache
 def _bucket(bucket: str, query: str) -> Any:
-    from pyarrow.fs import FileSystem
+    """Not pyarrow's own reading of a URI, which would wait for a silent server for minutes."""
+    from pyarrow.fs import AwsStandardS3RetryStrategy, S3FileSystem, resolve_s3_region
 
-    # With this option a small file takes one request, and not three.
-    options = "&".join(filter(None, [query, "allow_delayed_open=true"]))
+    options = dict(parse_qsl(query))
+    if unknown := sorted(set(options) - {"endpoint_override", "scheme", "region"}):
+        raise InputError(f"An S3 URI takes endpoint_override, scheme and region, not {unknown[0]}.")
+    if server := os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"):
+        options.setdefault("endpoint_override", server)
+    if not options.keys() & {"endpoint_override", "region"}:
+        options["region"] = resolve_s3_region(bucket)
     try:
-        return FileSystem.from_uri(f"s3://{bucket}?{options}")[0]
+        return S3FileSystem(
+            **options,
+            connect_timeout=3,
+            request_timeout=10,  # of silence
+            retry_strategy=AwsStandardS3RetryStrategy(max_attempts=2),
+            allow_delayed_open=True,  # a small file then takes one request, and not three
+        )
     except ValueError as error:
         raise InputError(f"The URI of the bucket {bucket!r} cannot be used: {error}") from None
 

@@ -28,6 +28,8 @@ _SWITCHES = {
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_FORCE_TRIAL_CLEANUP_S": "2",
+    # Or Tune restarts a preempted trial, which the driver offers again too.
+    "RAY_TRAIN_COUNT_PREEMPTION_AS_FAILURE": "1",
     # The searcher limits how many trials are out, since a cluster's size changes.
     "TUNE_MAX_PENDING_TRIALS_PG": "100000",
 }

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Collection
 
 from ...models.errors import FewsweepError
@@ -29,6 +29,7 @@ class Driver:
         self.out: dict[int, Start | None] = {}  # trials handed out, and where they have started
         self._running: dict[int, int] = {}
         self._deaths: dict[int, list[Start | None]] = defaultdict(list)
+        self._gpu_errors: Counter[str] = Counter()  # in a row, on each node
         self._failed: list[TrialRecord] = []  # in this launch, so that a rerun tries again
         for trial in study.trials.values():
             self._pruner.replay(trial)
@@ -53,7 +54,7 @@ class Driver:
     def receive(self, report: Report) -> bool:
         """Record a report, and say whether its trial should go on."""
         number, evaluation = report.number, report.evaluation
-        trial = self._study.trials[number]
+        trial, start = self._study.trials[number], self.out[number]
         self._running[number] = max(report.episodes, trial.episodes)
         if report.start is not None:
             self.out[number] = report.start
@@ -62,7 +63,10 @@ class Driver:
             self._take_back(number)
         elif report.failure is not None:
             self._end(number, "failed", report.failure, report.traceback)
+            if report.is_gpu_error and start:
+                self._suspect(start, report.failure)
         elif evaluation is not None:
+            self._gpu_errors.pop(start.node if start else "", None)
             # A resumed trial repeats the evaluations that it made before.
             is_new = evaluation.episodes > trial.episodes
             if is_new:
@@ -96,6 +100,15 @@ class Driver:
                 message = "Trial %d lost its worker on %s. It goes on from episode %s."
                 log.warning(message, number, start.host, f"{done:,}")
         self._changed()
+
+    def _suspect(self, start: Start, reason: str) -> None:
+        """A broken GPU fails trials so quickly that it would be given all the rest."""
+        self._gpu_errors[start.node] += 1
+        if self._gpu_errors[start.node] >= _MOST_DEATHS:
+            self.error = FewsweepError(
+                f"Trial after trial fails on a GPU of {start.host}. Mend or remove that node, and "
+                f"run the same command again. {reason}"
+            )
 
     def _seems_hopeless(self) -> bool:
         """Whether trials fail in one way, every method included, and none has got further."""

@@ -7,6 +7,7 @@ from types import TracebackType
 from typing import Self
 
 from .records import Sweep
+from .stopping import FOLLOWER
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +24,7 @@ class Follower(ABC):
         self._latest: Sweep | None = None
         self._failing = False
         self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._follow, daemon=True)
+        self._thread = threading.Thread(target=self._follow, name=FOLLOWER, daemon=True)
 
     @abstractmethod
     def write(self, sweep: Sweep, last: bool) -> None:
@@ -42,8 +43,13 @@ class Follower(ABC):
         self._closing.set()
         done = self._latest is not None and not self._latest.remaining and error is None
         self._thread.join(_PATIENCE_SECONDS["done" if done else "stopped"])
-        if self._failing or self._thread.is_alive():
+        if self.is_behind:
             log.warning("%s is behind. The same command brings it up to date.", self._what)
+
+    @property
+    def is_behind(self) -> bool:
+        """After it has closed."""
+        return self._failing or self._thread.is_alive()
 
     def _follow(self) -> None:
         while not self._closing.wait(_PERIOD_SECONDS):

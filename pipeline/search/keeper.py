@@ -28,14 +28,21 @@ class Keeper(Follower):
         self(sweep)
 
     def write(self, sweep: Sweep, last: bool) -> None:
+        try:
+            if self._saved is None or self._saved.trials != sweep.trials:
+                if self._holds_lease():
+                    self._save(sweep)
+                # Only now, so that no copy of the study counts on a checkpoint that is gone.
+                if self._holds_lease():
+                    self._remove_checkpoints(sweep, spare_later=True)
+        finally:
+            if self._holds_lease():
+                self.lease.write(self.home.folder, sweep.running, released=last)
+
+    def _holds_lease(self) -> bool:
+        """Asked before each write, since the one before may have stalled for long."""
         self.is_replaced = self.is_replaced or not is_ours(self.home.folder, self.lease.id)
-        if self.is_replaced:
-            return
-        if self._saved is None or self._saved.trials != sweep.trials:
-            self._save(sweep)
-            # Only now, so that no copy of the study counts on a checkpoint that is gone.
-            self._remove_checkpoints(sweep, spare_later=True)
-        self.lease.write(self.home.folder, sweep.running, released=last)
+        return not self.is_replaced
 
     def _save(self, sweep: Sweep) -> None:
         if self.home.storage:

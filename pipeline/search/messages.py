@@ -33,4 +33,5 @@ class Report(BaseModel):
     evaluation: Evaluation | None = None
     failure: str | None = None  # the trial's own, which ends it
     traceback: str | None = None
+    is_gpu_error: bool = False
     obstacle: str | None = None  # the machine's, which stops the sweep and leaves it unfinished

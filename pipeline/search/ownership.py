@@ -74,7 +74,7 @@ def _open(path: Path, home: Home, local: Sweep | None, aim: Aim, lease: Lease) -
         target=max(aim.trials, len(before.trials) if before else 0),
         storage=home.storage,
         keep=aim.keep or (before.record.keep if before else USUAL_KEEP),
-        launch=lease.id,
+        leases=(*(before.record.leases if before else ()), lease.id),
     )
     LocalFolder(path.parent).remove_partials()
     if stored:

@@ -59,7 +59,7 @@ class SweepRecord(BaseModel, frozen=True):
     target: int  # trials asked for
     storage: str | None = None  # where its checkpoints are, if not in the workspace
     keep: int = USUAL_KEEP  # how many of the best trials keep their checkpoints
-    launch: str = ""  # the last driver's lease, which tells whose copy of the study is current
+    leases: tuple[str, ...] = ()  # of its drivers so far, which tells which of two copies is later
 
     def space_yaml(self) -> str:
         return yaml.safe_dump(self.space.model_dump(), sort_keys=False, allow_unicode=True)

@@ -1,11 +1,15 @@
 """Ending a sweep early and cleanly: on a signal, or when its time is spent."""
 
+import os
 import signal
+import sys
+import threading
 import time
 from types import FrameType, TracebackType
 from typing import Self
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+FOLLOWER = "fewsweep-follower"  # the name of threads that write to servers
 
 
 class Interrupted(BaseException):
@@ -44,3 +48,11 @@ class StopRequest:
 
     def _note(self, number: int, frame: FrameType | None) -> None:
         self._signal_number = number
+
+
+def exit_if_stuck(status: int) -> None:
+    """Python's own exit would wait in pyarrow for a request that a silent server never answers."""
+    if any(thread.name == FOLLOWER for thread in threading.enumerate()):
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)

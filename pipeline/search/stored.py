@@ -61,11 +61,11 @@ def current(home: Home, local: Sweep | None) -> tuple[Sweep | None, bytes | None
             "another --workspace to use the stored one."
         )
     # A copy lags behind its own driver's study, and is ahead of any earlier driver's.
-    if local and local.record.launch == stored.record.launch:
-        return local, None
-    if local and local.record.storage != home.storage and len(local.trials) > len(stored.trials):
+    if not local or not set(stored.record.leases) <= set(local.record.leases):
+        return stored, data
+    if local.record.storage != home.storage and local.trials != stored.trials:
         raise InputError(_not_there(home, local))
-    return stored, data
+    return local, None
 
 
 def _not_there(home: Home, local: Sweep) -> str:

@@ -66,6 +66,10 @@ def run_sweep(
         raise FewsweepError(
             f"This driver stopped: another has taken over {keeper.home.folder}, or it was deleted."
         )
+    if keeper.is_behind and keeper.home.storage and not study.snapshot().remaining:
+        raise FewsweepError(
+            f"The trials have ended, but {keeper.home.folder} lacks the last of them."
+        )
     return study.snapshot()
 
 

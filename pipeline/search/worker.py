@@ -13,7 +13,7 @@ import ray
 import torch
 from ray import tune
 
-from ...models.errors import FewsweepError, StorageError
+from ...models.errors import FewsweepError, InputError, StorageError
 from ..data.pack import Pack
 from ..data.storage import Files, open_folder
 from ..data.transfer import fetch_pack
@@ -68,9 +68,15 @@ def _reports(job: Job) -> Iterator[Report]:
     except StorageError as error:
         yield Report(number=number, obstacle=node.on_this_node(error))
     except (Exception, SystemExit) as error:
+        reason = _reason(error, job)
         # After an error in a CUDA kernel, every later call in the process fails too.
-        TrialWorker._is_spoilt = isinstance(error, torch.AcceleratorError)
-        yield Report(number=number, failure=_reason(error, job), traceback=traceback.format_exc())
+        TrialWorker._is_spoilt = isinstance(error, torch.AcceleratorError) or "CUDA" in reason
+        yield Report(
+            number=number,
+            failure=reason,
+            traceback=traceback.format_exc(),
+            is_gpu_error=TrialWorker._is_spoilt,
+        )
 
 
 def _reason(error: BaseException, job: Job) -> str:
@@ -136,6 +142,8 @@ def _patiently(place: object, action: Callable[[], Result]) -> Result:
     while True:
         try:
             return action()
+        except InputError as error:
+            raise StorageError(str(error)) from error
         except OSError as error:
             is_refusal = isinstance(error, PermissionError) or "ACCESS_DENIED" in str(error)
             if is_refusal or time.monotonic() > deadline:

@@ -1,7 +1,9 @@
 """Mirroring a running sweep in MLflow."""
 
 from ..search.follower import Follower
+from ..search.lease import read_lease
 from ..search.records import Sweep
+from ..search.stored import Home
 from ..workspace import Workspace
 from .runs import SweepRuns
 
@@ -18,6 +20,13 @@ class Mirror(Follower):
         # Unset while it works: after a failure a write may have landed unacknowledged, so the
         # runs are looked up afresh.
         runs, self._runs = self._runs, None
+        if runs is None and self._is_replaced(sweep):
+            return
         runs = runs or SweepRuns(self._workspace, sweep, is_driver=True)
         runs.write(sweep)
         self._runs = runs
+
+    def _is_replaced(self, sweep: Sweep) -> bool:
+        """A driver that was cut off would take its successor's runs for stale ones."""
+        lease = read_lease(Home.of(self._workspace, sweep.name, sweep.record.storage).folder)
+        return lease is None or lease.id != sweep.record.leases[-1]

@@ -26,6 +26,16 @@ def test_files_are_written_listed_and_removed(folder):
     assert folder.names() == []
 
 
+def test_a_file_that_is_being_replaced_is_read_whole(folder):
+    versions = [b"a" * 10, b"b" * 30]
+    folder.write({"file": versions[0]})
+    with ThreadPoolExecutor() as pool:
+        writing = pool.submit(lambda: [folder.write({"file": data}) for data in versions * 40])
+        while not writing.done():
+            assert folder.read("file") in versions
+    assert len(writing.result()) == 80
+
+
 @pytest.mark.parametrize("location", ["gs://bucket", "s3://", "s3://key:hush@bucket/a"])
 def test_other_uris_are_refused_without_repeating_a_secret(location):
     with pytest.raises(InputError, match="s3://BUCKET/FOLDER") as refusal:

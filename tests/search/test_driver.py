@@ -208,3 +208,13 @@ def test_a_slow_trial_that_works_overrules_quick_failures():
         assert fail_all(driver) == 5
         play(driver, slow, 0.5, steps=1)
         assert fail_all(driver) == 10
+
+
+def test_a_broken_gpu_does_not_use_up_the_trials():
+    with launch(20) as driver:
+        play(driver, driver.next_trial(), 0.5)
+        while trial := driver.next_trial():
+            driver.receive(Report(number=trial.number, start=Start(node="a", host="h", device="")))
+            driver.receive(Report(number=trial.number, failure="CUDA error", is_gpu_error=True))
+    assert "a GPU of h" in str(driver.error)
+    assert read_sweep(home(), "s").count("failed") == 3

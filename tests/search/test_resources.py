@@ -62,8 +62,7 @@ def test_the_cluster_file_is_closed_and_trains_on_spot_gpus():
     # For a node without a group of its own, Ray makes one that opens SSH to everyone.
     assert all(kind["node_config"]["SecurityGroupIds"] for kind in kinds.values())
     assert "0.0.0.0" not in CLUSTER_FILE
-    for role in ("head", "worker"):
-        assert "RAY_AUTH_MODE=token" in config[f"{role}_start_ray_commands"][-1]
+    assert config["auth_mode"] == "token"
     assert kinds["gpu"]["node_config"]["InstanceMarketOptions"]["MarketType"] == "spot"
     nodes = planned_nodes(config)
     share = share_out(nodes, ClusterOptions(gpus_per_trial=0.25), 100)

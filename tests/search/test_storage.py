@@ -12,6 +12,7 @@ from fewsweep.models.errors import InputError, StorageError
 from fewsweep.pipeline.data.storage import open_folder
 from fewsweep.pipeline.search import lease, node
 from fewsweep.pipeline.search.driver import Driver
+from fewsweep.pipeline.search.keeper import Keeper
 from fewsweep.pipeline.search.messages import Job, Report
 from fewsweep.pipeline.search.ownership import Aim, drive_study
 from fewsweep.pipeline.search.resources import Share
@@ -60,6 +61,25 @@ def test_the_latest_driver_counts_and_storage_is_remembered():
     run("a", [0.3], storage=None)
     assert scores("b") == [0.1, 0.2, 0.3]
     assert "ndpnet" in (STORED / "space.yaml").read_text()
+
+
+def test_a_launch_that_cannot_save_costs_no_trial(monkeypatch):
+    def full(keeper, sweep):
+        raise StorageError("full")
+
+    run("a", [0.1])
+    lagging = (STORED / "study.db").read_bytes()
+    with launch("a") as (driver, keeper), monkeypatch.context() as patch:
+        patch.setattr(Keeper, "_save", full)
+        driver.receive(Report(number=driver.next_trial().number, evaluation=evaluation(1, 0.9)))
+        renewed = lease.read_lease(keeper.home.folder).renewed
+        until(lambda: lease.read_lease(keeper.home.folder).renewed > renewed, 30)
+    (STORED / "study.db").write_bytes(lagging)
+    with monkeypatch.context() as patch, pytest.raises(StorageError):
+        patch.setattr(Keeper, "_save", full)
+        run("a", [])
+    run("a", [0.8])
+    assert scores("b", "shared") == [0.1, 0.9, 0.8]
 
 
 def test_only_the_best_and_the_unfinished_keep_their_checkpoints():
@@ -138,20 +158,25 @@ def test_a_node_names_what_it_lacks(pack):
 
 
 def test_mlflow_forgets_what_a_lost_driver_never_stored():
-    def mirror():
-        Mirror(Workspace(Path("server"))).write(
-            read_sweep(Workspace(Path("x")), "s", "shared"), True
-        )
+    def stored():
+        return read_sweep(Workspace(Path("x")), "s", "shared")
+
+    def mirror(sweep):
+        Mirror(Workspace(Path("server"))).write(sweep, last=True)
         runs = trial_runs(Path("server"), "s")[1]
         return [(run.info.status, run.data.metrics.get("val_accuracy")) for run in runs]
 
     run("a", [0.1, None])
-    last_copy = (STORED / "study.db").read_bytes()
+    last_copy, cut_off = (STORED / "study.db").read_bytes(), stored()
     run("a", [0.2, 0.3, 0.4])
-    assert len(mirror()) == 4
+    assert len(mirror(stored())) == 4
     (STORED / "study.db").write_bytes(last_copy)
     run("b", [None, 0.5])
-    assert mirror() == [("FINISHED", 0.1), ("KILLED", None), ("FINISHED", 0.5)]
+    assert (
+        mirror(stored())
+        == mirror(cut_off)
+        == [("FINISHED", 0.1), ("KILLED", None), ("FINISHED", 0.5)]
+    )
 
 
 @pytest.mark.parametrize(
