@@ -48,6 +48,8 @@ def _sweep_status(workspace: Workspace, sweep: "Sweep") -> list["RenderableType"
     parts = summary(workspace, sweep)
     if sweep.driver:
         parts.append(f"It is running, in {sweep.driver}.")
+    elif sweep.is_unsure:
+        parts.append("Without its storage, there is no telling whether it is running.")
     elif sweep.remaining:
         resume = opt.command_line(workspace, sweep.record.storage, "sweep", "--name", sweep.name)
         parts.append(f"It is not running. To resume, add any cluster options to: {resume}")

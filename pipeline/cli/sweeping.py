@@ -56,6 +56,7 @@ def sweep(
         from ..search.ownership import Aim
         from ..search.stored import find_sweep
 
+        cluster = ClusterOptions(address, cpus_per_trial, gpus_per_trial)
         before = find_sweep(home, name, storage)
         if space is not None:
             from ...search_spaces.reader import read_space
@@ -71,7 +72,6 @@ def sweep(
             searched, trials = before.record.space, trials or before.record.target
         location, data = _pack(home, pack, before)
         aim = Aim(name, searched, location, data.manifest.digest, trials, storage, keep)
-        cluster = ClusterOptions(address, cpus_per_trial, gpus_per_trial)
         result = watch_sweep(home, aim, data, cluster, deadline)
     show(as_json, sweep_document(result), *summary(home, result))
     require_success(result)

@@ -29,7 +29,7 @@ def sweep_document(sweep: Sweep) -> Document:
     return {
         "name": sweep.name,
         "digest": sweep.record.pack_digest,
-        "live": sweep.driver is not None,
+        "live": None if sweep.is_unsure else sweep.driver is not None,
         "target": sweep.record.target,
         "storage": sweep.record.storage,
         "trials": [_trial_document(sweep, trial) for trial in sweep.trials],

@@ -37,6 +37,6 @@ def describe_trial(sweep: Sweep, trial: TrialRecord, folder: str) -> list[Render
             f"{point.episodes:>9,} episodes: loss {point.train_loss:.3f}, validation {point.score}"
             for point in trial.history
         ),
-        f"Checkpoint: {folder if is_kept else 'none is kept'}",
+        f"Checkpoint, of its best score: {folder}" if is_kept else "No checkpoint is kept.",
         *([trial.traceback.rstrip()] if trial.traceback else []),
     ]

@@ -88,7 +88,7 @@ def sweeps_table(sweeps: Sequence[Sweep]) -> Table:
     for sweep in sweeps:
         state = "running" if sweep.driver else "stopped" if sweep.remaining else "done"
         best = str(sweep.best.score) if sweep.best else ""
-        made.add_row(Text(sweep.name), state, tally(sweep), best)
+        made.add_row(Text(sweep.name), "unknown" if sweep.is_unsure else state, tally(sweep), best)
     return made
 
 

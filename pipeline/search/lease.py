@@ -1,5 +1,6 @@
 """One driver at a time. It holds a lease beside the checkpoints, and keeps renewing it."""
 
+import logging
 import os
 import socket
 import time
@@ -12,6 +13,8 @@ from pydantic import BaseModel
 from ...models.errors import InputError
 from ...models.files import parse_versioned
 from ..data.storage import Folder
+
+log = logging.getLogger(__name__)
 
 LEASE = "lease.json"
 LAPSE_SECONDS = 30.0
@@ -60,10 +63,14 @@ def take_lease(folder: Folder, name: str) -> Lease:
     """A lease that looks held is watched: either it is renewed, or it lapses."""
     first = seen = read_lease(folder)
     deadline = time.monotonic() + LAPSE_SECONDS  # whatever the other machine's clock says
+    is_said = False
     while seen and seen.is_held and time.monotonic() < deadline:
         if seen != first:
             raise InputError(already_running(name, seen))
         time.sleep(0.5)
+        if not is_said and deadline - time.monotonic() < LAPSE_SECONDS - 5:
+            is_said = True
+            log.warning("Waiting for the lease of %s to lapse.", seen.holder)
         seen = read_lease(folder)
     lease = Lease(id=uuid.uuid4().hex, host=socket.gethostname(), pid=os.getpid(), renewed=0)
     lease.write(folder, {})

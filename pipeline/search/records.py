@@ -74,6 +74,7 @@ class Sweep:
     trials: tuple[TrialRecord, ...]
     running: dict[int, int] = field(default_factory=dict)  # trial number to episodes done
     driver: str | None = None  # which process is running it, if any is
+    is_unsure: bool = False  # its storage is out of reach, so it may be running or further on
 
     @property
     def ranking(self) -> list[TrialRecord]:

@@ -56,16 +56,10 @@ def share_out(
     gpus, cpus = options.gpus_per_trial, options.cpus_per_trial
     if gpus is None:
         gpus = _usual_gpus([node for node in nodes if node.get("GPU")], trials, cpus, card_gib)
-    if gpus > 1:
-        raise InputError("A trial trains on one GPU, so --gpus-per-trial must be at most 1.")
     if cpus is None:
         cpus, wanted = 1, min(trials, Share(1, gpus).room(nodes))
         while wanted and Share(cpus + 1, gpus).room(nodes) >= wanted:
             cpus += 1
-    if cpus < 0.01 or (cpus > 1 and cpus % 1):
-        raise InputError("--cpus-per-trial must be a whole number, or a fraction from 0.01 to 1.")
-    if 0 < gpus < 0.01:
-        raise InputError("--gpus-per-trial must be 0, or from 0.01 to 1.")
     if not Share(cpus, gpus).room(nodes):
         kinds = sorted({f"{n.get('CPU', 0):g} CPUs and {n.get('GPU', 0):g} GPUs" for n in nodes})
         raise InputError(

@@ -110,7 +110,7 @@ def last_known(workspace: Workspace, name: str, storage: str | None = None) -> S
             raise
         local = read_study(workspace.study(name))
         log.warning("%s This is the workspace's record of %r, which may be behind.", error, name)
-        return local
+        return replace(local, is_unsure=True)
 
 
 def sweep_names(workspace: Workspace, storage: str | None) -> list[str]:

@@ -1,6 +1,8 @@
 """The adapters that let Ray Tune run the driver's trials. Each launch is a new Tuner."""
 
 import logging
+import math
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,6 +20,8 @@ from .survey import Survey, live_nodes
 from .worker import TrialWorker
 
 log = logging.getLogger(__name__)
+
+_WAIT_SECONDS = 60.0  # with no trial running, before that is mentioned
 
 
 @contextmanager
@@ -40,9 +44,15 @@ class _StudySearcher(_Stateless, Searcher):
     def __init__(self, driver: Driver, job: Callable[[TrialRecord], Job], survey: Survey) -> None:
         super().__init__()
         self._driver, self._job, self._survey = driver, job, survey
+        self._note_at = time.monotonic() + _WAIT_SECONDS
 
     def suggest(self, trial_id: str) -> Any:
         driver = self._driver
+        if any(driver.out.values()):
+            self._note_at = time.monotonic() + _WAIT_SECONDS
+        elif time.monotonic() > self._note_at:
+            self._note_at = math.inf
+            log.warning("Waiting for a free worker. `ray status` shows what the cluster is doing.")
         with _kept_from_tune(driver):
             has_room = not driver.out or len(driver.out) < self._survey.at_once()
             if has_room and (trial := driver.next_trial()):

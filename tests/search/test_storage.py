@@ -16,7 +16,7 @@ from fewsweep.pipeline.search.keeper import Keeper
 from fewsweep.pipeline.search.messages import Job, Report
 from fewsweep.pipeline.search.ownership import Aim, drive_study
 from fewsweep.pipeline.search.resources import Share
-from fewsweep.pipeline.search.stored import last_known, read_sweep
+from fewsweep.pipeline.search.stored import read_sweep
 from fewsweep.pipeline.search.worker import _Checkpoints
 from fewsweep.pipeline.tracking.mirror import Mirror
 from fewsweep.pipeline.workspace import Workspace, trial_path
@@ -90,7 +90,7 @@ def test_only_the_best_and_the_unfinished_keep_their_checkpoints():
     assert kept() == [1, 2]
 
 
-def test_a_sweep_moves_to_storage_only_with_its_checkpoints():
+def test_a_sweep_moves_to_storage_only_with_its_checkpoints(cli):
     run("a", [0.1], storage=None)
     with pytest.raises(InputError, match="first copy sweeps/s"):
         run("a", [])
@@ -104,7 +104,8 @@ def test_a_sweep_moves_to_storage_only_with_its_checkpoints():
     shutil.rmtree("shared")
     with pytest.raises(InputError, match="no longer holds"):
         run("a", [])
-    assert len(last_known(Workspace(Path("a")), "s").trials) == 2
+    seen = cli("status", "s", "--workspace", "a", "--json").json()
+    assert (len(seen["trials"]), seen["live"]) == (2, None)
 
 
 def test_a_second_driver_is_refused_from_any_workspace():
@@ -184,10 +185,11 @@ def test_mlflow_forgets_what_a_lost_driver_never_stored():
     [
         (["--address", f"127.0.0.1:{free_port()}"], "No Ray cluster answers"),
         (["--address", "ray://127.0.0.1:10001"], "HOST:PORT"),
+        (["--gpus-per-trial", 2], "one GPU at most"),
         (["--storage", "file/inside"], "Cannot use"),
         (["--workspace", "s3://bucket/work"], "s3://bucket/work must be a folder"),
     ],
-    ids=["dead", "client", "storage", "workspace"],
+    ids=["dead", "client", "gpus", "storage", "workspace"],
 )
 def test_bad_places_are_named(cli, pack, options, message):
     Path("file").touch()
