@@ -8,8 +8,9 @@ INSTALLED := $(VENV)/.installed
 demo: $(INSTALLED)
 	$(BIN)/fewsweep demo
 
+# Two files at a time: a sweep spends most of its start-up on one core.
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 # mypy does not read setuptools' package-dir, so it gets a tree of links in the installed shape.
 lint: $(INSTALLED)
