@@ -2,15 +2,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+# Two files at a time: a sweep spends most of its start-up on one core.
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test lint install
+.PHONY: demo test test-recovery lint install
 
 demo: $(INSTALLED)
 	$(BIN)/fewsweep demo
 
-# Two files at a time: a sweep spends most of its start-up on one core.
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) --ignore tests/recovery
+
+# Real sweeps through kills, lost nodes and full disks. They take as long as all the rest.
+test-recovery: $(INSTALLED)
+	$(PYTEST) tests/recovery
 
 # mypy does not read setuptools' package-dir, so it gets a tree of links in the installed shape.
 lint: $(INSTALLED)

@@ -27,10 +27,10 @@ def test_files_are_written_listed_and_removed(folder):
 
 
 def test_a_file_that_is_being_replaced_is_read_whole(folder):
-    versions = [b"a" * 10, b"b" * 30]
+    versions = [bytes([number]) * (10 + number % 2 * 20) for number in range(80)]
     folder.write({"file": versions[0]})
     with ThreadPoolExecutor() as pool:
-        writing = pool.submit(lambda: [folder.write({"file": data}) for data in versions * 40])
+        writing = pool.submit(lambda: [folder.write({"file": data}) for data in versions])
         while not writing.done():
             assert folder.read("file") in versions
     assert len(writing.result()) == 80
