@@ -63,7 +63,8 @@ class Follower(ABC):
             self.write(self._latest, last)
         except Exception as error:
             if not self._failing:
-                log.warning("%s cannot be written; the sweep goes on. %s", self._what, error)
+                cause = str(error).partition("\n")[0]  # the rest may be a page of SQL
+                log.warning("%s cannot be written; the sweep goes on. %s", self._what, cause)
             self._failing = True
         else:
             if self._failing:
