@@ -171,8 +171,7 @@ def _next_commands(workspace: Workspace, pack: "Pack", images: Path) -> list[str
     # After `make demo` the environment is not activated, so the program needs its path.
     on_path = shutil.which("fewsweep") == sys.argv[0]
     program = "fewsweep" if on_path else Path(sys.argv[0]).absolute()
-    elsewhere = workspace.root != DEFAULT_WORKSPACE.resolve()
-    home: list[str | Path] = ["--workspace", workspace.root] if elsewhere else []
+    home = opt.workspace_option(workspace)
     return [shlex.join(map(_short, [program, *command, *home])) for command in commands]
 
 

@@ -99,8 +99,12 @@ def deadline(budget: str | None) -> float | None:
     return None if budget is None else time.monotonic() + parse_duration(budget)
 
 
+def workspace_option(workspace: Workspace) -> list[str | Path]:
+    """What a printed command needs to find this workspace."""
+    return [] if workspace.root == DEFAULT_WORKSPACE.resolve() else ["--workspace", workspace.root]
+
+
 def command_line(workspace: Workspace, storage: str | None, *words: str) -> str:
     """A command for the user to copy, on the same workspace and storage."""
-    elsewhere = workspace.root != DEFAULT_WORKSPACE.resolve()
-    home = ["--workspace", str(workspace.root)] if elsewhere else []
-    return shlex.join(["fewsweep", *words, *home, *(["--storage", storage] if storage else [])])
+    places = [*workspace_option(workspace), *(["--storage", storage] if storage else [])]
+    return shlex.join(["fewsweep", *words, *map(str, places)])

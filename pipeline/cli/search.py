@@ -65,7 +65,7 @@ def _trial_status(workspace: Workspace, sweep: "Sweep", number: int) -> list["Re
             f"The sweep {sweep.name!r} has no trial {number}: it has {len(sweep.trials)}, "
             "numbered from 0."
         )
-    folder = Home.of(workspace, sweep.name, sweep.record.storage).folder / trial_path(number)
+    folder = Home.of_sweep(workspace, sweep).folder / trial_path(number)
     return describe_trial(sweep, sweep.trials[number], str(folder))
 
 

@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 _MOST_DEATHS = 3
 # Failures of one kind that stop a sweep in which nothing has worked.
 _MOST_ALIKE = 4
+# Trials in a row that may end in a CUDA error on one node.
+_MOST_GPU_ERRORS = 3
 _OUT_OF_MEMORY = "Out of memory: Ray kept killing it to save its node. Raise --cpus-per-trial."
 
 
@@ -104,7 +106,7 @@ class Driver:
     def _suspect(self, start: Start, reason: str) -> None:
         """A broken GPU fails trials so quickly that it would be given all the rest."""
         self._gpu_errors[start.node] += 1
-        if self._gpu_errors[start.node] >= _MOST_DEATHS:
+        if self._gpu_errors[start.node] >= _MOST_GPU_ERRORS:
             self.error = FewsweepError(
                 f"Trial after trial fails on a GPU of {start.host}. Mend or remove that node, and "
                 f"run the same command again. {reason}"

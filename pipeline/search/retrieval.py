@@ -15,7 +15,7 @@ from .stored import Home
 
 def sweep_pack(workspace: Workspace, sweep: Sweep) -> tuple[str, Pack]:
     """The pack that a sweep ran on, and its location: where it was, or else the stored copy."""
-    digest, home = sweep.record.pack_digest, Home.of(workspace, sweep.name, sweep.record.storage)
+    digest, home = sweep.record.pack_digest, Home.of_sweep(workspace, sweep)
     for location in (sweep.record.pack, str(home.pack(digest))):
         with suppress(InputError):
             pack = open_pack(location, workspace.cache)
@@ -29,7 +29,7 @@ def sweep_pack(workspace: Workspace, sweep: Sweep) -> tuple[str, Pack]:
 
 def copy_checkpoint(workspace: Workspace, sweep: Sweep, number: int, target: Path) -> bool:
     """Whether it is still kept. Working on a copy, a caller cannot lose it to a live driver."""
-    folder = Home.of(workspace, sweep.name, sweep.record.storage).folder / trial_path(number)
+    folder = Home.of_sweep(workspace, sweep).folder / trial_path(number)
     with reaching(folder):
         files = {name: data for name in (WEIGHTS, CARD) if (data := folder.read(name)) is not None}
     LocalFolder(target).write(files)

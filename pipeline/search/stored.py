@@ -29,6 +29,10 @@ class Home:
         root = open_folder(storage) if storage else own
         return cls(root, check_name(name), None if root == own else str(root))
 
+    @classmethod
+    def of_sweep(cls, workspace: Workspace, sweep: Sweep) -> "Home":
+        return cls.of(workspace, sweep.name, sweep.record.storage)
+
     @property
     def folder(self) -> Folder:
         return self.root / SWEEPS / self.name

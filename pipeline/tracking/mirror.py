@@ -28,5 +28,5 @@ class Mirror(Follower):
 
     def _is_replaced(self, sweep: Sweep) -> bool:
         """A driver that was cut off would take its successor's runs for stale ones."""
-        lease = read_lease(Home.of(self._workspace, sweep.name, sweep.record.storage).folder)
+        lease = read_lease(Home.of_sweep(self._workspace, sweep).folder)
         return lease is None or lease.id != sweep.record.leases[-1]
