@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .conv import CHANNELS, block, conv64f
+from .conv import CHANNELS, Block, conv64f
 
 Merge = Literal["sum", "concat", "concat_all"]
 
@@ -25,7 +25,7 @@ class FRaE(nn.Module):
         self.blocks = conv64f()
         merged = CHANNELS * _MAPS_AFTER[merge]
         self.smooth = (
-            block(merged, pool=True, leaky=True)
+            Block(merged, pool=True, leaky=True)
             if norm
             else nn.Sequential(nn.Conv2d(merged, CHANNELS, 3, padding=1), nn.MaxPool2d(2))
         )

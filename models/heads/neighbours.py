@@ -12,6 +12,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..errors import InputError
+from ..kernels.library import takes
+from ..kernels.nearest import run_nearest
 from .base import FeatureShape, Support
 
 # Products in one block: enough to fill a CPU's cache, or to keep a GPU busy.
@@ -42,6 +44,8 @@ def nearest_products(support: Support, queries: Tensor, k: int, absolute: bool =
 
 
 def _products(rows: Tensor, classes: Tensor, k: int, absolute: bool) -> Tensor:
+    if takes(rows, classes):
+        return run_nearest(rows, classes, k, absolute)
     if rows.requires_grad or classes.requires_grad or k > 1 or absolute:
         return _NearestProducts.apply(rows, classes, k, absolute)
     # Without a gradient, the largest product is needed but not its place.

@@ -1,0 +1,1 @@
+"""C++ kernels for training on a CPU. Each stands in for PyTorch code that does the same."""

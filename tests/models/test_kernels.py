@@ -1,0 +1,181 @@
+"""The C++ kernels, against PyTorch's plain forms in double precision."""
+
+import copy
+import ctypes
+import platform
+import tempfile
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from fewsweep.models.encoders.conv import Block
+from fewsweep.models.kernels import library
+from fewsweep.models.kernels.block import takes_block
+from fewsweep.models.kernels.nearest import run_nearest
+from fewsweep.models.network import Network
+from fewsweep.models.registry import METHODS
+
+# Other processors get other vector widths, and this one can run the narrower ones too.
+WIDTHS = {"own": ()}
+if platform.machine() == "x86_64":
+    WIDTHS |= {"256 bits": ("-mno-avx512f",), "128 bits": ("-mno-avx",)}
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+    yield
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="module", params=WIDTHS)
+def built(request):
+    return ctypes.CDLL(str(library.build((*library._FLAGS, *WIDTHS[request.param]))))
+
+
+@pytest.fixture
+def width(built, monkeypatch):
+    monkeypatch.setattr(library, "_library", lambda: built)
+
+
+def assert_near(fast, plain, tolerance=1e-4):
+    """Relative to the largest entry, as rounding in a long sum is."""
+    atol = tolerance * max(plain.abs().max().item(), 1e-6)
+    torch.testing.assert_close(fast.double(), plain, rtol=0, atol=atol)
+
+
+def plain_block(block, maps):
+    maps = F.leaky_relu(block[1](block[0](maps)), block.slope)
+    return F.max_pool2d(maps, 2) if block.pool else maps
+
+
+def shaken_block(inputs, **options):
+    block = Block(inputs, **options)
+    with torch.no_grad():
+        block[1].weight.normal_()  # a negative gain turns the pooling round
+        block[1].bias.normal_()
+        block[1].running_mean.normal_(std=0.2)
+    return block, copy.deepcopy(block).double()
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("size", [(3, 12, 12), (2, 9, 23), (1, 4, 5)], ids=str)
+@pytest.mark.parametrize("padding", [0, 1])
+@pytest.mark.parametrize(("inputs", "pool"), [(3, True), (64, True), (64, False)])
+def test_a_block_gives_the_plain_values_gradients_and_statistics(
+    width, inputs, pool, padding, size, threads
+):
+    torch.set_num_threads(threads)
+    fast, plain = shaken_block(inputs, pool=pool, leaky=padding, padding=padding, bias=not padding)
+    maps = (torch.randn(size[0], inputs, *size[1:]) + 1).requires_grad_(inputs == 64)
+    exact = maps.detach().double().requires_grad_()
+    out, expected = fast(maps), plain_block(plain, exact)
+    assert out.grad_fn.name() == "_BlockBackward"
+    assert_near(out, expected)
+    weights = torch.randn_like(out)
+    out.backward(weights)
+    expected.backward(weights.double())
+    for one, other in zip(fast.parameters(), plain.parameters(), strict=True):
+        assert_near(one.grad, other.grad)
+    if inputs == 64:
+        assert_near(maps.grad, exact.grad)
+    for one, other in zip(fast.buffers(), plain.buffers(), strict=True):
+        assert_near(one, other.double())
+    with torch.no_grad():
+        assert takes_block(maps, *list(fast.eval())[:2], pool)
+        assert_near(fast(maps), plain_block(plain.eval(), exact))
+
+
+def test_a_flat_image_sends_each_gradient_back_once():
+    """Every window is a four-way tie."""
+    fast, plain = shaken_block(3, pool=True, leaky=True, padding=0)
+    images = torch.randn(4, 3, 1, 1).expand(4, 3, 10, 10)
+    weights = torch.randn(4, 64, 4, 4)
+    fast(images).backward(weights)
+    plain_block(plain, images.double()).backward(weights.double())
+    assert_near(fast[0].weight.grad, plain[0].weight.grad)
+
+
+def test_a_large_mean_does_not_swamp_the_variance():
+    fast, plain = shaken_block(3, pool=True, leaky=True, padding=0)
+    images = 300 + torch.randn(4, 3, 16, 16)
+    assert_near(fast(images), plain_block(plain, images.double()), 1e-3)
+
+
+@pytest.mark.parametrize("training", [True, False])
+@torch.no_grad()
+def test_a_diverged_weight_is_not_hidden(training):
+    block = Block(64, pool=True, leaky=False).train(training)
+    block[0].weight[5, 0, 0, 0] = torch.nan
+    assert block(torch.randn(2, 64, 8, 8))[:, 5].isnan().all()
+
+
+def test_what_the_kernels_do_not_take_is_left_to_pytorch():
+    fast, plain = shaken_block(3, pool=True, leaky=True)
+    images = torch.randn(2, 3, 8, 8, requires_grad=True)  # as for a saliency map
+    exact = images.detach().double().requires_grad_()
+    fast(images).square().sum().backward()
+    plain_block(plain, exact).square().sum().backward()
+    assert_near(images.grad, exact.grad)
+    with pytest.raises(RuntimeError, match="channels"):
+        fast(torch.randn(2, 4, 8, 8))
+
+
+@pytest.mark.parametrize("absolute", [False, True])
+@pytest.mark.parametrize(
+    ("rows", "way", "candidates", "channels", "k"),
+    [(150, 3, 41, 64, 1), (150, 3, 41, 66, 3), (1, 1, 5, 3, 5), (65, 2, 12, 20, 7)],
+)
+def test_the_search_finds_the_plain_neighbours(width, rows, way, candidates, channels, k, absolute):
+    torch.set_num_threads(2)
+    sides = [torch.randn(rows, channels), torch.randn(way, candidates, channels)]
+    exact = [side.double().requires_grad_() for side in sides]
+    table = torch.einsum("rc,wnc->rwn", *exact)
+    expected = table.gather(2, (table.abs() if absolute else table).topk(k).indices)
+    assert_near(run_nearest(*sides, k, absolute), expected)
+    found = run_nearest(*(side.requires_grad_() for side in sides), k, absolute)
+    assert_near(found, expected)
+    weights = torch.randn_like(found)
+    found.backward(weights)
+    expected.backward(weights.double())
+    for side, plain in zip(sides, exact, strict=True):
+        assert_near(side.grad, plain.grad)
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_every_method_is_the_same_without_the_kernels(name, monkeypatch):
+    network, images = Network(METHODS[name](), 32), torch.randn(15, 3, 32, 32)
+
+    def loss_and_gradient():
+        torch.manual_seed(0)
+        loss = network.head.loss(*network.encode_episode(images, (1,) * 5), torch.arange(10) // 2)
+        gradients = torch.autograd.grad(loss, list(network.encoder.parameters()))
+        return loss.item(), torch.cat([gradient.flatten() for gradient in gradients])
+
+    loss, gradient = loss_and_gradient()
+    monkeypatch.setenv(library.SWITCH, "off")
+    plain_loss, plain_gradient = loss_and_gradient()
+    assert not torch.equal(gradient, plain_gradient)
+    assert loss == pytest.approx(plain_loss, rel=1e-4)
+    # Not entry by entry: rounding may change the winner of a near tie.
+    assert (gradient - plain_gradient).norm() < 0.02 * plain_gradient.norm()
+
+
+@pytest.mark.parametrize("compiler", ["no-such-compiler", "false"])
+def test_without_a_compiler_it_says_so_and_goes_on(compiler, monkeypatch):
+    notes = []
+    monkeypatch.setenv("CXX", compiler)
+    monkeypatch.setattr(library.log, "warning", lambda text, *parts: notes.append(text % parts))
+    monkeypatch.setattr(library, "_library", library._library.__wrapped__)
+    fast, plain = shaken_block(64, pool=True, leaky=True)
+    maps = torch.randn(2, 64, 8, 8)
+    assert_near(fast(maps), plain_block(plain, maps.double()))
+    assert "Install g++" in notes[0] and compiler in notes[0]
+
+
+def test_nothing_is_loaded_from_a_folder_that_others_can_write(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    library._private_folder().chmod(0o777)
+    with pytest.raises(PermissionError, match="other users"):
+        library.build(library._FLAGS)
