@@ -39,13 +39,18 @@ class Network(nn.Module):
         return self.encoder(images.contiguous(memory_format=torch.channels_last))
 
     def encode_episode(self, images: Tensor, counts: tuple[int, ...]) -> tuple[Support, Tensor]:
-        """Encode the support images, class after class, and the queries that follow them."""
-        support, queries = self.encode(images).tensor_split([sum(counts)])
-        return Support(support, counts), queries
+        return split_episode(self.encode(images), counts)
 
     def forward(self, images: Tensor, counts: tuple[int, ...]) -> Tensor:
         """Logits [queries, way]."""
         return self.head(*self.encode_episode(images, counts))
+
+
+def split_episode(features: Tensor, counts: tuple[int, ...]) -> tuple[Support, Tensor]:
+    """The support set, class after class, and the queries that follow it."""
+    # Unlike two slices, `split` has a gradient that is one channels-last copy.
+    support, queries = features.split([sum(counts), len(features) - sum(counts)])
+    return Support(support, counts), queries
 
 
 def checked_network(method: Method, size: int, way: int) -> Network:

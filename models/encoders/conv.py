@@ -2,8 +2,9 @@
 
 from torch import Tensor, nn
 
-from ..kernels.block import CHANNELS, run_block, takes_block
+from ..kernels.block import run_block, takes_block
 
+CHANNELS = 64
 _SLOPE = 0.2
 
 

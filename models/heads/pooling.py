@@ -4,7 +4,9 @@ from typing import Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
+from ..kernels.low_rank import run_low_rank, takes_low_rank
 from .base import FeatureShape
 
 Pooling = Literal["low_rank", "full_rank", "outer"]
@@ -24,12 +26,19 @@ class Projection(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         """[n, positions, channels] to [n, dim, positions], stored with `dim` outermost."""
-        rows = maps.flatten(0, 1)
-        mean, variance = self._statistics(rows)
-        scale = self.norm.weight * torch.rsqrt(variance + self.norm.eps)
-        shift = self.norm.bias - mean * scale
-        projected = torch.addmm(shift[:, None], scale[:, None] * self.linear.weight, rows.T)
+        weight, shift = self.folded(maps)
+        projected = torch.addmm(shift[:, None], weight, maps.flatten(0, 1).T)
         return projected.relu_().unflatten(1, maps.shape[:2]).transpose(0, 1)
+
+    def by_position(self, maps: Tensor) -> Tensor:
+        """The same, stored with `dim` innermost."""
+        return F.linear(maps, *self.folded(maps)).relu_().mT
+
+    def folded(self, maps: Tensor) -> tuple[Tensor, Tensor]:
+        """The weight and bias of the linear map that comes before the ReLU."""
+        mean, variance = self._statistics(maps.flatten(0, 1))
+        scale = self.norm.weight * torch.rsqrt(variance + self.norm.eps)
+        return scale[:, None] * self.linear.weight, self.norm.bias - mean * scale
 
     def _statistics(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         norm, weight = self.norm, self.linear.weight
@@ -107,13 +116,18 @@ class LowRankPooling(nn.Module):
         self.position_weights = nn.Parameter(torch.ones(shape.positions))
 
     def prepare_classes(self, maps: Tensor) -> Tensor:
-        return self.class_projection(maps) * (self.position_weights / len(self.position_weights))
+        weights = self.position_weights / len(self.position_weights)
+        if self._is_fused(maps):
+            return self.class_projection.by_position(maps) * weights
+        return self.class_projection(maps) * weights
 
     def prepare_queries(self, maps: Tensor) -> Tensor:
-        return self.query_projection(maps)
+        return maps if self._is_fused(maps) else self.query_projection(maps)
 
     def forward(self, classes: Tensor, queries: Tensor) -> Tensor:
         """[queries, way, dim]. The Hadamard product and the sum are one batched product."""
+        if self._is_fused(queries):
+            return run_low_rank(queries, *self.query_projection.folded(queries), classes.mT)
         pooled = torch.bmm(queries.transpose(0, 1), classes.permute(1, 2, 0))
         if pooled.requires_grad:
             # A permuted gradient would send bmm down its one-matrix-at-a-time path.
@@ -121,7 +135,13 @@ class LowRankPooling(nn.Module):
         return pooled.permute(1, 2, 0)
 
     def paired(self, classes: Tensor, queries: Tensor) -> Tensor:
+        if self._is_fused(queries):
+            queries = self.query_projection.by_position(queries)
         return (classes * queries[:, None]).sum(3)
+
+    def _is_fused(self, maps: Tensor) -> bool:
+        """Whether queries are projected as they are pooled, which beats storing the projection."""
+        return takes_low_rank(maps, self.query_projection.linear.weight)
 
 
 def build_pooling(kind: Pooling, shape: FeatureShape, dim: int) -> OuterPooling | LowRankPooling:

@@ -10,9 +10,8 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
-from .library import run, takes, zeros_for_parts
+from .library import CHANNELS, run, takes, zeros_for_parts
 
-CHANNELS = 64
 _COLOURS = 3
 
 # Winograd's transform of a filter along one axis, and then along both: [36, 9].
@@ -27,7 +26,7 @@ def takes_block(maps: Tensor, convolution: nn.Conv2d, norm: nn.BatchNorm2d, pool
     inputs = convolution.in_channels
     return (
         maps.ndim == 4
-        and maps.shape[1] == inputs
+        and (maps.shape[1], convolution.out_channels) == (inputs, CHANNELS)
         and (inputs == CHANNELS or (inputs == _COLOURS and pool and not maps.requires_grad))
         and len(maps) > 0
         and min(maps.shape[2:]) >= 4

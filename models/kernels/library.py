@@ -17,8 +17,16 @@ from ..files import partial_name
 
 log = logging.getLogger(__name__)
 
+CHANNELS = 64  # as in vectors.h
 SWITCH = "FEWSWEEP_KERNELS"
-_FLAGS = ("-std=c++17", "-O2", "-march=native", "-ffp-contract=fast", "-fopenmp")
+_FLAGS = (
+    "-std=c++17",
+    "-O2",
+    "-march=native",
+    "-ffp-contract=fast",
+    "-fno-trapping-math",
+    "-fopenmp",
+)
 _HERE = Path(__file__).parent
 
 

@@ -31,5 +31,7 @@ class _Nearest(torch.autograd.Function):
         rows, classes, places = ctx.saved_tensors
         row_grad, sums = torch.zeros_like(rows), zeros_for_parts(*classes.shape)
         sizes = (*places.flatten(1).shape, *classes.flatten(0, 1).shape)
-        run("nearest_gradient", rows, classes, places, grads[0].contiguous(), row_grad, sums, *sizes)
+        run(
+            "nearest_gradient", rows, classes, places, grads[0].contiguous(), row_grad, sums, *sizes
+        )
         return row_grad, sums.sum(0), None, None

@@ -47,14 +47,14 @@ def train(
     from ..reporting.progress import progress_bars
     from ..training.config import TrialConfig
     from ..training.results import episodes_per_second, kept
-    from ..training.runtime import best_device, keep_freed_memory
+    from ..training.runtime import best_device, tune_process
     from ..training.trainer import Trainer, check_episodes
 
     config, cache = TrialConfig.parse(opt.parse_settings(settings)), Workspace(workspace).cache
     data, folder = open_pack(pack, cache), LocalFolder(local_path(out))
     check_episodes(data, config.recipe)
     checked_network(config.method, data.manifest.size, config.recipe.way)
-    keep_freed_memory()
+    tune_process()
     trainer = Trainer(config, data, folder, cache, best_device())
     console, stage = errors(), f"Training {config.method.name} on {trainer.device.type}"
     with progress_bars(console) as progress:
@@ -116,12 +116,12 @@ def evaluate(
     from ..training import evaluation
     from ..training.config import Recipe
     from ..training.protocols import PROTOCOLS, Testing
-    from ..training.runtime import keep_freed_memory
+    from ..training.runtime import tune_process
     from ..training.state import training_record
 
     if (part := SPELLINGS.get(split.lower())) is None:
         raise InputError(f"--split {split} must be train, val or test.")
-    keep_freed_memory()
+    tune_process()
     home = Workspace(workspace)
     data, loaded = open_pack(pack, home.cache), open_model(home, model)
     recipe = training_record(loaded.card).recipe

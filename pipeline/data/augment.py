@@ -3,7 +3,6 @@
 from typing import Literal
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -17,16 +16,15 @@ _LOG_ZOOM = np.log(1.15)
 
 
 def training_view(
-    pixels: Tensor, preprocessing: Preprocessing, augment: Augment, random: np.random.Generator
+    pixels: Tensor, preprocessing: Preprocessing, augment: Augment, affines: Tensor
 ) -> Tensor:
     """uint8 [n, stored, stored, 3] to the network's input, on the pixels' own device."""
     if augment == "none":
         return preprocessing.evaluation_view(pixels)
-    affines = torch.from_numpy(_draw_affines(len(pixels), preprocessing, augment, random))
-    return preprocessing.resample(pixels, affines.to(pixels.device, non_blocking=True))
+    return preprocessing.resample(pixels, affines)
 
 
-def _draw_affines(
+def draw_affines(
     count: int, preprocessing: Preprocessing, augment: Augment, random: np.random.Generator
 ) -> NDArray[np.float32]:
     """[count, 2, 3], at the scale of the evaluation view. `flip` shifts and mirrors."""

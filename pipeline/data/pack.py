@@ -38,6 +38,11 @@ class SplitImages:
             for shard in pack.manifest.splits[split].shards
         ]
         self._starts = np.cumsum([0, *map(len, self._shards)])
+        self.shape = (side, side, 3)
+        self.nbytes = sum(shard.nbytes for shard in self._shards)
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
 
     def take(self, positions: NDArray[np.int32]) -> Pixels:
         """uint8 [n, stored, stored, 3]."""

@@ -18,7 +18,7 @@ from ..data.pack import Pack
 from ..data.storage import Files, open_folder
 from ..data.transfer import fetch_pack
 from ..training.config import TrialConfig
-from ..training.runtime import best_device, keep_freed_memory, release_memory
+from ..training.runtime import best_device, release_memory, tune_process
 from ..training.trainer import Trainer
 from ..workspace import trial_path
 from . import node
@@ -54,7 +54,7 @@ def _reports(job: Job) -> Iterator[Report]:
     number, device = job.number, best_device()
     here = ray.get_runtime_context().get_node_id()
     yield Report(number=number, start=Start(node=here, host=platform.node(), device=device.type))
-    keep_freed_memory()
+    tune_process()
     torch.set_num_threads(job.share.threads)
     try:
         if device.type == "cuda" and job.share.gpus:

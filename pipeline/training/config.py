@@ -50,6 +50,8 @@ class Recipe(Settings):
     augment: Augment = "flip"
     eval_view: View = "crop"
     seed: int = Field(0, ge=0, le=_MAX_SEED)
+    precision: Literal["auto", "float32", "bf16"] = "auto"
+    cuda_graph: bool = False
 
     @property
     def scoring_shape(self) -> EpisodeShape:

@@ -13,11 +13,10 @@ def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def keep_freed_memory() -> None:
-    """Have glibc reuse large blocks, which it otherwise maps and zeroes afresh at every step.
-
-    This changes the whole process, so only the command line and Ray's workers call it.
-    """
+def tune_process() -> None:
+    """This changes the whole process, so only the command line and Ray's workers call it."""
+    torch.backends.cudnn.benchmark = True  # an episode's shapes never change
+    # Have glibc reuse large blocks, which it otherwise maps and zeroes afresh at every step.
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)

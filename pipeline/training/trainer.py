@@ -3,11 +3,9 @@
 import math
 import time
 from collections.abc import Iterator
-from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,12 +15,12 @@ from ...models.files import parse_versioned
 from ...models.network import Network
 from ...models.preprocessing import Preprocessing
 from ...models.settings import Value
-from ..data.augment import training_view
 from ..data.episodes import Episodes, require_fit, warn_of_small_classes
 from ..data.pack import Pack, SplitImages
 from ..data.storage import Files
 from .config import Recipe, TrialConfig
-from .evaluation import Diverged, query_labels, score_episodes
+from .evaluation import Diverged, score_episodes
+from .feed import Feed
 from .results import Evaluation, kept
 from .state import (
     STATE,
@@ -33,12 +31,10 @@ from .state import (
     restore_optimiser,
     training_record,
 )
+from .step import Step
 
 # How often the loop reads the loss and gives way to its caller.
 _PAUSE_SECONDS = 1.0
-_MOMENTUM = 0.9
-# Odd, so that seeds stay apart in the 32 bits that the CPU's generator keeps.
-_SEED_STRIDE = 1_000_000_007
 
 
 class Progress(NamedTuple):
@@ -53,13 +49,6 @@ def check_episodes(pack: Pack, recipe: Recipe, *, warn: bool = True) -> None:
     if warn:
         warn_of_small_classes(pack, "train", recipe.training_shape)
         warn_of_small_classes(pack, "val", recipe.scoring_shape)
-
-
-def _optimiser(network: Network, recipe: Recipe) -> torch.optim.Optimizer:
-    weights, decay = network.parameters(), recipe.weight_decay
-    if recipe.optimiser == "sgd":
-        return torch.optim.SGD(weights, recipe.lr, _MOMENTUM, weight_decay=decay, nesterov=True)
-    return torch.optim.Adam(weights, recipe.lr, weight_decay=decay, fused=True)
 
 
 class Trainer:
@@ -85,11 +74,12 @@ class Trainer:
         self.train_episodes = Episodes(pack, "train", recipe.training_shape, recipe.seed, cache)
         validation = Episodes(pack, "val", recipe.scoring_shape, recipe.eval_seed, cache)
         self.val_episodes = validation.first(recipe.val_episodes)
-        self.labels = query_labels(recipe.training_shape, device)
+        self.feed = Feed(self.train_images, self.train_episodes, self.preprocessing, recipe, device)
 
         torch.manual_seed(recipe.seed)
         self.network = Network(config.method, manifest.size).to(device)
-        self.optimiser = _optimiser(self.network, recipe)
+        self.step = Step(self.network, self.feed, recipe)
+        self.optimiser = self.step.optimiser
         self.best_weights: dict[str, Tensor] = {}
         self.record = TrainingRecord(
             recipe=recipe,
@@ -127,33 +117,6 @@ class Trainer:
                 if done < end:
                     yield Progress(done)
             yield Progress(done, self._evaluate(done, mean_loss, seconds))
-
-    def step(self, episodes: range) -> Tensor:
-        """Update on the mean loss of some episodes, and return the sum of their main losses.
-
-        Gradients add up one episode at a time, so memory does not grow with the step. Nothing
-        here waits for the device.
-        """
-        self.optimiser.param_groups[0]["lr"] = self.recipe.lr_after(episodes.start)
-        torch.manual_seed(self.recipe.seed * _SEED_STRIDE + episodes.start)  # for dropout
-        images_of = lru_cache(1)(self._training_images)
-        counts = self.train_episodes.shape.counts
-        for objective in self.network.head.objectives():
-            self.optimiser.zero_grad()
-            total = torch.zeros((), device=self.device)
-            for episode in episodes:
-                support, queries = self.network.encode_episode(images_of(episode), counts)
-                loss = objective(support, queries, self.labels)
-                (loss / len(episodes)).backward()
-                total += loss.detach()
-            self.optimiser.step()
-        return total
-
-    def _training_images(self, episode: int) -> Tensor:
-        random = np.random.default_rng([self.recipe.seed, episode])
-        pixels = torch.from_numpy(self.train_images.take(self.train_episodes[episode]))
-        pixels = pixels.to(self.device, non_blocking=True)
-        return training_view(pixels, self.preprocessing, self.recipe.augment, random)
 
     def _evaluate(self, episodes: int, loss: float, seconds: float) -> Evaluation:
         shape = self.recipe.scoring_shape

@@ -12,10 +12,14 @@ from torch.nn import functional as F
 from fewsweep.models.encoders.conv import Block
 from fewsweep.models.kernels import library
 from fewsweep.models.kernels.block import takes_block
+from fewsweep.models.kernels.low_rank import run_low_rank
 from fewsweep.models.kernels.nearest import run_nearest
+from fewsweep.models.kernels.resample import run_resample
 from fewsweep.models.network import Network
 from fewsweep.models.registry import METHODS
 
+VARIANTS = {name: method() for name, method in METHODS.items()}
+VARIANTS["pairwise"] = METHODS["lrpabn"](transform="pairwise", bilinear_dim=64)
 # Other processors get other vector widths, and this one can run the narrower ones too.
 WIDTHS = {"own": ()}
 if platform.machine() == "x86_64":
@@ -45,6 +49,14 @@ def assert_near(fast, plain, tolerance=1e-4):
     torch.testing.assert_close(fast.double(), plain, rtol=0, atol=atol)
 
 
+def assert_same_with_gradients(fast, inputs, plain, plain_inputs):
+    assert_near(fast, plain)
+    weights = torch.randn_like(fast)
+    gradients = torch.autograd.grad(plain, plain_inputs, weights.double())
+    for one, other in zip(torch.autograd.grad(fast, inputs, weights), gradients, strict=True):
+        assert_near(one, other)
+
+
 def plain_block(block, maps):
     maps = F.leaky_relu(block[1](block[0](maps)), block.slope)
     return F.max_pool2d(maps, 2) if block.pool else maps
@@ -72,14 +84,10 @@ def test_a_block_gives_the_plain_values_gradients_and_statistics(
     exact = maps.detach().double().requires_grad_()
     out, expected = fast(maps), plain_block(plain, exact)
     assert out.grad_fn.name() == "_BlockBackward"
-    assert_near(out, expected)
-    weights = torch.randn_like(out)
-    out.backward(weights)
-    expected.backward(weights.double())
-    for one, other in zip(fast.parameters(), plain.parameters(), strict=True):
-        assert_near(one.grad, other.grad)
-    if inputs == 64:
-        assert_near(maps.grad, exact.grad)
+    inputs, exact_inputs = list(fast.parameters()), list(plain.parameters())
+    if maps.requires_grad:
+        inputs, exact_inputs = [maps, *inputs], [exact, *exact_inputs]
+    assert_same_with_gradients(out, inputs, expected, exact_inputs)
     for one, other in zip(fast.buffers(), plain.buffers(), strict=True):
         assert_near(one, other.double())
     with torch.no_grad():
@@ -135,17 +143,34 @@ def test_the_search_finds_the_plain_neighbours(width, rows, way, candidates, cha
     expected = table.gather(2, (table.abs() if absolute else table).topk(k).indices)
     assert_near(run_nearest(*sides, k, absolute), expected)
     found = run_nearest(*(side.requires_grad_() for side in sides), k, absolute)
-    assert_near(found, expected)
-    weights = torch.randn_like(found)
-    found.backward(weights)
-    expected.backward(weights.double())
-    for side, plain in zip(sides, exact, strict=True):
-        assert_near(side.grad, plain.grad)
+    assert_same_with_gradients(found, sides, expected, exact)
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize(("queries", "way", "positions", "dim"), [(5, 3, 100, 130), (1, 2, 1, 16)])
+def test_low_rank_pooling_is_the_plain_product_and_sum(width, queries, way, positions, dim):
+    torch.set_num_threads(2)
+    shapes = [(queries, positions, 64), (dim, 64), (dim,), (way, positions, dim)]
+    inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    *projection, classes = exact = [each.detach().double().requires_grad_() for each in inputs]
+    expected = (F.linear(*projection).relu()[:, None] * classes).sum(2)
+    assert_same_with_gradients(run_low_rank(*inputs), inputs, expected, exact)
+
+
+def test_resampling_is_grid_sample_even_far_past_the_edges(width):
+    torch.set_num_threads(2)
+    pixels, affines = (
+        torch.randint(256, (9, 23, 23, 3), dtype=torch.uint8),
+        2 * torch.randn(9, 2, 3),
+    )
+    grid = F.affine_grid(affines.double(), [9, 3, 19, 19], align_corners=False)
+    images = pixels.permute(0, 3, 1, 2).double() / 127.5 - 1
+    expected = F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+    assert_near(run_resample(pixels, affines, 19), expected)
+
+
+@pytest.mark.parametrize("name", VARIANTS)
 def test_every_method_is_the_same_without_the_kernels(name, monkeypatch):
-    network, images = Network(METHODS[name](), 32), torch.randn(15, 3, 32, 32)
+    network, images = Network(VARIANTS[name], 32), torch.randn(15, 3, 32, 32)
 
     def loss_and_gradient():
         torch.manual_seed(0)
