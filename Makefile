@@ -24,7 +24,7 @@ lint: $(INSTALLED)
 	mkdir -p build/typed/fewsweep
 	touch build/typed/fewsweep/__init__.py
 	for part in models pipeline search_spaces; do ln -sfn ../../../$$part build/typed/fewsweep/$$part; done
-	MYPYPATH=build/typed $(BIN)/mypy -p fewsweep
+	MYPYPATH=build/typed $(BIN)/mypy -p fewsweep -p benchmarks
 
 install: $(INSTALLED)
 

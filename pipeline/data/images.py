@@ -40,8 +40,8 @@ def decode(path: Path, side: int, box: Box | None = None) -> Pixels:
                 file.draft(None, (2 * side, 2 * side))
             else:
                 picture = file.crop(_clipped(box, file))
-            picture = _rgb(ImageOps.exif_transpose(picture))
-            return np.asarray(picture.resize((side, side), Image.Resampling.BICUBIC))
+            ImageOps.exif_transpose(picture, in_place=True)
+            return np.asarray(_rgb(picture).resize((side, side), Image.Resampling.BICUBIC))
     except Image.UnidentifiedImageError:
         raise UnreadableImage(f"{path} (not an image that can be read)") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
@@ -63,4 +63,4 @@ def _rgb(picture: Image.Image) -> Image.Image:
     if picture.has_transparency_data:
         white = Image.new("RGBA", picture.size, "white")
         picture = Image.alpha_composite(white, picture.convert("RGBA"))
-    return picture.convert("RGB")
+    return picture if picture.mode == "RGB" else picture.convert("RGB")

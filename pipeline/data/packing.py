@@ -21,7 +21,7 @@ from .plan import Entry, Plan, Progress, in_parallel, no_progress
 from .sampling import BLOCK, BlockKey, EpisodeShape
 from .shards import is_intact, rows_column, write_shard
 
-SHARD_BYTES = 64 << 20
+SHARD_BYTES = 16 << 20
 
 _DEFAULT_SHAPES = (EpisodeShape(5, 1, 15), EpisodeShape(5, 5, 15))
 _DEFAULT_EPISODES: dict[Split, int] = {"train": 20_000, "val": BLOCK, "test": BLOCK}

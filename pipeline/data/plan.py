@@ -2,10 +2,12 @@
 
 import hashlib
 import json
-from collections import defaultdict
+import os
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -24,7 +26,8 @@ Result = TypeVar("Result")
 # Called with a stage's name, the items done and their total.
 Progress = Callable[[str, int, int], None]
 
-_IN_FLIGHT = 512
+_THREADS = (os.cpu_count() or 1) + 2  # two more, to wait for the disk
+_AHEAD = 32 * _THREADS  # enough to keep them busy while a shard is written
 
 
 def no_progress(stage: str, done: int, total: int) -> None:
@@ -98,12 +101,15 @@ def in_parallel(
     work: Callable[[Item], Result], items: Sequence[Item], stage: str, progress: Progress
 ) -> Iterator[Result]:
     """`map` on threads, with few results waiting. Decoding and hashing release the GIL."""
-    with ThreadPoolExecutor() as pool:
-        for start in range(0, len(items), _IN_FLIGHT):
-            results = pool.map(work, items[start : start + _IN_FLIGHT])
-            for done, result in enumerate(results, start + 1):
-                progress(stage, done, len(items))
-                yield result
+    waiting: deque[Future[Result]] = deque()
+    upcoming = iter(items)
+    with ThreadPoolExecutor(_THREADS) as pool:
+        for done in range(1, len(items) + 1):
+            for item in islice(upcoming, _AHEAD - len(waiting)):
+                waiting.append(pool.submit(work, item))
+            result = waiting.popleft().result()
+            progress(stage, done, len(items))
+            yield result
 
 
 def _content_digest(image: LabelledImage) -> str:

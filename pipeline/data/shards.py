@@ -1,5 +1,6 @@
 """Arrow IPC files of one uncompressed record batch, read by memory map."""
 
+import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +27,9 @@ def write_shard(path: Path, batch: pa.RecordBatch) -> Shard:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_file(sink, batch.schema) as writer:
         writer.write_batch(batch)
-    write_whole({path: sink.getvalue()})
-    return Shard(file=path.name, sha256=file_sha256(path))
+    data = sink.getvalue()
+    write_whole({path: data})
+    return Shard(file=path.name, sha256=hashlib.sha256(data).hexdigest())
 
 
 def map_shard(path: Path) -> pa.RecordBatch:

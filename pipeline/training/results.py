@@ -59,6 +59,7 @@ class Evaluation(BaseModel, frozen=True):
     score: Score  # on the validation classes
     train_loss: float  # the mean since the last evaluation
     train_seconds: float  # so far, without start-up and scoring
+    score_seconds: float = 0.0  # so far
     time: float  # seconds since 1970
     curves: dict[str, float]
 

@@ -119,12 +119,20 @@ class Trainer:
             yield Progress(done, self._evaluate(done, mean_loss, seconds))
 
     def _evaluate(self, episodes: int, loss: float, seconds: float) -> Evaluation:
-        shape = self.recipe.scoring_shape
+        began, history = time.perf_counter(), self.record.history
+        score = score_episodes(
+            self.network,
+            self.preprocessing,
+            self.val_images,
+            self.val_episodes,
+            self.recipe.scoring_shape,
+        )
         evaluation = Evaluation(
             episodes=episodes,
-            score=score_episodes(
-                self.network, self.preprocessing, self.val_images, self.val_episodes, shape
-            ),
+            score=score,
+            score_seconds=time.perf_counter()
+            - began
+            + (history[-1].score_seconds if history else 0),
             train_loss=loss,
             train_seconds=seconds,
             time=time.time(),
