@@ -1,15 +1,18 @@
 """Checking a method on a device against float32 on the CPU, through the real training step."""
 
+import os
 import tempfile
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
 
+from fewsweep.models.kernels.library import SWITCH
 from fewsweep.models.settings import Value
 from fewsweep.pipeline.training.evaluation import score_episodes
 from fewsweep.pipeline.training.graphs import WARM_UP
@@ -83,7 +86,9 @@ def _errors(trainers: _Trainers, device: str) -> Iterator[tuple[str, float]]:
     loss, gradient = _first_step(reference)
     for precision in ("float32", "bf16"):
         trainer = trainers(device, precision=precision, lr=1e-12)
-        own_loss, own_gradient = _first_step(trainer)
+        # So that a rehearsal on the CPU runs the forms that a GPU does.
+        with patch.dict(os.environ, {SWITCH: "off"}):
+            own_loss, own_gradient = _first_step(trainer)
         yield f"{precision} loss", _error(own_loss, loss)
         yield f"{precision} gradient", _error(own_gradient, gradient)
     _train(reference)  # so that batch norm has statistics

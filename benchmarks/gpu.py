@@ -30,9 +30,9 @@ def measure_gpu(bench: Bench, cub: Path, splits: str, episodes: int) -> None:
     names, pack = {method: f"Check {method}" for method in METHODS}, bench.data.pack
     # Only the checks share the machine, since they are not timed.
     with ThreadPoolExecutor(max(1, CORES // _CHECK_THREADS)) as pool:
-        given = (bench.options.device, _CHECK_THREADS)
+        check = partial(bench.run, agreement.check, pack)
         checks = {
-            method: pool.submit(bench.run, agreement.check, pack, method, *given)
+            method: pool.submit(check, method, bench.options.device, _CHECK_THREADS)
             for method, name in names.items()
             if bench.wants(name)
         }

@@ -27,7 +27,7 @@ _HELP_SECONDS, _STATUS_SECONDS = 0.5, 2
 
 def _command(*words: object) -> float:
     """Its seconds."""
-    command = [Path(sysconfig.get_path("scripts"), "fewsweep"), *map(str, words)]
+    command = [str(Path(sysconfig.get_path("scripts"), "fewsweep")), *map(str, words)]
     began = time.perf_counter()
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:

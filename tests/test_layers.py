@@ -58,7 +58,7 @@ def test_imports_run_down_the_layers():
     ("module", "absent"),
     [
         ("cli.app", {"torch", "ray", "optuna", "mlflow", "numpy", "pydantic"}),
-        ("search.study", {"torch", "ray", "mlflow"}),
+        ("search.stored", {"torch", "ray", "mlflow", "optuna", "sqlalchemy", "numpy"}),
         ("reporting.tables", {"torch", "ray", "mlflow"}),
         ("data.packing", {"torch"}),
         ("tracking.registry", {"ray", "optuna", "mlflow"}),

@@ -104,7 +104,8 @@ class GraphHead(Head):
             # The network is not symmetric in its labels. Giving them out by the classes' own
             # embeddings keeps the order of the classes from changing any score.
             slots = support.means()[:, 0].argsort().argsort()
-        labels = zip(F.one_hot(slots, self.way), support.counts, strict=True)
+        identity = torch.eye(self.way, dtype=support.features.dtype, device=slots.device)
+        labels = zip(identity[slots], support.counts, strict=True)
         rows = torch.cat([label.expand(count, -1) for label, count in labels])
         return _Graph(torch.cat([support.features, rows], 1), slots)
 

@@ -16,6 +16,7 @@ app = typer.Typer(
     help="Hyperparameter search for few-shot fine-grained image classification.",
     no_args_is_help=True,
     add_completion=False,
+    rich_markup_mode=None,  # importing rich would take a third of the time of --help
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -3,30 +3,34 @@
 import json
 import logging
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from rich.console import Console, RenderableType
-from rich.text import Text
+if TYPE_CHECKING:
+    from rich.console import Console, RenderableType
 
 
-def _console(stderr: bool) -> Console:
+def _console(stderr: bool) -> "Console":
+    from rich.console import Console
+
     piped = not (sys.stderr if stderr else sys.stdout).isatty()
     # Piped tables are not folded, so that a row stays one line.
     width = 1000 if piped else None
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
 
-def errors() -> Console:
+def errors() -> "Console":
     return _console(stderr=True)
 
 
-def say(console: Console, *parts: RenderableType) -> None:
+def say(console: "Console", *parts: "RenderableType") -> None:
+    from rich.text import Text
+
     for part in parts:
         # The terminal wraps text itself, so that a path or a command can be copied whole.
         console.print(part, soft_wrap=isinstance(part, str | Text))
 
 
-def show(as_json: bool, document: dict[str, Any], *parts: RenderableType) -> None:
+def show(as_json: bool, document: dict[str, Any], *parts: "RenderableType") -> None:
     """Print a command's result in one of its two forms."""
     if as_json:
         print(json.dumps(document, indent=1))

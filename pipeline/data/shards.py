@@ -1,6 +1,7 @@
 """Arrow IPC files of one uncompressed record batch, read by memory map."""
 
 import hashlib
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,16 @@ def map_shard(path: Path) -> pa.RecordBatch:
 
 def is_intact(folder: Path, shard: Shard) -> bool:
     path = folder / shard.file
-    return path.is_file() and file_sha256(path) == shard.sha256
+    if not path.is_file():
+        return False
+    status = path.stat()
+    return _checksum(path, status.st_ino, status.st_size, status.st_ctime_ns) == shard.sha256
+
+
+@cache
+def _checksum(path: Path, *stamp: int) -> str:
+    """A worker reads a shard through once, and not for each trial, unless the file changes."""
+    return file_sha256(path)
 
 
 def open_shard(folder: Path, shard: Shard) -> pa.RecordBatch:

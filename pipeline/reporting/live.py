@@ -1,6 +1,7 @@
 """A running sweep: one live table on a terminal, and plain lines when piped."""
 
 import time
+from itertools import zip_longest
 from types import TracebackType
 from typing import Self
 
@@ -39,9 +40,12 @@ class SweepDisplay:
             self._printed = {t.number: (t.state, t.episodes) for t in sweep.trials}
         elif self._start is None and _trained(sweep) > _trained(self._sweep):
             self._start = time.monotonic(), _trained(sweep)
-        self._sweep = sweep
+        before, self._sweep = self._sweep, sweep
         if not self._console.is_terminal:
-            for trial in sweep.trials:
+            # A record is replaced when it changes, so most of a long sweep is skipped at once.
+            for trial, was in zip_longest(sweep.trials, before.trials if before else ()):
+                if trial is was and trial.state != "unfinished":
+                    continue
                 is_news = self._printed.get(trial.number) != (trial.state, trial.episodes)
                 if is_news and sweep.activity(trial) not in ("waiting", "unfinished"):
                     self._console.print(self._line(sweep, trial), soft_wrap=True)

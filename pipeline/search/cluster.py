@@ -27,6 +27,8 @@ _SWITCHES = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_PRINT_ALL_TRIAL_ERRORS": "0",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    # Tune's snapshots cover every trial so far, and nothing reads them.
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",
     "TUNE_FORCE_TRIAL_CLEANUP_S": "2",
     # Or Tune restarts a preempted trial, which the driver offers again too.
     "RAY_TRAIN_COUNT_PREEMPTION_AS_FAILURE": "1",

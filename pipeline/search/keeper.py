@@ -7,7 +7,7 @@ from .follower import Follower
 from .lease import Lease, is_ours
 from .records import Sweep
 from .stored import Home
-from .study import study_bytes
+from .study_file import study_bytes
 
 
 class Keeper(Follower):

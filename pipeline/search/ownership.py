@@ -18,7 +18,8 @@ from .keeper import Keeper
 from .lease import Lease, already_running, is_ours, read_lease, take_lease
 from .records import Sweep, SweepRecord
 from .stored import Home, current, locate
-from .study import Study, create_study, remove_study
+from .study import Study, create_study
+from .study_file import remove_study
 
 
 @dataclass(frozen=True)

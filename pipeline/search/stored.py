@@ -10,7 +10,7 @@ from ..data.storage import Folder, LocalFolder, open_folder, reaching
 from ..workspace import STUDY, SWEEPS, Workspace, check_name
 from .lease import read_lease
 from .records import Sweep
-from .study import read_study
+from .study_file import read_study
 
 log = logging.getLogger(__name__)
 

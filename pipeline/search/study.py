@@ -1,10 +1,9 @@
 """The Optuna study: the one record of a sweep."""
 
 import shutil
-import sqlite3
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import optuna
@@ -12,14 +11,14 @@ from optuna.exceptions import StorageInternalError
 from optuna.trial import TrialState
 from sqlalchemy.exc import DatabaseError
 
-from ...models.errors import InputError, StorageError
-from ...models.files import parse_versioned, partial_name
+from ...models.errors import StorageError
+from ...models.files import partial_name
 from ..training.results import Evaluation
 from ..workspace import sqlite_uri
 from .records import State, Sweep, SweepRecord, TrialRecord
+from .study_file import RECORD, read_study, remove_study
 
 _STUDY = "fewsweep"
-_RECORD = "fewsweep"
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
 
@@ -31,18 +30,17 @@ class Study:
     """Each change is one write of a trial's record. Optuna's own fields are derived from it."""
 
     def __init__(self, path: Path) -> None:
-        self.name, self._path = path.parent.name, path
-        try:
-            self._storage = optuna.storages.RDBStorage(sqlite_uri(path))
-            self._study = optuna.load_study(study_name=_STUDY, storage=self._storage)
-        except (DatabaseError, KeyError) as error:
-            raise InputError(f"The study of the sweep {self.name!r} is damaged: {path}.") from error
-        self.record = parse_versioned(SweepRecord, self._study.user_attrs[_RECORD], path)
-        self.trials = {
-            trial.number: TrialRecord.model_validate_json(trial.user_attrs[_RECORD])
-            for trial in self._study.get_trials(deepcopy=False)
-            if _RECORD in trial.user_attrs
-        }
+        stored = read_study(path)
+        self.name, self._path, self.record = stored.name, path, stored.record
+        self.trials = {trial.number: trial for trial in stored.trials}
+        storage = self._storage = optuna.storages.RDBStorage(sqlite_uri(path))
+        self._study = optuna.load_study(study_name=_STUDY, storage=storage)
+        study_id = storage.get_study_id_from_name(_STUDY)
+        # Optuna's unfinished trials, and the episodes at which each has been told a score.
+        self._open: dict[int, tuple[optuna.Trial, set[int]]] = {}
+        for told in self._study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
+            key = storage.get_trial_id_from_study_id_trial_number(study_id, told.number)
+            self._open[told.number] = optuna.Trial(self._study, key), set(told.intermediate_values)
 
     def snapshot(self, running: dict[int, int] | None = None, driver: str | None = None) -> Sweep:
         trials = tuple(self.trials.values())
@@ -50,16 +48,17 @@ class Study:
 
     def update(self, record: SweepRecord) -> None:
         with _writing(self._path):
-            self._study.set_user_attr(_RECORD, record.model_dump_json())
+            self._study.set_user_attr(RECORD, record.model_dump_json())
         self.record = record
 
     def ask(self, sampler: optuna.samplers.BaseSampler, draw: Draw) -> TrialRecord:
         number = len(self.trials)
         self._study.sampler = sampler
-        # A driver that died while drawing has left an Optuna trial without a record.
-        half_drawn = self._storage.get_n_trials(self._study_id) > number
         with _writing(self._path):
-            record = draw(self._trial(number) if half_drawn else self._study.ask())
+            # A driver that died while drawing has left an Optuna trial without a record.
+            if number not in self._open:
+                self._open[number] = self._study.ask(), set()
+            record = draw(self._open[number][0])
         return self._write(record)
 
     def report(self, number: int, evaluation: Evaluation) -> TrialRecord:
@@ -74,44 +73,30 @@ class Study:
 
     def catch_up(self) -> None:
         """Tell Optuna whatever a killed driver recorded and had no time to."""
-        for trial in self._study.get_trials(deepcopy=False, states=[TrialState.RUNNING]):
-            if trial.number in self.trials:
-                self._write(self.trials[trial.number])
+        for number in sorted(self._open.keys() & self.trials.keys()):
+            self._write(self.trials[number])
 
     def close(self) -> None:
         self._storage.remove_session()
         self._storage.engine.dispose()
 
     def _write(self, record: TrialRecord) -> TrialRecord:
-        trial = self._trial(record.number)
+        trial, reported = self._open[record.number]
         with _writing(self._path):
-            trial.set_user_attr(_RECORD, record.model_dump_json())
+            trial.set_user_attr(RECORD, record.model_dump_json())
             self.trials[record.number] = record
-            reported = self._storage.get_trial(self._trial_id(record.number)).intermediate_values
             for evaluation in record.history:
                 if evaluation.episodes not in reported:
                     trial.report(evaluation.score.accuracy, evaluation.episodes)
+                    reported.add(evaluation.episodes)
             if record.state == "complete":
                 self._study.tell(record.number, record.val_accuracy)
             elif record.state != "unfinished":
                 # Failures too: TPE ignores FAIL, and would keep drawing from where they happen.
                 self._study.tell(record.number, state=TrialState.PRUNED)
+        if record.state != "unfinished":
+            del self._open[record.number]
         return record
-
-    @property
-    def _study_id(self) -> int:
-        return self._storage.get_study_id_from_name(_STUDY)
-
-    def _trial_id(self, number: int) -> int:
-        return self._storage.get_trial_id_from_study_id_trial_number(self._study_id, number)
-
-    def _trial(self, number: int) -> optuna.Trial:
-        return optuna.Trial(self._study, self._trial_id(number))
-
-
-def read_study(path: Path) -> Sweep:
-    with closing(Study(path)) as study:
-        return study.snapshot()
 
 
 def create_study(path: Path, record: SweepRecord) -> None:
@@ -119,23 +104,10 @@ def create_study(path: Path, record: SweepRecord) -> None:
     with _writing(path):
         storage = optuna.storages.RDBStorage(sqlite_uri(partial))
         study = optuna.create_study(study_name=_STUDY, storage=storage, direction="maximize")
-        study.set_user_attr(_RECORD, record.model_dump_json())
+        study.set_user_attr(RECORD, record.model_dump_json())
     storage.engine.dispose()
     remove_study(path)
     partial.replace(path)
-
-
-def remove_study(path: Path) -> None:
-    """With its journal, which SQLite would otherwise apply to the next file of that name."""
-    path.unlink(missing_ok=True)
-    path.with_name(f"{path.name}-journal").unlink(missing_ok=True)
-
-
-def study_bytes(path: Path) -> bytes:
-    """A consistent copy of a study that is being written."""
-    with closing(sqlite3.connect(path)) as live, closing(sqlite3.connect(":memory:")) as copy:
-        live.backup(copy)
-        return copy.serialize()
 
 
 @contextmanager

@@ -1,0 +1,105 @@
+"""The benchmarks compare like with like, and their commands run. Nothing here is timed."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from benchmarks import ROOT, agreement, arithmetic, textbook
+from benchmarks.measuring import Data, Job
+from fewsweep.models.heads import neighbours
+from fewsweep.models.network import Network
+from fewsweep.models.registry import METHODS
+from fewsweep.pipeline.data.drawn import draw_species
+from helpers import shaken
+
+
+def matched(ours, plain):
+    """Gives the baseline our weights, and returns both lists."""
+    mine, theirs = list(ours.parameters()), list(plain.parameters())
+    assert [w.numel() for w in mine] == [w.numel() for w in theirs]
+    for weight, other in zip(mine, theirs, strict=True):
+        other.data = weight.data.reshape(other.shape).clone()
+    return mine, theirs
+
+
+@pytest.mark.parametrize("shot", [1, 2])
+@pytest.mark.parametrize("method", ["dn4", "ndpnet", "lrpabn"])
+def test_the_baseline_has_our_losses_and_gradients(method, shot):
+    torch.manual_seed(0)
+    ours, plain = (
+        shaken(Network(METHODS[method](), 32)),
+        textbook.NETWORKS[method](shot, 32).double(),
+    )
+    mine, theirs = matched(ours, plain)
+    images, labels = torch.randn(5 * shot + 10, 3, 32, 32).double(), torch.arange(10) // 2
+    for objective, other in zip(ours.head.objectives(), plain.objectives(), strict=True):
+        losses = objective(*ours.encode_episode(images, (shot,) * 5), labels), other(images, labels)
+        torch.testing.assert_close(*losses)
+        gradients = (
+            torch.cat([g.flatten() for g in torch.autograd.grad(*pair, materialize_grads=True)])
+            for pair in zip(losses, (mine, theirs), strict=True)
+        )
+        torch.testing.assert_close(*gradients)
+
+
+def test_easyfsl_ranks_the_classes_as_our_protonet_does():
+    torch.manual_seed(0)
+    ours, peer = Network(METHODS["protonet"](), 32).eval(), textbook.EasyProtoNet(2, 32).eval()
+    matched(ours, peer)
+    images = torch.randn(20, 3, 32, 32) * torch.rand(20, 3, 1, 1)
+    assert torch.equal(ours(images, (2,) * 5).argsort(), peer(images).argsort())
+
+
+def test_the_baseline_loads_nothing_of_ours():
+    code = "import sys, benchmarks.baseline, benchmarks.isolation; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True, cwd=ROOT).split()
+    assert "torch" in loaded and not [name for name in loaded if name.startswith("fewsweep")]
+
+
+def test_the_count_of_operations_is_the_one_made_by_hand():
+    job = Job(Data(None, 84, 100, {}), "dn4", 1, 15, 1, "cpu", "train", None, 0, ())
+    first, others = 84**2 * 27 * 64, (42**2 + 2 * 21**2) * 576 * 64
+    table = 75 * 441 * 5 * 441 * 64
+    assert arithmetic.operations(job) == 2 * (80 * (2 * first + 3 * others) + table)
+
+
+def test_the_check_of_a_device_notices_a_wrong_gradient(pack, monkeypatch):
+    assert agreement.check(pack.folder, "dn4", "cpu", 1).problems == []
+    backward = neighbours._NearestProducts.backward
+
+    def wrong(ctx, grad):
+        rows, classes, *rest = backward(ctx, grad)
+        return rows, -classes, *rest
+
+    monkeypatch.setattr(neighbours._NearestProducts, "backward", wrong)
+    assert "float32 gradient" in agreement.check(pack.folder, "dn4", "cpu", 1).problems[0]
+
+
+def test_the_gpu_command_needs_no_install_and_goes_on_where_it_stopped(tmp_path):
+    for part in ("benchmarks", "models", "pipeline"):
+        shutil.copytree(ROOT / part, tmp_path / part)
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys\n"
+        "sys.meta_path[:] = [f for f in sys.meta_path if 'fewsweep' not in repr(f)]\n"
+        "sys.path[:] = [p for p in sys.path if 'fewsweep.' not in p and 'fewsweep-' not in p]\n"
+        "absent = 'ray optuna mlflow scipy yaml psutil rich typer sqlalchemy easyfsl'\n"
+        "sys.modules.update(dict.fromkeys(absent.split()))\n"
+    )
+    draw_species(tmp_path / "birds", classes=10, images=16)
+    options = "--device cpu --size 32 --splits 5/5/0 --episodes 2 --only Check.gnn|Learn.lrpabn"
+
+    def run(*more):
+        command = [sys.executable, "-m", "benchmarks", "gpu", "birds", "birds", *options.split()]
+        environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+        return subprocess.run([*command, *more], capture_output=True, text=True, env=environment)
+
+    cut = run("--minutes", "0.001")
+    assert cut.returncode == 1 and "goes on from here" in cut.stderr
+    whole, again = run(), run("--minutes", "0.001")
+    assert whole.returncode == 0, whole.stderr
+    assert "| Check gnn | float32 loss" in whole.stdout and "validation" in whole.stdout
+    assert (again.returncode, again.stdout) == (0, whole.stdout)
