@@ -63,9 +63,14 @@ def _best_pace(job: Job, use: Callable[[Tensor], object]) -> Timing:
         def step() -> None:
             use(next(episodes).to(job.device, non_blocking=True))
 
-        # On a GPU, until the episodes that were decoded during the first step are used up.
-        for _ in range(1 + 2 * workers * (job.device == "cuda")):
+        if job.device == "cuda":
+            # Until the episodes that were decoded during the slow first step are used up.
+            for _ in range(1 + 2 * workers):
+                step()
+        elif workers == job.workers[0]:
             step()
+        else:
+            next(episodes)  # the network is warm, and this waits for the workers to start
         return pace(step, job.seconds, job.device)
 
     return gauge.timing(*min((with_workers(workers), workers) for workers in job.workers))

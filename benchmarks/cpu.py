@@ -13,6 +13,7 @@ from .sweeps import driver_rows, help_rows, sweep_rows
 
 _TRAINING = {"dn4": 3, "ndpnet": 3, "lrpabn": 3, "protonet": 2}
 _SCORING = {"dn4": 5, "ndpnet": 5, "lrpabn": 25, "protonet": 25}
+_NEIGHBOURS = ("dn4", "ndpnet")
 _NEAR_LIMIT = 1.35
 _MEMORY_SHARE = 0.6
 _LOADING = 10
@@ -21,7 +22,7 @@ _LOADING = 10
 def measure_cpu(bench: Bench) -> None:
     for threads in sorted({1, CORES}):
         for method in _TRAINING:
-            for shot in (1, 5):
+            for shot in (1, 5) if method in _NEIGHBOURS else (1,):
                 name = f"Train {method}, {shot}-shot, {plural(threads, 'thread')}"
                 bench.measure(name, partial(_training_rows, bench, name, method, shot, threads))
     for method in _SCORING:
@@ -43,7 +44,7 @@ def _training_rows(bench: Bench, name: str, method: str, shot: int, threads: int
     fast, plain = bench.run(ours.train, job), bench.run(baseline.train, job)
     distance = fast.seconds * bench.rate(threads) / operations(job)
     target, met = f"{wanted}×", plain.seconds / fast.seconds >= wanted
-    if threads == 1 and method in ("dn4", "ndpnet"):
+    if threads == 1 and method in _NEIGHBOURS:
         target, met = f"{target}; {_NEAR_LIMIT} × limit", met and distance <= _NEAR_LIMIT
     row = replace(Row.compared(name, fast, plain), limit=f"{distance:.2f}", target=target, met=met)
     if (method, shot, threads) != ("ndpnet", 5, 1):

@@ -49,11 +49,11 @@ class Timing(NamedTuple):
 
 
 def pace(step: Callable[[], object], seconds: float, device: str = "cpu") -> float:
-    """Wall-clock seconds for each call, over at least three calls and `seconds`."""
+    """Wall-clock seconds for each call, over at least two calls and `seconds`."""
     wait = torch.cuda.synchronize if device == "cuda" else lambda: None
     wait()
     began, calls = time.perf_counter(), 0
-    while calls < 3 or time.perf_counter() - began < seconds:
+    while calls < 2 or time.perf_counter() - began < seconds:
         step()
         calls += 1
     wait()

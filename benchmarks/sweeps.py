@@ -19,7 +19,7 @@ from .rows import Row, duration, megabytes
 from .trivial import run_trivially
 
 _NAME = "bench"
-_TRIAL_SECONDS, _TRIALS_EACH, _BUSY = 60, 6, 0.9
+_TRIAL_SECONDS, _TRIALS_EACH, _BUSY = 60, 10, 0.9
 _EVALUATIONS = 8
 _FEW, _MANY, _GROWTH = 200, 2000, 3
 _HELP_SECONDS, _STATUS_SECONDS = 0.5, 2

@@ -1,9 +1,11 @@
 import io
+import re
 
 import pytest
 from rich.console import Console
 
 from fewsweep.pipeline.reporting.live import SweepDisplay, duration, episodes_left
+from fewsweep.pipeline.reporting.status import describe_sweep
 from fewsweep.pipeline.search.records import Sweep, SweepRecord, TrialRecord
 from fewsweep.search_spaces.space import Space
 from helpers import evaluation
@@ -45,3 +47,16 @@ def test_time_left_allows_for_pruning():
     assert episodes_left(sweep(ended=4, target=5)) == 600
     assert episodes_left(sweep(ended=4, target=15)) == pytest.approx(600 + 10 * 800 * 0.875 / 4)
     assert [duration(seconds) for seconds in (40, 600, 9000)] == ["40 s", "10 min", "2.5 h"]
+
+
+def test_a_long_sweep_lists_its_best_latest_and_running_trials():
+    def listed(trials):
+        console = Console(file=io.StringIO(), width=200)
+        console.print(*describe_sweep(sweep(trials, trials + 1), "fewsweep status birds"), sep="\n")
+        text = console.file.getvalue()
+        return [int(n) for n in re.findall(r"^ *(\d+) +ndpnet", text, re.MULTILINE)], text
+
+    assert listed(200)[0] == list(range(201))
+    numbers, text = listed(1000)
+    assert numbers == [0, *range(981, 1001)]
+    assert "fewsweep status birds --json" in text
