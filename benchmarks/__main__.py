@@ -1,18 +1,26 @@
 """`python -m benchmarks cpu IMAGES` and `python -m benchmarks gpu IMAGES CUB`."""
 
 import argparse
+import math
 import os
 import re
-import subprocess
 import sys
 from pathlib import Path
 
 from fewsweep.models.errors import InputError
 
 from . import ROOT
+from .isolation import Stopped
 
 # These would change what is measured, or send a benchmark's runs to the user's own server.
 _UNSET = ("MALLOC_", "GLIBC_TUNABLES", "THP_MEM_ALLOC_ENABLE", "MLFLOW_TRACKING_URI", "RAY_ADDRESS")
+
+
+def pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -26,7 +34,7 @@ def _parser() -> argparse.ArgumentParser:
         add = tables.add_parser(name, help=purpose, formatter_class=defaults).add_argument
         add("images", type=Path, help="ten or more classes of 16 or more full-size photographs")
         add("--out", type=Path, default=ROOT / "build" / "benchmarks", help="for packs and rows")
-        add("--only", type=re.compile, default="", help="a pattern for the rows to measure")
+        add("--only", type=pattern, default="", help="a regular expression for rows' names")
         add("--size", type=int, default=84, help="the side of an image")
         add("--seconds", type=float, default=seconds, help="the least length of a timed round")
         if name == "gpu":
@@ -53,7 +61,7 @@ def main() -> int:
     if device == "cuda" and not torch.cuda.is_available():
         raise InputError("PyTorch finds no GPU. `--device cpu` rehearses the command without one.")
     options = Options(given.images.resolve(), device, given.size, given.seconds)
-    minutes = given.minutes if on_gpu else None
+    minutes = given.minutes if on_gpu else math.inf
     bench, finished = Bench(options, given.out.resolve(), given.only.pattern, minutes), True
     try:
         if on_gpu:
@@ -64,7 +72,7 @@ def main() -> int:
             from .cpu import measure_cpu
 
             measure_cpu(bench)
-    except (subprocess.TimeoutExpired, KeyboardInterrupt):
+    except (Stopped, KeyboardInterrupt):
         print("Stopped. The same command goes on from here.", file=sys.stderr)
         finished = False
     if finished and not bench.rows:
@@ -76,6 +84,6 @@ def main() -> int:
 if __name__ == "__main__":
     try:
         sys.exit(main())
-    except InputError as error:
+    except (InputError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

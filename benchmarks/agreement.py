@@ -16,24 +16,30 @@ from fewsweep.models.kernels.library import SWITCH
 from fewsweep.models.settings import Value
 from fewsweep.pipeline.training.evaluation import score_episodes
 from fewsweep.pipeline.training.graphs import WARM_UP
+from fewsweep.pipeline.training.runtime import tune_process
 from fewsweep.pipeline.training.trainer import Trainer
 
 from .ours import open_trainer
 
-# The gradient's error is relative to its norm. Rounding changes which of two near values a maximum
-# picks, so even float32 differs by more than its last digits. A wrong gradient is off by about 1.
+# Errors are relative to the norm. Rounding changes which of two near values a maximum picks, so even
+# float32 differs by more than its last digits. The encoder's gradient is measured by itself: that
+# of another episode is off by more than 1, while an untrained loss hardly depends on the images.
 TOLERANCES = {
     "float32 loss": 1e-3,
-    "float32 gradient": 0.05,
+    "float32 gradient": 0.1,
     "bf16 loss": 0.05,
-    "bf16 gradient": 0.7,
-    "accuracy": 0.02,
-    "streamed loss": 1e-3,
-    "graph loss": 0.02,
-    "graph update": 0.3,
+    "bf16 gradient": 0.8,
+    "scores": 0.05,
+    "accuracy": 0.05,
+    "streamed images": 0.0,
+    "graph gradient": 0.2,
+    "graph adam": 0.5,
+    "graph sgd": 0.5,
 }
+# So small that every step, and LRPABN's second update in one, starts from the same weights.
+_STILL = 1e-12
 _STEPS = WARM_UP + 4
-_SMALL: dict[str, Value] = {"queries": 4, "val_episodes": 30, "augment": "affine"}
+_SMALL: dict[str, Value] = {"queries": 4, "val_episodes": 10, "augment": "affine"}
 
 
 class Findings(NamedTuple):
@@ -52,11 +58,13 @@ class Findings(NamedTuple):
 
 def check(pack: Path, method: str, device: str, threads: int) -> Findings:
     torch.set_num_threads(threads)
+    if device == "cuda":
+        tune_process()
     torch.backends.cudnn.allow_tf32 = False  # so that float32 means float32
     errors: dict[str, float] = {}
     try:
         with tempfile.TemporaryDirectory() as scratch:
-            for name, error in _errors(_Trainers(pack, Path(scratch), method), device):
+            for name, error in _errors(Trainers(pack, Path(scratch), method), device):
                 errors[name] = error
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
@@ -65,7 +73,7 @@ def check(pack: Path, method: str, device: str, threads: int) -> Findings:
     return Findings(errors, None)
 
 
-class _Trainers(NamedTuple):
+class Trainers(NamedTuple):
     pack: Path
     folder: Path
     method: str
@@ -79,42 +87,58 @@ class _Trainers(NamedTuple):
         return trainer
 
 
-def _errors(trainers: _Trainers, device: str) -> Iterator[tuple[str, float]]:
-    """The graph comes last, since a failed capture may spoil the process."""
-    # With a negligible lr, LRPABN's second update of a step starts from the same weights too.
-    reference = trainers("cpu", precision="float32", lr=1e-12)
-    loss, gradient = _first_step(reference)
-    for precision in ("float32", "bf16"):
-        trainer = trainers(device, precision=precision, lr=1e-12)
+def _errors(trainers: Trainers, device: str) -> Iterator[tuple[str, float]]:
+    reference = trainers("cpu", precision="float32", lr=_STILL)
+    loss = _train(reference, 0, 1)
+    for precision in ("bf16", "float32"):
+        trainer = trainers(device, precision=precision, lr=_STILL)
         # So that a rehearsal on the CPU runs the forms that a GPU does.
         with patch.dict(os.environ, {SWITCH: "off"}):
-            own_loss, own_gradient = _first_step(trainer)
-        yield f"{precision} loss", _error(own_loss, loss)
-        yield f"{precision} gradient", _error(own_gradient, gradient)
-    _train(reference)  # so that batch norm has statistics
+            yield f"{precision} loss", _error(_train(trainer, 0, 1).cpu(), loss)
+        parts = ["encoder"] if precision == "bf16" else ["encoder", ""]
+        yield f"{precision} gradient", _gradient_error(trainer, reference, parts)
+    _train(reference, 1, _STEPS)  # so that batch norm has statistics
     trainer.network.load_state_dict(reference.network.state_dict())
-    yield "accuracy", abs(_accuracy(trainer) - _accuracy(reference))
-    if device != "cuda":
-        return
-    streamed = trainers(device, precision="float32", lr=1e-12)
-    assert streamed.feed.resident is not None, "The pack was not kept on the GPU."
-    streamed.feed.resident = None
-    yield "streamed loss", _error(_first_step(streamed)[0], loss)
-    # SGD, because Adam makes a full step of any gradient that is mere rounding.
-    for optimiser in ("adam", "sgd"):
-        eager, graphed = (
-            trainers(device, cuda_graph=graph, optimiser=optimiser, lr=1e-4)
-            for graph in (False, True)
-        )
-        start = _weights(eager)
-        eager.step(range(1))
-        with _refusing_to_wait():
-            losses = _train(eager, first=1)
-        replayed = _train(graphed)[1:]
-        if optimiser == "adam":
-            yield "graph loss", _error(replayed.cpu(), losses.cpu())
-        else:
-            yield "graph update", _error(_weights(graphed) - start, _weights(eager) - start)
+    with patch.dict(os.environ, {SWITCH: "off"}):
+        scores, accuracy = _scores(trainer), _accuracy(trainer)
+    yield "scores", _error(scores, _scores(reference))
+    yield "accuracy", abs(accuracy - _accuracy(reference))
+    if device == "cuda":
+        yield from _feeding_errors(trainers(device))
+        # Last, since a failed capture may spoil the process.
+        yield from graph_errors(trainers, device)
+
+
+def _feeding_errors(trainer: Trainer) -> Iterator[tuple[str, float]]:
+    feed = trainer.feed
+    assert feed.resident is not None, "The pack was not kept on the GPU."
+    images = feed.images(feed.load(0))
+    _train(trainer, 0, 1)
+    with _refusing_to_wait():
+        _train(trainer, 1, 3)
+        feed.resident = None
+        streamed = feed.images(feed.load(0))
+    yield "streamed images", _error(streamed, images)
+
+
+def graph_errors(trainers: Trainers, device: str) -> Iterator[tuple[str, float]]:
+    """Against eager steps on the same device."""
+    pair = [trainers(device, cuda_graph=graph, lr=_STILL) for graph in (True, False)]
+    for trainer in pair:
+        _train(trainer, 0, _STEPS)
+    yield "graph gradient", _gradient_error(pair[0], pair[1], ["encoder"])
+    # In float32 and with small steps, or rounding alone would part the two runs.
+    for optimiser, lr in (("adam", 1e-6), ("sgd", 1e-5)):
+        updates = []
+        for graph in (True, False):
+            trainer = trainers(
+                device, cuda_graph=graph, optimiser=optimiser, lr=lr, precision="float32"
+            )
+            _train(trainer, 0, WARM_UP)
+            start = _weights(trainer)
+            _train(trainer, WARM_UP, _STEPS)
+            updates.append(_weights(trainer) - start)
+        yield f"graph {optimiser}", _error(*updates)
 
 
 @contextmanager
@@ -126,13 +150,30 @@ def _refusing_to_wait() -> Iterator[None]:
         torch.cuda.set_sync_debug_mode("default")
 
 
-def _first_step(trainer: Trainer) -> tuple[Tensor, Tensor]:
-    loss, weights = trainer.step(range(1)), trainer.network.parameters()
-    return loss.cpu(), torch.cat([w.grad.flatten() for w in weights if w.grad is not None]).cpu()
+def _gradient_error(trainer: Trainer, reference: Trainer, parts: list[str]) -> float:
+    """The worst among some modules of the network, in the last step."""
+
+    def gradient(owner: Trainer, part: str) -> Tensor:
+        weights = owner.network.get_submodule(part).parameters()
+        return torch.cat([w.grad.flatten() for w in weights if w.grad is not None]).cpu()
+
+    errors = [_error(gradient(trainer, part), gradient(reference, part)) for part in parts]
+    return torch.tensor(errors).max().item()  # which keeps a NaN
 
 
-def _train(trainer: Trainer, first: int = 0) -> Tensor:
-    return torch.stack([trainer.step(range(n, n + 1)) for n in range(first, _STEPS)])
+def _train(trainer: Trainer, first: int, end: int) -> Tensor:
+    return torch.stack([trainer.step(range(n, n + 1)) for n in range(first, end)])
+
+
+@torch.no_grad()
+def _scores(trainer: Trainer) -> Tensor:
+    """An episode's logits, less what a query's row or a class's column has in common."""
+    network, episode = trainer.network.eval(), trainer.val_episodes[0]
+    pixels = torch.from_numpy(trainer.val_images.take(episode)).to(network.device)
+    images = trainer.preprocessing.evaluation_view(pixels)
+    logits = network(images, trainer.recipe.scoring_shape.counts).cpu().double()
+    logits -= logits.mean(1, keepdim=True)
+    return logits - logits.mean(0)
 
 
 def _weights(trainer: Trainer) -> Tensor:

@@ -6,8 +6,10 @@ import os
 import platform
 import re
 import sys
+import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -15,6 +17,7 @@ from typing import Any, TypeVar
 
 import torch
 
+from fewsweep.models.errors import InputError
 from fewsweep.models.files import write_whole
 from fewsweep.models.kernels.library import available
 from fewsweep.pipeline.data.episodes import Episodes
@@ -47,9 +50,9 @@ class Options:
 
 
 class Bench:
-    def __init__(self, options: Options, out: Path, only: str, minutes: float | None) -> None:
+    def __init__(self, options: Options, out: Path, only: str, minutes: float) -> None:
         self.options, self._only = options, re.compile(only, re.IGNORECASE)
-        self.deadline = minutes and time.monotonic() + 60 * minutes
+        self.deadline = time.monotonic() + 60 * minutes
         self.machine = _machine(options.device)
         # Rows are taken over only from a run of the same code, machine and options.
         self.folder = out / _fingerprint(repr(options), self.machine)
@@ -60,32 +63,48 @@ class Bench:
         }
         self._rates: dict[str, float] = saved.get("rates", {})
         self.rows: list[Row] = []
+        self._saving = threading.Lock()
 
     def describe(self) -> str:
         rates = (f"{rate / 1e9:,.0f} GFLOP/s on {where}" for where, rate in self._rates.items())
         return "; ".join([self.machine, f"{self.options.size} px", *rates])
 
     def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        return isolated(self.deadline, function, *arguments)
+        return isolated(lambda: time.monotonic() > self.deadline, function, *arguments)
 
     def wants(self, name: str) -> bool:
         return bool(self._only.search(name)) and name not in self._done
 
-    def measure(self, name: str, work: Callable[[], list[Row]]) -> list[Row]:
-        """A failure is shown as a row and not saved, so that the next run tries again."""
-        rows = self._done.get(name, []) if self._only.search(name) else []
-        if self.wants(name):
-            print(name, file=sys.stderr, flush=True)
+    def measure(self, name: str, work: Callable[[], list[Row]]) -> None:
+        self.rows += self._result(name, work)
+
+    def measure_together(self, works: dict[str, Callable[[], list[Row]]], at_once: int) -> None:
+        """For work that is not timed."""
+        with ThreadPoolExecutor(at_once) as pool:
             try:
-                rows = work()
-            except Failed as failure:
-                print(failure, file=sys.stderr)
-                rows = [Row.failure(name, failure.reason)]
-            if not any(row.failed for row in rows):
+                for rows in pool.map(self._result, works, works.values()):
+                    self.rows += rows
+            except BaseException:
+                self.deadline = 0  # which ends the other threads' processes
+                raise
+
+    def _result(self, name: str, work: Callable[[], list[Row]]) -> list[Row]:
+        """A failure is shown as a row and not saved, so that the next run tries again."""
+        if not self.wants(name):
+            return self._done[name] if self._only.search(name) else []
+        print(name, file=sys.stderr, flush=True)
+        try:
+            rows = work()
+        except Failed as failure:
+            print(failure, file=sys.stderr)
+            return [Row.failure(name, failure.reason)]
+        if not any(row.failed for row in rows):
+            with self._saving:
                 self._done[name] = rows
-            done = {name: list(map(asdict, rows)) for name, rows in self._done.items()}
-            write_whole({self._saved: json.dumps({"rates": self._rates, "rows": done}).encode()})
-        self.rows += rows
+                done = {name: list(map(asdict, rows)) for name, rows in self._done.items()}
+                write_whole(
+                    {self._saved: json.dumps({"rates": self._rates, "rows": done}).encode()}
+                )
         return rows
 
     def rate(self, threads: int) -> float:
@@ -98,6 +117,12 @@ class Bench:
     def data(self) -> Data:
         plan = plan_pack(self.options.images, PackOptions(self.options.size, SPLITS))
         pack = write_pack(plan, self.folder / "pack")
+        shape = EpisodeShape(WAY, 1, _QUERIES[1])
+        if not all(shape.fits(pack.manifest.splits[split].counts) for split in ("train", "val")):
+            raise InputError(
+                f"{self.options.images} needs {2 * WAY} or more classes, each of "
+                f"{shape.images_per_class} or more images."
+            )
         files: dict[str, list[Path]] = {"train": [], "val": []}
         for entry in plan.entries:
             files[entry.split].append(entry.image.path)

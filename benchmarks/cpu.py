@@ -59,6 +59,7 @@ def _scoring_rows(bench: Bench, name: str, method: str) -> list[Row]:
     job, wanted = bench.job(method, 1, CORES, "val"), _SCORING[method]
     fast, plain = bench.run(ours.score, job), bench.run(baseline.score, job)
     distance = fast.seconds * bench.rate(CORES) / operations(job)
+    name = f"{name}, {len(job.data.files['val']):,} images"
     row, met = (
         Row.compared(name, fast, plain, SCORED_EPISODES),
         plain.seconds / fast.seconds >= wanted,

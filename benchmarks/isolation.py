@@ -27,8 +27,13 @@ class Failed(Exception):
         return next((line for line in reversed(lines) if "Error" in line), lines[-1])
 
 
-def isolated(deadline: float | None, function: Callable[..., Result], *arguments: Any) -> Result:
-    """Raises `subprocess.TimeoutExpired` at the deadline, which is by time.monotonic."""
+class Stopped(Exception):
+    """Time is up."""
+
+
+def isolated(is_up: Callable[[], bool], function: Callable[..., Result], *arguments: Any) -> Result:
+    if is_up():
+        raise Stopped
     with tempfile.TemporaryDirectory() as scratch:
         call, output = Path(scratch, "call"), Path(scratch, "output")
         call.write_bytes(pickle.dumps((function, arguments)))
@@ -41,7 +46,10 @@ def isolated(deadline: float | None, function: Callable[..., Result], *arguments
                 start_new_session=True,
             )
         try:
-            process.wait(deadline and max(0, deadline - time.monotonic()))
+            while process.poll() is None:
+                if is_up():
+                    raise Stopped
+                time.sleep(0.2)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)  # with any workers that it left

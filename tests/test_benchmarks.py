@@ -14,6 +14,8 @@ from fewsweep.models.heads import neighbours
 from fewsweep.models.network import Network
 from fewsweep.models.registry import METHODS
 from fewsweep.pipeline.data.drawn import draw_species
+from fewsweep.pipeline.training.graphs import Replayer
+from graphs import act_out_graphs
 from helpers import shaken
 
 
@@ -79,6 +81,21 @@ def test_the_check_of_a_device_notices_a_wrong_gradient(pack, monkeypatch):
     assert "float32 gradient" in agreement.check(pack.folder, "dn4", "cpu", 1).problems[0]
 
 
+@pytest.mark.parametrize("is_stale", [False, True])
+def test_the_check_of_a_graph_notices_stale_inputs(pack, tmp_path, monkeypatch, is_stale):
+    act_out_graphs(monkeypatch)
+    if is_stale:
+        call = Replayer.__call__
+        monkeypatch.setattr(
+            Replayer,
+            "__call__",
+            lambda self, new, key: call(self, self._captured[1] if self._captured else new, key),
+        )
+    errors = agreement.graph_errors(agreement.Trainers(pack.folder, tmp_path, "lrpabn"), "cpu")
+    problems = agreement.Findings(dict(errors), None).problems
+    assert ("graph gradient" in problems[0]) if is_stale else not problems
+
+
 def test_the_gpu_command_needs_no_install_and_goes_on_where_it_stopped(tmp_path):
     for part in ("benchmarks", "models", "pipeline"):
         shutil.copytree(ROOT / part, tmp_path / part)
@@ -101,5 +118,5 @@ def test_the_gpu_command_needs_no_install_and_goes_on_where_it_stopped(tmp_path)
     assert cut.returncode == 1 and "goes on from here" in cut.stderr
     whole, again = run(), run("--minutes", "0.001")
     assert whole.returncode == 0, whole.stderr
-    assert "| Check gnn | float32 loss" in whole.stdout and "validation" in whole.stdout
+    assert "| Check gnn | bf16 loss" in whole.stdout and "validation" in whole.stdout
     assert (again.returncode, again.stdout) == (0, whole.stdout)

@@ -1,5 +1,6 @@
 """NDPNet's feature re-abstraction embedding (FRaE)."""
 
+from contextlib import nullcontext
 from typing import Literal
 
 import torch
@@ -40,5 +41,7 @@ class FRaE(nn.Module):
         else:
             deep = second + third + fourth
         # To the first map's own size, which is odd for some image sizes.
-        deep = F.interpolate(deep, size=first.shape[-2:], mode="bilinear")
+        # On a GPU, autocast would widen these, the largest maps, to float32.
+        with torch.autocast("cuda", enabled=False) if deep.is_cuda else nullcontext():
+            deep = F.interpolate(deep, size=first.shape[-2:], mode="bilinear")
         return self.smooth(first + deep if self.merge == "sum" else torch.cat([first, deep], 1))

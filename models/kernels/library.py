@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import logging
+import operator
 import os
 import shlex
 import subprocess
@@ -13,7 +14,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ..files import partial_name
+from ..files import partial_name, write_whole
 
 log = logging.getLogger(__name__)
 
@@ -57,9 +58,9 @@ def _as_c(argument: Tensor | float | None) -> object:
     if isinstance(argument, Tensor):
         assert argument.is_contiguous()
         return ctypes.c_void_p(argument.data_ptr())
-    if isinstance(argument, int):
-        return ctypes.c_longlong(argument)
-    return None if argument is None else ctypes.c_double(argument)
+    if isinstance(argument, float):
+        return ctypes.c_double(argument)
+    return None if argument is None else ctypes.c_longlong(operator.index(argument))
 
 
 @cache
@@ -89,7 +90,9 @@ def build(flags: tuple[str, ...]) -> Path:
     if not path.exists():
         partial = partial_name(path)
         _output([*compiler, "-shared", "-fPIC", "-o", str(partial), *map(str, sources)])
-        partial.replace(path)
+        # Flushed to disk, since a crash must not leave half a library under this name.
+        write_whole({path: partial.read_bytes()})
+        partial.unlink()
     return path
 
 

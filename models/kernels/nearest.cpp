@@ -77,7 +77,7 @@ extern "C" void nearest(Size parts, const float *rows, const float *classes, flo
         for (Size lane = 0; lane < lanes; lane++)
           for (Size rank = 0; rank < k; rank++) {
             Size out = ((first + lane) * way + c) * k + rank, slot = rank * PANEL + lane;
-            values[out] = best[slot];
+            values[out] = best[slot] == -__builtin_inff() ? __builtin_nanf("") : best[slot];
             if (!places) continue;
             places[out] = c * candidates + ((Ints *)best_places)[slot / LANES][slot % LANES];
             if (absolute)

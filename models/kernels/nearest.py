@@ -23,7 +23,8 @@ class _Nearest(torch.autograd.Function):
         places = torch.empty_like(values, dtype=torch.int32) if placed else None
         run("nearest", rows, classes, values, places, len(rows), *classes.shape, k, absolute)
         ctx.save_for_backward(rows, classes, places)
-        return values
+        # The ranking passes over a NaN, which would hide a diverged network.
+        return values if classes.sum().isfinite() else values.fill_(torch.nan)
 
     @staticmethod
     @once_differentiable

@@ -10,6 +10,7 @@ from ...models.files import parse_versioned
 from .records import Sweep, SweepRecord, TrialRecord
 
 RECORD = "fewsweep"  # the user attribute, of the study and of each trial
+_OUT_OF_REACH = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_CANTOPEN)
 
 
 def read_study(path: Path) -> Sweep:
@@ -25,6 +26,8 @@ def read_study(path: Path) -> Sweep:
         record = parse_versioned(SweepRecord, json.loads(study[0][0]), path)
         records = tuple(TrialRecord.model_validate_json(json.loads(text)) for (text,) in trials)
     except (sqlite3.DatabaseError, IndexError, ValueError) as error:
+        if getattr(error, "sqlite_errorcode", None) in _OUT_OF_REACH:
+            raise InputError(f"Cannot read {path}: {error}.") from error
         raise InputError(f"The study of the sweep {name!r} is damaged: {path}.") from error
     return Sweep(name, record, records)
 

@@ -1,5 +1,6 @@
 """Replaying a step as a CUDA graph: one launch in place of hundreds."""
 
+import warnings
 from collections.abc import Callable, Hashable, Sequence
 
 import torch
@@ -42,7 +43,8 @@ class Replayer:
 
     def _warm_up(self, episodes: Sequence[Inputs]) -> Tensor:
         self._stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self._stream):
+        with torch.cuda.stream(self._stream), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*capturable=True")  # it soon will be captured
             result = self._work(episodes)
         torch.cuda.current_stream().wait_stream(self._stream)
         return result.clone()

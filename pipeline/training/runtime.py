@@ -16,6 +16,8 @@ def best_device() -> torch.device:
 def tune_process() -> None:
     """This changes the whole process, so only the command line and Ray's workers call it."""
     torch.backends.cudnn.benchmark = True  # an episode's shapes never change
+    if torch.cuda.is_available():
+        torch.backends.cuda.preferred_linalg_library("cusolver")  # MAGMA waits for the GPU
     # Have glibc reuse large blocks, which it otherwise maps and zeroes afresh at every step.
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)

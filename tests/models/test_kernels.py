@@ -5,6 +5,7 @@ import ctypes
 import platform
 import tempfile
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
@@ -144,6 +145,18 @@ def test_the_search_finds_the_plain_neighbours(width, rows, way, candidates, cha
     assert_near(run_nearest(*sides, k, absolute), expected)
     found = run_nearest(*(side.requires_grad_() for side in sides), k, absolute)
     assert_same_with_gradients(found, sides, expected, exact)
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_the_search_does_not_hide_a_nan(side):
+    sides = [torch.randn(4, 8), torch.randn(2, 9, 8)]
+    sides[side].view(-1)[3] = torch.nan
+    assert run_nearest(*sides, 2, False)[0, 0].isnan().all()
+
+
+def test_a_numpy_integer_is_passed_as_an_integer():
+    sides = [torch.randn(4, 8), torch.randn(2, 9, 8)]
+    assert torch.equal(run_nearest(*sides, np.int64(3), False), run_nearest(*sides, 3, False))
 
 
 @pytest.mark.parametrize(("queries", "way", "positions", "dim"), [(5, 3, 100, 130), (1, 2, 1, 16)])
