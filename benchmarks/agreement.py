@@ -21,9 +21,9 @@ from fewsweep.pipeline.training.trainer import Trainer
 
 from .ours import open_trainer
 
-# Errors are relative to the norm. Rounding changes which of two near values a maximum picks, so even
-# float32 differs by more than its last digits. The encoder's gradient is measured by itself: that
-# of another episode is off by more than 1, while an untrained loss hardly depends on the images.
+# Errors are relative to the norm. Rounding changes which of two near values a maximum picks, so
+# even float32 differs by more than its last digits. The encoder's gradient is measured by itself:
+# another episode's is off by more than 1, while an untrained loss hardly depends on the images.
 TOLERANCES = {
     "float32 loss": 1e-3,
     "float32 gradient": 0.1,

@@ -78,7 +78,8 @@ def test_the_check_of_a_device_notices_a_wrong_gradient(pack, monkeypatch):
         return rows, -classes, *rest
 
     monkeypatch.setattr(neighbours._NearestProducts, "backward", wrong)
-    assert "float32 gradient" in agreement.check(pack.folder, "dn4", "cpu", 1).problems[0]
+    problems = agreement.check(pack.folder, "dn4", "cpu", 1).problems
+    assert [text.partition(" is ")[0] for text in problems] == ["bf16 gradient", "float32 gradient"]
 
 
 @pytest.mark.parametrize("is_stale", [False, True])

@@ -2,7 +2,7 @@
 
 The full table of products is large (290 MB for a 1-shot episode at 84 px) and only k entries of
 each row matter. It is searched block by block outside autograd, and gradients flow through the
-winners alone.
+winners alone. On a CPU, `kernels/nearest.cpp` does the same without a table.
 """
 
 from typing import Any

@@ -33,7 +33,8 @@ void convolve_band(float *out, const float *pixels, const float *filters, Band b
       for_tiles(width, [&](Size first, auto count) {
         Floats tile[count.value][VECTORS] = {};
         for (int y = 0; y < 3; y++) {
-          Left patches = {pixel_row(pixels, band, row + y, height, width) + first * COLOURS, COLOURS, 1};
+          const float *line = pixel_row(pixels, band, row + y, height, width);
+          Left patches = {line + first * COLOURS, COLOURS, 1};
           multiply_add(tile, patches, filters + y * PATCH_ROW * CHANNELS + c, CHANNELS, PATCH_ROW);
         }
         UNROLLED(int r = 0; r < count.value; r++) UNROLLED(int v = 0; v < VECTORS; v++)
@@ -186,7 +187,8 @@ extern "C" void spread(Size parts, const float *source, const float *filters, co
       Band band(number, height, width);
       const float *own = gradient + (pool ? band.pooled_start : band.start);
       if (!filters) {
-        spread_band(out + band.start, source + band.start, own, norm, through, band.rows, width, pool);
+        spread_band(out + band.start, source + band.start, own, norm, through, band.rows, width,
+                    pool);
         continue;
       }
       convolve_band(scratch.data, source, filters, band, height, width);

@@ -37,7 +37,7 @@ INLINE void for_runs(Size parts, Size blocks, Size queries, Size positions, Work
 extern "C" void pool_low_rank(Size parts, const float *maps, const float *weights,
                               const float *shifts, const float *classes, float *pooled,
                               Size queries, Size blocks, Size way, Size positions) {
-  for_runs(parts, blocks, queries, positions, [&](Size, Size block, Size query, Size first, Size rows) {
+  auto work = [&](Size, Size block, Size query, Size first, Size rows) {
     alignas(64) float projected[RUN * CHANNELS];
     project(projected, maps + (query * positions + first) * CHANNELS, rows, weights, shifts, block);
     for (Size w = 0; w < way; w++) {
@@ -48,17 +48,19 @@ extern "C" void pool_low_rank(Size parts, const float *maps, const float *weight
       float *out = pooled + ((block * queries + query) * way + w) * CHANNELS;
       UNROLLED(int v = 0; v < EACH; v++) at(out + v * LANES) += sum[v];
     }
-  });
+  };
+  for_runs(parts, blocks, queries, positions, work);
 }
 
 // Adds to the maps' gradient, and to each part's sums for the weights, shifts and classes.
 // `transposed` is the weights with the axes of each block swapped.
 extern "C" void low_rank_gradient(Size parts, const float *maps, const float *weights,
-                                  const float *shifts, const float *classes, const float *transposed,
-                                  const float *gradient, float *map_gradient, float *weight_sums,
-                                  float *shift_sums, float *class_sums, Size queries, Size blocks,
-                                  Size way, Size positions) {
-  for_runs(parts, blocks, queries, positions, [&](Size part, Size block, Size query, Size first, Size rows) {
+                                  const float *shifts, const float *classes,
+                                  const float *transposed, const float *gradient,
+                                  float *map_gradient, float *weight_sums, float *shift_sums,
+                                  float *class_sums, Size queries, Size blocks, Size way,
+                                  Size positions) {
+  auto work = [&](Size part, Size block, Size query, Size first, Size rows) {
     alignas(64) float projected[RUN * CHANNELS];
     Size start = (query * positions + first) * CHANNELS, own = part * blocks + block;
     project(projected, maps + start, rows, weights, shifts, block);
@@ -79,5 +81,6 @@ extern "C" void low_rank_gradient(Size parts, const float *maps, const float *we
                   projected, rows);
     product<true>(map_gradient + start, rows, {projected, CHANNELS, 1},
                   transposed + block * CHANNELS * CHANNELS, CHANNELS);
-  });
+  };
+  for_runs(parts, blocks, queries, positions, work);
 }

@@ -6,7 +6,8 @@ namespace {
 
 // Sinks a tile's products through the ranks `best` [k, PANEL], without a branch.
 template <bool PLACES, int R>
-INLINE void rank_tile(Floats (&tile)[R][VECTORS], int first, float *best, float *best_places, Size k) {
+INLINE void rank_tile(Floats (&tile)[R][VECTORS], int first, float *best, float *best_places,
+                      Size k) {
   UNROLLED(int v = 0; v < VECTORS; v++) {
     Ints places[R];
     UNROLLED(int r = 0; r < R; r++) places[r] = Ints{} + (first + r);
@@ -72,8 +73,9 @@ extern "C" void nearest(Size parts, const float *rows, const float *classes, flo
         for (Size i = 0; i < width; i++)
           panel[i * PANEL + lane] = lane < lanes ? rows[(first + lane) * width + i] : 0;
       for (Size c = 0; c < way; c++) {
-        (places ? rank_class<true> : rank_class<false>)(
-            panel, classes + c * candidates * width, candidates, width, absolute, best, best_places, k);
+        const float *own = classes + c * candidates * width;
+        auto search = places ? rank_class<true> : rank_class<false>;
+        search(panel, own, candidates, width, absolute, best, best_places, k);
         for (Size lane = 0; lane < lanes; lane++)
           for (Size rank = 0; rank < k; rank++) {
             Size out = ((first + lane) * way + c) * k + rank, slot = rank * PANEL + lane;
@@ -81,7 +83,8 @@ extern "C" void nearest(Size parts, const float *rows, const float *classes, flo
             if (!places) continue;
             places[out] = c * candidates + ((Ints *)best_places)[slot / LANES][slot % LANES];
             if (absolute)
-              values[out] = dot(rows + (first + lane) * width, classes + places[out] * width, width);
+              values[out] =
+                  dot(rows + (first + lane) * width, classes + places[out] * width, width);
           }
       }
     }

@@ -103,7 +103,8 @@ extern "C" void convolve(Size parts, const float *maps, const float *filters, fl
                        filters + p * FILTER, CHANNELS);
       for (Size t = 0; t < tiles; t++) {
         tiling.locate(places, first + t, out, out_height, out_width, 0, unused);
-        transform<Output>([&](int y, int x) { return products + (y * 6 + x) * SLOT + t * CHANNELS; },
+        const float *tile = products + t * CHANNELS;
+        transform<Output>([&](int y, int x) { return tile + (y * 6 + x) * SLOT; },
                           [&](int y, int x) { return places[y][x]; });
       }
     }

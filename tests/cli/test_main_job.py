@@ -65,7 +65,7 @@ def test_trials_run_and_some_are_pruned(swept, cli):
     assert swept.command.json()["best"] == max(complete, key=lambda t: t["val_accuracy"])["number"]
     status = cli("status", "birds", "--workspace", swept.workspace, "--json")
     assert status.json() == swept.command.json()
-    assert all(line.startswith("trial ") for line in swept.command.err.splitlines())
+    assert [line for line in swept.command.err.splitlines() if not line.startswith("trial ")] == []
 
 
 def test_only_the_best_few_keep_their_checkpoints(swept):
