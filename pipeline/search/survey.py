@@ -32,7 +32,7 @@ class Survey:
         trials: int,
         should_stop: Callable[[], bool],
     ) -> None:
-        self._should_stop, self._is_private = should_stop, options.is_private
+        self._should_stop, self.is_private = should_stop, options.is_private
         self._planned: list[Resources] = []
         self._counted = (-_RECOUNT_SECONDS, 0)
         nodes = live_nodes()
@@ -57,7 +57,7 @@ class Survey:
             count = self.share.room(list(live_nodes().values()))
             if self._planned:
                 count = max(count, self.share.room(self._planned))
-            elif not self._is_private:
+            elif not self.is_private:
                 count += 1  # for an autoscaler that we cannot see, such as KubeRay's
             self._counted = time.monotonic(), count
         return count

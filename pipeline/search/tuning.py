@@ -50,7 +50,7 @@ class _StudySearcher(_Stateless, Searcher):
         driver = self._driver
         if any(driver.out.values()):
             self._note_at = time.monotonic() + _WAIT_SECONDS
-        elif time.monotonic() > self._note_at:
+        elif time.monotonic() > self._note_at and not self._survey.is_private:
             self._note_at = math.inf
             log.warning("Waiting for a free worker. `ray status` shows what the cluster is doing.")
         with _kept_from_tune(driver):
