@@ -15,7 +15,7 @@ from sweeps import HERE, assert_accounted_for, assert_as_if_undisturbed, scripte
 # Each step notes where it ran and what it has open, and episode 3 and 6 wait to be let through.
 WITNESS = """
 frame = sys._getframe()
-while "episodes" not in frame.f_locals:
+while frame.f_code.co_qualname != "Trainer.run":
     frame = frame.f_back
 episode, trial = frame.f_locals["episodes"].start, str(frame.f_locals["self"].folder)[-1]
 seen = dict(
