@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -62,13 +62,14 @@ def score_episodes(
     features = torch.cat([encode(network, preprocessing, pixels) for pixels in batches])
     prepared = _prepared_queries(network, features, step)
 
-    def logits(episode: Tensor) -> Tensor:
-        support, queries = episode.tensor_split([shape.way * shape.shot])
+    rows = torch.from_numpy(places).to(network.device)
+
+    def logits(episode: int) -> Tensor:
+        support, queries = rows[episode].tensor_split([shape.way * shape.shot])
         classes = network.head.prepare_support(Support(features[support], shape.counts))
         return network.head.compare(classes, prepared(queries))
 
-    rows = torch.from_numpy(places).to(network.device)
-    return Score.of(_accuracies(map(logits, rows), query_labels(shape, network.device)), *shape)
+    return Score.of(_accuracies(logits, len(rows), query_labels(shape, network.device)), *shape)
 
 
 @torch.no_grad()
@@ -85,22 +86,21 @@ def score_transductively(
         if isinstance(module, nn.Dropout | nn.Dropout1d | nn.Dropout2d):
             module.eval()
 
-    def logits(episode: Indices) -> Tensor:
-        pixels = torch.from_numpy(images.take(episode)).to(network.device)
+    def logits(episode: int) -> Tensor:
+        pixels = torch.from_numpy(images.take(episodes[episode])).to(network.device)
         return network(preprocessing.evaluation_view(pixels), shape.counts)
 
-    accuracies = _accuracies(map(logits, episodes), query_labels(shape, network.device))
+    accuracies = _accuracies(logits, len(episodes), query_labels(shape, network.device))
     return Score.of(accuracies, *shape, transductive=True)
 
 
-def _accuracies(episodes: Iterable[Tensor], labels: Tensor) -> list[float]:
-    """From each episode's logits."""
-    values = torch.stack(
-        [
-            (logits.argmax(1) == labels).double().mean().where(logits.isfinite().all(), torch.nan)
-            for logits in episodes
-        ]
-    )
+def _accuracies(logits_of: Callable[[int], Tensor], count: int, labels: Tensor) -> list[float]:
+    # Filled in place: a small tensor kept from each episode would fragment the heap.
+    values = torch.empty(count, dtype=torch.float64, device=labels.device)
+    for episode in range(count):
+        logits = logits_of(episode)
+        accuracy = (logits.argmax(1) == labels).double().mean()
+        values[episode] = accuracy.where(logits.isfinite().all(), torch.nan)
     if values.isnan().any():
         raise Diverged("The network's scores are not finite numbers. Try a lower lr.")
     return values.tolist()
