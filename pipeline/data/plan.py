@@ -26,8 +26,8 @@ Result = TypeVar("Result")
 # Called with a stage's name, the items done and their total.
 Progress = Callable[[str, int, int], None]
 
-_THREADS = (os.cpu_count() or 1) + 2  # two more, to wait for the disk
-_AHEAD = 32 * _THREADS  # enough to keep them busy while a shard is written
+_THREADS = min((os.cpu_count() or 1) + 2, 64)  # two more, to wait for the disk
+_AHEAD = min(32 * _THREADS, 512)  # enough to keep them busy while a shard is written
 
 
 def no_progress(stage: str, done: int, total: int) -> None:
