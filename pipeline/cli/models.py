@@ -24,7 +24,7 @@ def methods(
     as_json: opt.Json = False,
 ) -> None:
     """List the methods and the papers' rows, with their settings and sizes."""
-    from ..data.images import require_size
+    from ...models.images import require_size
     from ..reporting.methods import catalogue, describe_catalogue, describe_entries
 
     require_size(size)

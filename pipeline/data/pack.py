@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .images import Pixels
+from ...models.images import Pixels
 from .manifest import Manifest, read_manifest
 from .names import Split
 from .shards import column_rows, open_shard

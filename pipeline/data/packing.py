@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from ...models.errors import InputError
 from ...models.files import partial_name, write_whole
+from ...models.images import Pixels, UnreadableImage, decode, stored_size
 from .episodes import write_block
-from .images import Pixels, UnreadableImage, decode, stored_size
 from .manifest import MANIFEST, Manifest, Shard, SplitContents, read_manifest
 from .names import SPLITS, Split
 from .pack import Pack

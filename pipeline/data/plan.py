@@ -13,7 +13,7 @@ from typing import TypeVar
 
 from ...models.errors import InputError
 from ...models.files import file_sha256
-from .images import require_size
+from ...models.images import require_size
 from .manifest import SplitOrigin
 from .names import SPLITS, Split
 from .sources import read_source

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from ...models.checkpoint import Model
 from ...models.errors import FewsweepError, InputError, listing
 from ...models.heads.base import Support
+from ...models.images import Pixels
 from ...models.network import Network
 from ...models.preprocessing import Preprocessing
 from ..data.episodes import Episodes, warn_of_small_classes
-from ..data.images import Pixels
 from ..data.names import Split
 from ..data.pack import Pack, SplitImages
 from ..data.sampling import EpisodeShape, Indices

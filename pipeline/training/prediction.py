@@ -13,7 +13,7 @@ from torch import Tensor
 from ...models.checkpoint import Model
 from ...models.errors import InputError
 from ...models.heads.base import Support
-from ..data.images import UnreadableImage, decode
+from ...models.images import UnreadableImage, decode
 from ..data.sources.folders import image_files, read_class_folders
 from .evaluation import batch_size, encode
 

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 from fewsweep.models.errors import InputError
+from fewsweep.models.images import decode
 from fewsweep.pipeline.data import packing
-from fewsweep.pipeline.data.images import decode
 from fewsweep.pipeline.data.pack import SplitImages
 from helpers import make_pack, noise_folders
 

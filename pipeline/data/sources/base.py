@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..images import Box
+from ....models.images import Box
 from ..names import Splits
 
 

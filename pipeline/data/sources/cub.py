@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 from ....models.errors import InputError
-from ..images import Box
+from ....models.images import Box
 from ..names import class_name
 from .base import LabelledImage, Source
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from ....models.errors import InputError
-from ..images import Box
+from ....models.images import Box
 from .base import LabelledImage, Source
 from .folders import locate, read_class_folders, subfolders
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fewsweep.pipeline.data.images import UnreadableImage, decode, stored_size
+from fewsweep.models.images import UnreadableImage, decode, stored_size
 
 
 def halves():
