@@ -14,7 +14,6 @@ from torch import Tensor, nn
 
 from fewsweep.models.kernels.library import SWITCH
 from fewsweep.models.settings import Value
-from fewsweep.pipeline.training.evaluation import score_episodes
 from fewsweep.pipeline.training.graphs import WARM_UP
 from fewsweep.pipeline.training.runtime import tune_process
 from fewsweep.pipeline.training.trainer import Trainer
@@ -100,9 +99,9 @@ def _errors(trainers: Trainers, device: str) -> Iterator[tuple[str, float]]:
     _train(reference, 1, _STEPS)  # so that batch norm has statistics
     trainer.network.load_state_dict(reference.network.state_dict())
     with patch.dict(os.environ, {SWITCH: "off"}):
-        scores, accuracy = _scores(trainer), _accuracy(trainer)
+        scores, accuracy = _scores(trainer), trainer.validate().score.accuracy
     yield "scores", _error(scores, _scores(reference))
-    yield "accuracy", abs(accuracy - _accuracy(reference))
+    yield "accuracy", abs(accuracy - reference.validate().score.accuracy)
     if device == "cuda":
         yield from _feeding_errors(trainers(device))
         # Last, since a failed capture may spoil the process.
@@ -178,11 +177,6 @@ def _scores(trainer: Trainer) -> Tensor:
 
 def _weights(trainer: Trainer) -> Tensor:
     return torch.cat([w.detach().flatten() for w in trainer.network.parameters()]).cpu()
-
-
-def _accuracy(trainer: Trainer) -> float:
-    given = (trainer.preprocessing, trainer.val_images, trainer.val_episodes)
-    return score_episodes(trainer.network, *given, trainer.recipe.scoring_shape).accuracy
 
 
 def _error(values: Tensor, expected: Tensor) -> float:

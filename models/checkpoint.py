@@ -18,6 +18,8 @@ from .files import parse_versioned
 from .methods.base import Method
 from .network import Network
 from .preprocessing import Preprocessing
+from .pretrained.frozen import Frozen, Pretrained
+from .pretrained.source import encoder_digest
 from .registry import stored_method
 from .settings import Value
 
@@ -25,6 +27,7 @@ log = logging.getLogger(__name__)
 
 CARD = "model.json"
 WEIGHTS = "model.safetensors"
+ENCODER = "encoder"  # a folder, in a model that was promoted or exported
 
 
 class Card(BaseModel):
@@ -36,8 +39,16 @@ class Card(BaseModel):
     code: MethodCode | None = None  # of a user's own method
     settings: dict[str, Value]
     preprocessing: Preprocessing
+    pretrained: Pretrained | None = None
+    temperature: float = 1.0  # divides the logits, before the softmax
     weights_sha256: str
     training: dict[str, Any]  # how it came about; not needed to run it
+
+    @property
+    def digest(self) -> str:
+        """Tells models apart. The weights alone do not: a head may have none."""
+        what = self.model_dump_json(exclude={"version", "training"}, exclude_defaults=True)
+        return hashlib.sha256(what.encode()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -60,6 +71,8 @@ def model_files(
     method: Method,
     preprocessing: Preprocessing,
     training: dict[str, Any],
+    pretrained: Pretrained | None = None,
+    temperature: float = 1.0,
 ) -> dict[str, bytes]:
     """A model folder's contents, in the order that they are to be written."""
     data = safetensors.torch.save(plain_copy(weights))
@@ -68,6 +81,8 @@ def model_files(
         code=method.method_code,
         settings=method.model_dump(),
         preprocessing=preprocessing,
+        pretrained=pretrained,
+        temperature=temperature,
         weights_sha256=hashlib.sha256(data).hexdigest(),
         training=training,
     )
@@ -77,8 +92,8 @@ def model_files(
 def read_card(folder: Path) -> Card:
     if not (folder / CARD).is_file():
         raise InputError(
-            f"{folder} is not a model: it has no {CARD}. Give a folder that `fewsweep train` "
-            "wrote, or a URI such as models:/NAME@champion."
+            f"{folder} is not a model: it has no {CARD}. Give a folder that `fewsweep train` or "
+            "`export` wrote, or a URI such as models:/NAME@champion."
         )
     return parse_versioned(Card, (folder / CARD).read_bytes(), folder / CARD)
 
@@ -91,6 +106,19 @@ def load_model(folder: Path, device: torch.device) -> Model:
     if card.code:
         log.warning("This model runs its own code from %s, stored in %s.", card.code.file, CARD)
     method = stored_method(card.method, card.code).parse(card.settings)
-    network = Network(method, card.preprocessing.size)
+    bundled = folder / ENCODER if card.pretrained and (folder / ENCODER).is_dir() else None
+    if card.pretrained and bundled and encoder_digest(bundled) != card.pretrained.digest:
+        raise InputError(f"{bundled} is damaged: its checksum is not the one in {CARD}.")
+    network = Network(method, card.preprocessing.size, bundled)
+    if card.pretrained and network.pretrained:
+        _require_same_encoder(card.pretrained, network.pretrained)
     network.load_state_dict(safetensors.torch.load(data))
     return Model(network.to(device).eval(), card)
+
+
+def _require_same_encoder(wanted: Pretrained, found: Frozen) -> None:
+    if found.identity.digest != wanted.digest:
+        raise InputError(
+            f"The model was made with other files of {wanted.name} than those in {found.folder}. "
+            "Put them back, or `fewsweep export` the model where they are."
+        )

@@ -6,6 +6,7 @@ import json
 import os
 import uuid
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -50,6 +51,17 @@ def write_whole(contents: Mapping[Path, bytes]) -> None:
 def file_sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def unchanged_sha256(path: Path) -> str:
+    """A process reads a file through once, and not for each trial, unless the file changes."""
+    status = path.stat()
+    return _stamped_sha256(path, status.st_ino, status.st_size, status.st_ctime_ns)
+
+
+@cache
+def _stamped_sha256(path: Path, *stamp: int) -> str:
+    return file_sha256(path)
 
 
 def parse_versioned(kind: type[Document], text: str | bytes, source: object) -> Document:

@@ -1,15 +1,18 @@
 """Decoding an image file. Packing and prediction both come through here."""
 
+import io
 import math
-from pathlib import Path
+import os
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
+from PIL.JpegImagePlugin import JpegImageFile
 
 from .errors import InputError
 
 Pixels = NDArray[np.uint8]
+ImageSource = str | os.PathLike[str] | bytes | Image.Image  # bytes are a file's
 Box = tuple[float, float, float, float]  # left, top, right, bottom, in the file's own pixels
 
 MIN_SIZE = 32
@@ -30,10 +33,16 @@ def stored_size(size: int) -> int:
     return round(size * 100 / 84)
 
 
-def decode(path: Path, side: int, box: Box | None = None) -> Pixels:
-    """The picture that a viewer shows, cut to `box` and squashed to uint8 [side, side, 3]."""
+def decode(
+    source: ImageSource, side: int, box: Box | None = None, name: str = "an image"
+) -> Pixels:
+    """The picture that a viewer shows, cut to `box` and squashed to uint8 [side, side, 3].
+
+    An error calls it `name`, if it has no path.
+    """
+    name = image_name(source) or name
     try:
-        with Image.open(path) as file:
+        with _opened(source) as file:
             picture: Image.Image = file
             if box is None:
                 # JPEG can skip detail that the resize would discard anyway.
@@ -43,9 +52,23 @@ def decode(path: Path, side: int, box: Box | None = None) -> Pixels:
             ImageOps.exif_transpose(picture, in_place=True)
             return np.asarray(_rgb(picture).resize((side, side), Image.Resampling.BICUBIC))
     except Image.UnidentifiedImageError:
-        raise UnreadableImage(f"{path} (not an image that can be read)") from None
+        raise UnreadableImage(f"{name} (not an image that can be read)") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise UnreadableImage(f"{path} ({error})") from None
+        raise UnreadableImage(f"{name} ({error})") from None
+
+
+def image_name(source: ImageSource) -> str | None:
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else None
+
+
+def _opened(source: ImageSource) -> Image.Image:
+    """Never the caller's own image, which decoding would change."""
+    if not isinstance(source, Image.Image):
+        return Image.open(io.BytesIO(source) if isinstance(source, bytes) else source)
+    # A JPEG that is still unread gets the shortcut that its file would, and so the same pixels.
+    if isinstance(source, JpegImageFile) and source.tile and source.fp:
+        return Image.open(source.fp)
+    return source.copy()
 
 
 def _clipped(box: Box, image: Image.Image) -> tuple[int, int, int, int]:

@@ -1,5 +1,6 @@
 """Loading a method from a user's Python file."""
 
+import builtins
 import hashlib
 import linecache
 import re
@@ -9,12 +10,14 @@ import traceback
 from functools import cache
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from .code import MethodCode
 from .errors import InputError, listing
 from .methods.base import Method
 from .settings import Value
 
+_ROOT = __name__.partition(".")[0]  # a private name, in a model that was handed over
 _REFERENCE = re.compile(r"(?P<path>.+\.py)(?::(?P<class_name>\w+))?", re.IGNORECASE)
 _NAME = re.compile(r"\w[\w.+-]{0,39}")
 
@@ -70,7 +73,9 @@ def load_method(code: MethodCode) -> type[Method]:
 def _method_classes(file: str, text: str) -> dict[str, type[Method]]:
     # Named for its text, so that two versions of a file can be loaded side by side.
     digest = hashlib.sha256(f"{file}/{text}".encode()).hexdigest()[:12]
-    module = sys.modules[f"fewsweep_method_{digest}"] = ModuleType(f"fewsweep_method_{digest}")
+    module = sys.modules[f"{_ROOT}_method_{digest}"] = ModuleType(f"{_ROOT}_method_{digest}")
+    if _ROOT != "fewsweep":
+        vars(module)["__builtins__"] = vars(builtins) | {"__import__": _import_from_bundle}
     label = f"{file} ({digest})"
     # So that a traceback shows its lines on a worker that has no such file.
     linecache.cache[label] = (len(text), None, text.splitlines(keepends=True), label)
@@ -86,6 +91,11 @@ def _method_classes(file: str, text: str) -> dict[str, type[Method]]:
         and value.__module__ == module.__name__
         and value.build_head is not Method.build_head
     }
+
+
+def _import_from_bundle(name: str, *arguments: Any, **options: Any) -> ModuleType:
+    """There, the fewsweep that a user's file imports is the model's own copy."""
+    return __import__(re.sub(r"^fewsweep\b", _ROOT, name), *arguments, **options)
 
 
 def describe_failure(error: Exception, file: str) -> str:

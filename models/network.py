@@ -1,5 +1,7 @@
 """An encoder and a head, joined."""
 
+from pathlib import Path
+
 import torch
 from torch import Tensor, nn
 
@@ -7,14 +9,22 @@ from .errors import InputError
 from .heads.base import FeatureShape, Head, Support
 from .method_files import describe_failure
 from .methods.base import Method
+from .pretrained.frozen import Frozen
 
 
 class Network(nn.Module):
     """A method's network for square images of one size."""
 
-    def __init__(self, method: Method, size: int) -> None:
+    _place: Tensor
+
+    def __init__(self, method: Method, size: int, encoder_folder: Path | None = None) -> None:
+        """`encoder_folder` holds a pretrained encoder's files, if they came with the model."""
         super().__init__()
+        # For `device`: on a frozen encoder, a network may have no weights.
+        self.register_buffer("_place", torch.empty(0), persistent=False)
         self.encoder = method.build_encoder()
+        if self.pretrained and encoder_folder:
+            self.pretrained.folder = encoder_folder
         with torch.no_grad():
             probe = self.encoder.eval()(torch.zeros(1, 3, size, size))
         if probe.ndim != 4:
@@ -30,7 +40,17 @@ class Network(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return next(self.parameters()).device
+        return self._place.device
+
+    @property
+    def pretrained(self) -> Frozen | None:
+        """The pretrained encoder, even if a user's method has put layers of its own after it."""
+        return next((part for part in self.modules() if isinstance(part, Frozen)), None)
+
+    @property
+    def frozen(self) -> Frozen | None:
+        """The encoder, if all of it is frozen, so that its features can be stored."""
+        return self.encoder if isinstance(self.encoder, Frozen) else None
 
     def parameter_count(self) -> int:
         return sum(weight.numel() for weight in self.parameters() if weight.requires_grad)
@@ -84,7 +104,9 @@ def _try_out(network: Network, size: int, way: int, file: str) -> None:
             )
         for objective in head.objectives():
             labels = torch.arange(queries) // 3
-            objective(*network.encode_episode(images, counts), labels).backward()
+            loss = objective(*network.encode_episode(images, counts), labels)
+            if loss.requires_grad or not network.frozen:
+                loss.backward()
     with torch.no_grad():
         for value in head.curves().values():
             float(value)

@@ -11,6 +11,8 @@ from .kernels.resample import run_resample, takes_pixels
 
 View = Literal["crop", "resize"]
 
+_BATCH_PIXELS = 64 * 84 * 84
+
 
 class Preprocessing(BaseModel, frozen=True):
     """Images are squashed to `stored_size`; the network sees `size`, cropped or resized."""
@@ -19,6 +21,11 @@ class Preprocessing(BaseModel, frozen=True):
     stored_size: int
     view: View
     crop: bool  # whether the images were first cut to their bounding boxes
+
+    @property
+    def batch_size(self) -> int:
+        """How many images to encode at once, outside training."""
+        return max(1, _BATCH_PIXELS // self.size**2)
 
     def evaluation_view(self, pixels: Tensor) -> Tensor:
         """uint8 [n, stored, stored, 3] to float [n, 3, size, size] in [−1, 1]."""

@@ -24,6 +24,7 @@ from .methods.ndpnet import NDPNet
 from .methods.pabn import PABN
 from .methods.pcm import PCM
 from .methods.protonet import ProtoNet
+from .methods.prototypes import Prototypes
 from .methods.relationnet import RelationNet
 from .rows import ROWS
 
@@ -32,7 +33,7 @@ METHODS: dict[str, type[Method]] = {
     for method in (
         *(LRPABN, PABN, NDPNet),
         *(MatchingNet, ProtoNet, RelationNet, GNN, CovaMNet, DN4, PCM, ATLNet),
-        *(FRN, BiFRN, Hybrid),
+        *(FRN, BiFRN, Prototypes, Hybrid),
     )
 }
 

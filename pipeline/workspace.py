@@ -7,7 +7,9 @@ from urllib.parse import quote
 from ..models.errors import InputError
 
 DEFAULT_WORKSPACE = Path("fewsweep-workspace")
+WORKSPACE_VARIABLE = "FEWSWEEP_WORKSPACE"
 USUAL_KEEP = 5  # how many of a sweep's best trials keep their checkpoints
+MOST_SEEDS = 100  # of `promote --seeds`
 SWEEPS, STUDY, TRIALS = "sweeps", "study.db", "trials"
 
 _NAME = re.compile(r"\w[\w.-]{0,79}")

@@ -3,4 +3,4 @@ sampler: grid
 pruning: none
 settings:
   method: [lrpabn, pabn, ndpnet, hybrid, matchingnet, protonet, relationnet, gnn, covamnet, dn4,
-           pcm, atlnet, frn, bifrn]
+           pcm, atlnet, frn, bifrn, prototypes]

@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from ..models.code import MethodCode
+from ..models.pretrained.names import is_pretrained
 from ..models.settings import Value
 
 
@@ -38,6 +39,12 @@ class Space(BaseModel, frozen=True):
     def fixed(self, method: str) -> dict[str, Value]:
         domains = self.domains(method).items()
         return {key: domain for key, domain in domains if not isinstance(domain, list | Range)}
+
+    @property
+    def is_pretrained(self) -> bool:
+        """Whether all of its trials are on pretrained encoders."""
+        encoders = (extremes(self.domains(method).get("encoder", "")) for method in self.methods)
+        return all(is_pretrained(name) for names in encoders for name in names)
 
     def grid(self, method: str) -> list[dict[str, Value]]:
         """Every combination of a method's choices."""

@@ -13,7 +13,7 @@ import processes
 import servers
 from fewsweep.pipeline.cli import app
 from fewsweep.pipeline.data.drawn import draw_species
-from helpers import make_pack
+from helpers import make_pack, make_trainer
 
 torch.set_num_threads(1)
 
@@ -65,6 +65,13 @@ def pack(images, tmp_path_factory):
     return make_pack(images, tmp_path_factory.mktemp("packs") / "pack", splits="10/5/5")
 
 
+@pytest.fixture(scope="session")
+def model(pack, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained") / "model"
+    list(make_trainer(pack, folder, episodes=30, eval_every=30).run())
+    return folder
+
+
 @pytest.fixture
 def cli(monkeypatch, capsys):
     """Runs a command in this process, which is quick. Sweeps use `processes.Command` instead."""
@@ -78,3 +85,27 @@ def cli(monkeypatch, capsys):
         return SimpleNamespace(code=stop.value.code, out=out, err=err, json=lambda: json.loads(out))
 
     return run
+
+
+@pytest.fixture(scope="session")
+def encoders(tmp_path_factory):
+    """Small networks with random weights, in folders such as their libraries publish."""
+    import timm
+    import transformers
+    from timm.models._hub import save_for_hf
+
+    root = tmp_path_factory.mktemp("my encoders")
+    torch.manual_seed(0)
+    for name, kind in (("cnn", "test_resnet"), ("fixed", "test_vit")):
+        save_for_hf(timm.create_model(kind), root / name, safe_serialization=True)
+    tokens = {"hidden_size": 24, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 8}
+    networks = {
+        "dino": transformers.Dinov2Model(transformers.Dinov2Config(**tokens)),
+        "vit": transformers.ViTForImageClassification(transformers.ViTConfig(**tokens)),
+        "resnet": transformers.ResNetModel(
+            transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1])
+        ),
+    }
+    for name, network in networks.items():
+        network.save_pretrained(root / name)
+    return root

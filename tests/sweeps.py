@@ -7,12 +7,19 @@ from pathlib import Path
 import optuna
 
 from fewsweep.models.checkpoint import load_model
+from fewsweep.pipeline.data.storage import LocalFolder
+from fewsweep.pipeline.search.driver import Driver
+from fewsweep.pipeline.search.messages import Report
+from fewsweep.pipeline.search.ownership import Aim, drive_study
 from fewsweep.pipeline.search.retrieval import copy_checkpoint
 from fewsweep.pipeline.search.stored import read_sweep
 from fewsweep.pipeline.tracking.store import open_client
+from fewsweep.pipeline.training.config import TrialConfig
 from fewsweep.pipeline.training.state import training_record
-from fewsweep.pipeline.workspace import Workspace, sqlite_uri
-from helpers import CPU, make_trainer
+from fewsweep.pipeline.training.trainer import Trainer
+from fewsweep.pipeline.workspace import Workspace, sqlite_uri, trial_path
+from fewsweep.search_spaces.reader import read_space
+from helpers import CPU, TINY, make_trainer
 
 HERE = Path("fewsweep-workspace")
 
@@ -51,6 +58,24 @@ def scripted(folder, script, space="settings: {lr: {low: 1e-4, high: 1e-2}}"):
     )
     (folder / "space.yaml").write_text(f"pruning: none\nmethods: {{own.py: {{}}}}\n{space}")
     return folder / "space.yaml"
+
+
+def sweep_here(workspace, name, pack, trials=1, space="ndpnet", **settings):
+    """A real study with real checkpoints, trained in this process to spare Ray's start."""
+    home, searched = Workspace(workspace), read_space(str(space), TINY | settings)
+    aim = Aim(name, searched, str(pack.folder), pack.manifest.digest, trials)
+    with drive_study(home, aim) as (study, keeper):
+        driver = Driver(study, keeper)
+        while trial := driver.next_trial():
+            folder = home.study(name).parent / trial_path(trial.number)
+            config = TrialConfig.parse(trial.params, searched.code.get(trial.method))
+            trainer = Trainer(config, pack, LocalFolder(folder), home.cache, CPU)
+            for episodes, evaluation in trainer.run():
+                is_last = episodes >= trainer.record.budget
+                report = Report(number=trial.number, evaluation=evaluation, is_last=is_last)
+                if not driver.receive(report):
+                    break
+        return study.snapshot()
 
 
 def trial_runs(workspace, name):

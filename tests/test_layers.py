@@ -11,6 +11,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 LAYERS = [
     "pipeline.cli",
+    "pipeline.api",
     "pipeline.reporting",
     "pipeline.tracking",
     "pipeline.search",
@@ -61,7 +62,7 @@ def test_imports_run_down_the_layers():
         ("search.stored", {"torch", "ray", "mlflow", "optuna", "sqlalchemy", "numpy"}),
         ("reporting.tables", {"torch", "ray", "mlflow"}),
         ("data.packing", {"torch"}),
-        ("tracking.registry", {"ray", "optuna", "mlflow"}),
+        ("api", {"ray", "optuna", "mlflow"}),
     ],
 )
 def test_quick_commands_load_nothing_heavy(module, absent):

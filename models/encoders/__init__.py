@@ -6,6 +6,8 @@ from typing import Annotated
 from pydantic import AfterValidator
 from torch import nn
 
+from ..pretrained.frozen import Frozen
+from ..pretrained.names import CONFIG, is_pretrained, pretrained_name
 from .alexnet import alexnet
 from .conv import conv4, conv64, conv64f
 from .frae import FRaE
@@ -21,10 +23,19 @@ ENCODERS: dict[str, Callable[[], nn.Module]] = {
 }
 
 
+def build_encoder(name: str) -> nn.Module:
+    return Frozen(name) if is_pretrained(name) else ENCODERS[name]()
+
+
 def _known(name: str) -> str:
-    if name.lower() not in ENCODERS:
-        raise ValueError(f"it must be one of {', '.join(ENCODERS)}")
-    return name.lower()
+    if name.lower() in ENCODERS:
+        return name.lower()
+    if pretrained := pretrained_name(name):
+        return pretrained
+    raise ValueError(
+        f"it must be one of {', '.join(ENCODERS)}, or a pretrained one: timm:NAME, hf:NAME, or a "
+        f"folder with a {CONFIG}"
+    )
 
 
 EncoderName = Annotated[str, AfterValidator(_known)]

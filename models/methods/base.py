@@ -6,7 +6,7 @@ from typing import ClassVar
 from torch import nn
 
 from ..code import MethodCode
-from ..encoders import ENCODERS, EncoderName
+from ..encoders import EncoderName, build_encoder
 from ..heads.base import FeatureShape, Head
 from ..settings import Settings, Value
 
@@ -21,7 +21,7 @@ class Method(Settings):
 
     def build_encoder(self) -> nn.Module:
         # A user's method may declare `encoder` again, as plain text that nothing has checked.
-        return ENCODERS[str(Method.coerce("encoder", self.encoder))]()
+        return build_encoder(str(Method.coerce("encoder", self.encoder)))
 
     def build_head(self, shape: FeatureShape) -> Head:
         raise NotImplementedError

@@ -1,6 +1,7 @@
 """The `fewsweep` command, and its exit statuses."""
 
 import logging
+import os
 import signal
 import sys
 from types import FrameType
@@ -9,8 +10,15 @@ import typer
 
 from ...models.errors import FewsweepError, InputError
 from ..search.stopping import SIGNALS, Interrupted, exit_if_stuck
-from . import data, end_to_end, models, search, sweeping
+from . import champion, data, end_to_end, models, search, sweeping
 from .output import NoteHandler
+
+_QUIET_LIBRARIES = {
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "HF_HUB_VERBOSITY": "error",
+    "TRANSFORMERS_VERBOSITY": "error",
+}
 
 app = typer.Typer(
     help="Hyperparameter search for few-shot fine-grained image classification.",
@@ -29,9 +37,11 @@ for command in (
     sweeping.sweep,
     search.status,
     search.ui,
-    search.promote,
+    champion.promote,
+    champion.rollback,
     models.evaluate,
     models.predict,
+    champion.export,
 ):
     app.command()(command)
 
@@ -49,6 +59,8 @@ def main() -> None:
 
 
 def run() -> None:
+    for name, value in _QUIET_LIBRARIES.items():
+        os.environ.setdefault(name, value)
     log = logging.getLogger("fewsweep")
     log.handlers, log.propagate = [NoteHandler()], False
     for number in SIGNALS:

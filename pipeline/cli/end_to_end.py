@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from ...models.pretrained.names import USUAL_SIZE
 from ..workspace import DEFAULT_WORKSPACE, Workspace, check_name, plain_name
 from . import options as opt
+from .champion import train_seeds, watch_promotion
 from .data import describe_pack
 from .output import errors, say, show
-from .search import describe_promotion
 from .sweeping import require_success, resumable, summary, usual_trials, watch_sweep
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from ..data.plan import PackOptions
     from ..search.cluster import ClusterOptions
 
+_USUAL_SIZES = f"84, or {USUAL_SIZE} for a pretrained encoder"
 _DEMO_SIZE = 32
 _DEMO_SETTINGS = {"episodes": "320", "train_queries": "3", "queries": "5", "val_episodes": "200"}
 
@@ -38,6 +40,8 @@ class _Job:
     deadline: float | None = None
     storage: str | None = None
     keep: int | None = None
+    force: bool = False
+    seeds: int | None = None
 
 
 def run(
@@ -47,7 +51,7 @@ def run(
     name: Annotated[str | None, Option(help="The sweep.", show_default="the folder's name")] = None,
     model: opt.ModelName = None,
     settings: opt.Set = None,
-    size: opt.Size = 84,
+    size: Annotated[int | None, Option(help=opt.SIZE_HELP, show_default=_USUAL_SIZES)] = None,
     splits: opt.Splits = None,
     crop: opt.Crop = False,
     seed: opt.SplitSeed = 0,
@@ -58,6 +62,8 @@ def run(
     cpus_per_trial: opt.CpusPerTrial = None,
     time_budget: opt.TimeBudget = None,
     keep: opt.Keep = None,
+    force: opt.Force = False,
+    seeds: opt.Seeds = None,
     workspace: opt.WorkspacePath = DEFAULT_WORKSPACE,
     as_json: opt.Json = False,
 ) -> None:
@@ -67,6 +73,8 @@ def run(
     from ..search.cluster import ClusterOptions
 
     searched = read_space(space, opt.parse_settings(settings))
+    if size is None:
+        size = USUAL_SIZE if searched.is_pretrained else PackOptions.size
     job = _Job(
         name=check_name(name or plain_name(images.resolve().name)),
         model=model and check_name(model),
@@ -78,6 +86,8 @@ def run(
         deadline=opt.deadline(time_budget),
         storage=storage,
         keep=keep,
+        force=force,
+        seeds=seeds,
     )
     _run(Workspace(workspace), job, as_json)
 
@@ -116,9 +126,9 @@ def _run(workspace: Workspace, job: _Job, as_json: bool) -> "Pack":
     from ..data.plan import plan_pack
     from ..reporting.documents import pack_document, promotion_document, sweep_document
     from ..reporting.progress import progress_bars
+    from ..reporting.promotion import describe_promotion
     from ..search.ownership import Aim
     from ..search.sampling import trial_config
-    from ..tracking.promotion import promote
 
     console = errors()
     with progress_bars(console) as progress:
@@ -139,13 +149,14 @@ def _run(workspace: Workspace, job: _Job, as_json: bool) -> "Pack":
     )
     with resumable():
         sweep = watch_sweep(workspace, aim, pack, job.cluster, job.deadline)
-    promotion = promote(workspace, job.name, job.model) if sweep.best else None
+    promotion = watch_promotion(workspace, job.name, job.model, job.force) if sweep.best else None
+    spread = train_seeds(workspace, promotion, job.seeds, job.cluster) if promotion else None
     document = {
         "pack": pack_document(pack),
         "sweep": sweep_document(sweep),
-        "promote": promotion and promotion_document(promotion),
+        "promote": promotion and promotion_document(promotion, spread),
     }
-    outcome = ["", *describe_promotion(promotion)] if promotion else []
+    outcome = ["", *describe_promotion(promotion, spread)] if promotion else []
     show(as_json, document, *summary(workspace, sweep), *outcome)
     require_success(sweep)
     return pack

@@ -1,15 +1,18 @@
 """`methods`, `train`, `evaluate` and `predict`: the commands that need no Ray."""
 
-from dataclasses import asdict
+import logging
+import sys
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from ...models.errors import InputError
+from ...models.errors import InputError, listing
 from ..workspace import DEFAULT_WORKSPACE, Workspace, local_path
 from . import options as opt
 from .output import errors, say, show
+
+log = logging.getLogger(__name__)
 
 _AS_TRAINED = "as the model was validated"
 
@@ -45,26 +48,30 @@ def train(
     from ..data.storage import LocalFolder
     from ..data.transfer import open_pack
     from ..reporting.progress import progress_bars
+    from ..reporting.tables import marked, pretrained_note
     from ..training.config import TrialConfig
     from ..training.results import episodes_per_second, kept
     from ..training.runtime import best_device, tune_process
-    from ..training.trainer import Trainer, check_episodes
+    from ..training.trainer import Trainer, check_episodes, warn_of_small_images
 
     config, cache = TrialConfig.parse(opt.parse_settings(settings)), Workspace(workspace).cache
     data, folder = open_pack(pack, cache), LocalFolder(local_path(out))
     check_episodes(data, config.recipe)
-    checked_network(config.method, data.manifest.size, config.recipe.way)
+    if checked_network(config.method, data.manifest.size, config.recipe.way).pretrained:
+        warn_of_small_images(data)
     tune_process()
-    trainer = Trainer(config, data, folder, cache, best_device())
-    console, stage = errors(), f"Training {config.method.name} on {trainer.device.type}"
+    console = errors()
     with progress_bars(console) as progress:
+        trainer = Trainer(config, data, folder, cache, best_device(), progress)
+        stage = f"Training {config.method.name} on {trainer.device.type}"
         for episodes, evaluation in trainer.run():
-            progress(stage, episodes, config.recipe.episodes)
+            progress(stage, episodes, trainer.record.budget)
             if evaluation:
                 loss, score = evaluation.train_loss, evaluation.score
                 say(console, f"{episodes:>9,} episodes: loss {loss:.3f}, validation {score.brief}")
     record = trainer.record
     best, speed = kept(record.history), episodes_per_second(record.history)
+    pretrained = trainer.network.pretrained.name if trainer.network.pretrained else None
     document = {
         "model": str(trainer.folder),
         "val_accuracy": best.score.accuracy,
@@ -72,13 +79,16 @@ def train(
         "parameters": record.parameters,
         "episodes_per_second": speed,
         "digest": record.pack_digest,
+        "pretrained": pretrained,
     }
     show(
         as_json,
         document,
-        f"Validation accuracy {best.score}, on pack {record.pack_digest[:12]}",
+        f"Validation accuracy {marked(str(best.score), pretrained)}, "
+        f"on pack {record.pack_digest[:12]}",
         f"Kept the weights of episode {best.episodes:,} in {trainer.folder}",
         f"{record.parameters:,} parameters, {speed:.1f} episodes a second",
+        *pretrained_note([pretrained]),
     )
 
 
@@ -112,9 +122,12 @@ def evaluate(
     from ..data.names import SPELLINGS
     from ..data.sampling import EpisodeShape
     from ..data.transfer import open_pack
+    from ..reporting.progress import progress_bars
+    from ..reporting.tables import marked, pretrained_note
     from ..tracking.registry import open_model
     from ..training import evaluation
     from ..training.config import Recipe
+    from ..training.overlap import overlap
     from ..training.protocols import PROTOCOLS, Testing
     from ..training.runtime import tune_process
     from ..training.state import training_record
@@ -128,31 +141,37 @@ def evaluate(
     shot = shot or recipe.shot
     named = str(Recipe.coerce("protocol", protocol or "none"))
     usual = Testing(recipe.queries) if named == "none" else PROTOCOLS[named](shot).testing
-    score = evaluation.evaluate(
-        loaded,
-        data,
-        part,
-        EpisodeShape(way or recipe.way, shot, queries or usual.queries),
-        episodes=episodes or usual.episodes,
-        seed=recipe.eval_seed if seed is None else seed,
-        repeats=repeats or usual.repeats,
-        transductive=transductive,
-        cache=home.cache,
-    )
+    with progress_bars(errors()) as progress:
+        score = evaluation.evaluate(
+            loaded,
+            data,
+            part,
+            EpisodeShape(way or recipe.way, shot, queries or usual.queries),
+            episodes=episodes or usual.episodes,
+            seed=recipe.eval_seed if seed is None else seed,
+            repeats=repeats or usual.repeats,
+            transductive=transductive,
+            cache=home.cache,
+            progress=progress,
+        )
     digest, origin = data.manifest.digest, data.manifest.split_origin
-    seen = evaluation.seen_classes(loaded, data, part)
+    seen = overlap(loaded.card, data, part)
+    pretrained = loaded.card.pretrained.name if loaded.card.pretrained else None
     show(
         as_json,
         {
             **score.model_dump(),
             "split": part,
             "split_origin": dict(origin),
-            "seen_classes": seen,
+            "seen_classes": seen.classes,
+            "seen_images": seen.images,
             "digest": digest,
+            "pretrained": pretrained,
         },
-        f"Accuracy {score}, on the {part} classes of pack {digest[:12]}"
-        + (f", {len(seen)} of them not new to the model" if seen else ""),
+        f"Accuracy {marked(str(score), pretrained)}, on the {part} classes of pack {digest[:12]}"
+        + (f", {len(seen.classes)} of them not new to the model" if seen.classes else ""),
         f"Split: {origin.description}.",
+        *pretrained_note([pretrained]),
     )
 
 
@@ -162,14 +181,33 @@ def predict(
         list[Path], Argument(metavar="QUERY...", help="Images, or folders of them.")
     ],
     support: Annotated[Path, Option(help="A folder with a subfolder of examples for each class.")],
+    as_csv: Annotated[
+        bool, Option("--csv", help="Print CSV, with every class's probability.")
+    ] = False,
     workspace: opt.WorkspacePath = DEFAULT_WORKSPACE,
     as_json: opt.Json = False,
 ) -> None:
     """Label images, from one or more examples of each class."""
-    from ..reporting.tables import predictions_table
+    from ...models.labelling import Labeller
+    from ..reporting.predictions import write_csv, write_json, write_table
     from ..tracking.registry import open_model
-    from ..training import prediction
+    from ..training.prediction import query_files, support_files
 
-    files = prediction.query_files(queries)
-    found = list(prediction.predict(open_model(Workspace(workspace), model), support, files))
-    show(as_json, {"predictions": [asdict(one) for one in found]}, predictions_table(found))
+    if as_csv and as_json:
+        raise InputError("Give --csv or --json, and not both.")
+    files, examples = query_files(queries), support_files(support)
+    loaded = open_model(Workspace(workspace), model)
+    if loaded.card.preprocessing.crop:
+        log.warning("The model was made on images cut to their bounding boxes. Cut yours likewise.")
+    labeller = Labeller(loaded, examples)
+    unreadable: list[str] = []
+    found = labeller.label(files, unreadable)
+    if as_json:
+        write_json(found, unreadable, sys.stdout)
+    else:
+        (write_csv if as_csv else write_table)(found, labeller.classes, sys.stdout)
+    if unreadable:
+        raise InputError(
+            f"{len(unreadable):,} of the {len(files):,} queries cannot be read, and have no label: "
+            f"{listing(unreadable)}. Mend them, or leave them out."
+        )

@@ -9,14 +9,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ...models.errors import InputError
-from ..workspace import DEFAULT_WORKSPACE, USUAL_KEEP, Workspace
+from ..workspace import DEFAULT_WORKSPACE, MOST_SEEDS, USUAL_KEEP, WORKSPACE_VARIABLE, Workspace
 
 Json = Annotated[bool, Option("--json", help="Print one JSON document, and nothing else.")]
 WorkspacePath = Annotated[
     Path,
-    Option(
-        "--workspace", envvar="FEWSWEEP_WORKSPACE", help="Where sweeps and MLflow's store live."
-    ),
+    Option("--workspace", envvar=WORKSPACE_VARIABLE, help="Where sweeps and MLflow's store live."),
 ]
 # So that a script can pass --workspace to every command.
 UnusedWorkspace = Annotated[Path, Option("--workspace", hidden=True)]
@@ -44,8 +42,15 @@ ModelName = Annotated[
     str | None, Option("--model", help="The registered model.", show_default="the sweep's name")
 ]
 
+Force = Annotated[bool, Option("--force", help="Promote the winner whatever the comparison says.")]
+Seeds = Annotated[
+    int | None,
+    Option(min=2, max=MOST_SEEDS, help="Train the winner's settings again under this many seeds."),
+]
+
 Images = Annotated[Path, Argument(help="A folder of class folders, or a data set's own layout.")]
-Size = Annotated[int, Option(help="The side of the network's input, in pixels.")]
+SIZE_HELP = "The side of the network's input, in pixels."
+Size = Annotated[int, Option(help=SIZE_HELP)]
 Splits = Annotated[
     str | None,
     Option(

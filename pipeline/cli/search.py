@@ -1,4 +1,4 @@
-"""`status`, `ui` and `promote`."""
+"""`status` and `ui`."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
     from ..search.records import Sweep
-    from ..tracking.promotion import Promotion
 
 
 def status(
@@ -28,7 +27,7 @@ def status(
 ) -> None:
     """Show a sweep's trials, while it runs or afterwards."""
     from ..reporting.documents import sweep_document
-    from ..reporting.tables import sweeps_table
+    from ..reporting.tables import pretrained_note, sweeps_table
     from ..search.stored import last_known, sweep_names
 
     home = Workspace(workspace)
@@ -41,7 +40,8 @@ def status(
         raise InputError("--trial needs the sweep's name, as in `fewsweep status NAME --trial 3`.")
     sweeps = [last_known(home, each, storage) for each in sweep_names(home, storage)]
     listed = sweeps_table(sweeps) if sweeps else f"There are no sweeps in {storage or home.root}."
-    show(as_json, {"sweeps": [sweep_document(each) for each in sweeps]}, listed)
+    note = pretrained_note(each.best.pretrained for each in sweeps if each.best)
+    show(as_json, {"sweeps": [sweep_document(each) for each in sweeps]}, listed, *note)
 
 
 def _sweep_status(workspace: Workspace, sweep: "Sweep") -> list["RenderableType"]:
@@ -81,30 +81,3 @@ def ui(
         print(f"MLflow is at {address}" + (" (Ctrl-C stops it)" if server else ""), flush=True)
         if server and server.wait():
             raise FewsweepError("MLflow's UI stopped. Its output is in the workspace's ui.log.")
-
-
-def promote(
-    name: Annotated[str, Argument(help="The sweep.")],
-    model: opt.ModelName = None,
-    pack: Annotated[str | None, Option(help="The sweep's pack, if it has moved.")] = None,
-    storage: opt.Storage = None,
-    workspace: opt.WorkspacePath = DEFAULT_WORKSPACE,
-    as_json: opt.Json = False,
-) -> None:
-    """Register a sweep's best checkpoint as the champion, and test it."""
-    from ..reporting.documents import promotion_document
-    from ..tracking import promotion
-
-    result = promotion.promote(Workspace(workspace), name, model, pack, storage)
-    show(as_json, promotion_document(result), *describe_promotion(result))
-
-
-def describe_promotion(result: "Promotion") -> list["RenderableType"]:
-    from ..tracking.registry import champion_uri
-
-    verb = "is now" if result.promoted else "was already"
-    return [
-        f"Trial {result.trial.number} ({result.trial.method}) {verb} "
-        f"{champion_uri(result.model)}, version {result.version}",
-        f"Test accuracy {result.test}, on pack {result.pack_digest[:12]}",
-    ]

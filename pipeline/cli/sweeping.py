@@ -126,7 +126,7 @@ def watch_sweep(
             mirror(sweep)
             display(sweep)
 
-        result = run_sweep(workspace, aim, pack, cluster, observe, deadline)
+        result = run_sweep(workspace, aim, pack, cluster, observe, deadline, display.progress)
     if result.remaining and not result.all_failed:
         say(console, f"The time budget is spent. {_RESUME}")
     return result

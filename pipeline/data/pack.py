@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
-from ...models.images import Pixels
+from ...models.images import Pixels, decode
 from .manifest import Manifest, read_manifest
 from .names import Split
 from .shards import column_rows, open_shard
@@ -23,29 +24,47 @@ class Pack:
         return cls(folder.resolve(), read_manifest(folder))
 
 
-class SplitImages:
-    """One split's images, checked against the manifest and memory-mapped.
+class SplitRows:
+    """One array for each of a split's images, over several memory-mapped shards."""
+
+    def __init__(self, shards: list[NDArray[Any]]) -> None:
+        self.shards = shards
+        self._starts = np.cumsum([0, *map(len, shards)])
+        self.nbytes = sum(shard.nbytes for shard in shards)
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def take(self, positions: NDArray[np.int32]) -> NDArray[Any]:
+        shards = np.searchsorted(self._starts, positions, side="right") - 1
+        rows = positions - self._starts[shards]
+        return np.stack([self.shards[shard][row] for shard, row in zip(shards, rows, strict=True)])
+
+
+class SplitImages(SplitRows):
+    """uint8 [stored, stored, 3] for each image, checked against the manifest.
 
     Each split has shards of its own, so a search never opens the test images.
     """
 
     def __init__(self, pack: Pack, split: Split) -> None:
         side = pack.manifest.stored_size
-        self._shards: list[Pixels] = [
-            column_rows(open_shard(pack.folder, shard), "pixels")
-            .view(np.uint8)
-            .reshape(-1, side, side, 3)
-            for shard in pack.manifest.splits[split].shards
-        ]
-        self._starts = np.cumsum([0, *map(len, self._shards)])
-        self.shape = (side, side, 3)
-        self.nbytes = sum(shard.nbytes for shard in self._shards)
+        batches = (open_shard(pack.folder, shard) for shard in pack.manifest.splits[split].shards)
+        super().__init__([column_rows(b, "pixels").reshape(-1, side, side, 3) for b in batches])
 
-    def __len__(self) -> int:
-        return int(self._starts[-1])
+
+class ShrunkImages(SplitImages):
+    """The same images, for a model that takes smaller ones."""
+
+    def __init__(self, pack: Pack, split: Split, side: int) -> None:
+        super().__init__(pack, split)
+        self._side = side
 
     def take(self, positions: NDArray[np.int32]) -> Pixels:
-        """uint8 [n, stored, stored, 3]."""
-        shards = np.searchsorted(self._starts, positions, side="right") - 1
-        rows = positions - self._starts[shards]
-        return np.stack([self._shards[shard][row] for shard, row in zip(shards, rows, strict=True)])
+        return np.stack([decode(Image.fromarray(p), self._side) for p in super().take(positions)])
+
+
+def file_checksums(pack: Pack, split: Split) -> list[str]:
+    """The SHA-256 of the file that each image came from."""
+    batches = (open_shard(pack.folder, shard) for shard in pack.manifest.splits[split].shards)
+    return [checksum for batch in batches for checksum in batch.column("sha256").to_pylist()]

@@ -1,7 +1,6 @@
 """Arrow IPC files of one uncompressed record batch, read by memory map."""
 
 import hashlib
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ...models.errors import InputError
-from ...models.files import file_sha256, write_whole
+from ...models.files import unchanged_sha256, write_whole
 from .manifest import Shard
 
 
@@ -39,16 +38,7 @@ def map_shard(path: Path) -> pa.RecordBatch:
 
 def is_intact(folder: Path, shard: Shard) -> bool:
     path = folder / shard.file
-    if not path.is_file():
-        return False
-    status = path.stat()
-    return _checksum(path, status.st_ino, status.st_size, status.st_ctime_ns) == shard.sha256
-
-
-@cache
-def _checksum(path: Path, *stamp: int) -> str:
-    """A worker reads a shard through once, and not for each trial, unless the file changes."""
-    return file_sha256(path)
+    return path.is_file() and unchanged_sha256(path) == shard.sha256
 
 
 def open_shard(folder: Path, shard: Shard) -> pa.RecordBatch:

@@ -3,10 +3,13 @@
 from typing import TYPE_CHECKING, Any
 
 from ..search.records import Sweep, TrialRecord
+from ..training.results import Score
 
 if TYPE_CHECKING:
     from ..data.pack import Pack
+    from ..search.seeds import Spread
     from ..tracking.promotion import Promotion
+    from ..tracking.versions import Version
 
 Document = dict[str, Any]
 
@@ -42,6 +45,7 @@ def _trial_document(sweep: Sweep, trial: TrialRecord) -> Document:
         "number": trial.number,
         "state": trial.state,
         "params": trial.params,
+        "pretrained": trial.pretrained,
         "val_accuracy": trial.val_accuracy,
         "ci95": trial.score.ci95 if trial.score else None,
         "episodes_trained": sweep.running.get(trial.number, trial.episodes),
@@ -51,13 +55,36 @@ def _trial_document(sweep: Sweep, trial: TrialRecord) -> Document:
     }
 
 
-def promotion_document(promotion: "Promotion") -> Document:
+def champion_document(version: "Version") -> Document:
+    test = version.test.model_dump() if version.test else dict.fromkeys(Score.model_fields)
     return {
-        "model": promotion.model,
-        "version": promotion.version,
-        "promoted": promotion.promoted,
-        "trial": promotion.trial.number,
-        "test_accuracy": promotion.test.accuracy,
-        **promotion.test.model_dump(exclude={"accuracy"}),
-        "digest": promotion.pack_digest,
+        "model": version.model,
+        "version": version.number,
+        "sweep": version.sweep,
+        "trial": version.trial,
+        "test_accuracy": test.pop("accuracy"),
+        **test,
+        "digest": version.pack_digest,
+        "pretrained": version.pretrained,
+    }
+
+
+def promotion_document(promotion: "Promotion", spread: "Spread | None") -> Document:
+    decision = promotion.decision
+    return {
+        **champion_document(promotion.champion),
+        "promoted": decision.moves,
+        "reason": decision.reason,
+        "winner": decision.winner.trial.number if decision.winner else None,
+        "finalists": [
+            {
+                "trial": each.trial,
+                "val_accuracy": each.fresh.accuracy,
+                "ci95": each.fresh.ci95,
+                "pretrained": each.pretrained,
+            }
+            for each in decision.standings
+        ],
+        "comparison": decision.comparison.model_dump() if decision.comparison else None,
+        "seeds": spread.model_dump() if spread else None,
     }

@@ -20,6 +20,7 @@ class SweepDisplay:
         self._console = console
         self._sweep: Sweep | None = None
         self._printed: dict[int, tuple[str, int]] = {}
+        self._stage = ""  # of the work before the first trial
         self._start: tuple[float, int] | None = None  # when training began, and episodes by then
         self._live = Live(
             console=console, get_renderable=self.render, refresh_per_second=1, transient=True
@@ -51,6 +52,11 @@ class SweepDisplay:
                     self._console.print(self._line(sweep, trial), soft_wrap=True)
                     self._printed[trial.number] = (trial.state, trial.episodes)
 
+    def progress(self, stage: str, done: int, total: int) -> None:
+        if not self._console.is_terminal and not self._stage.startswith(stage):
+            self._console.print(f"{stage}: {total:,} to do")
+        self._stage = f"{stage}: {done:,} of {total:,}" if done < total else ""
+
     def _line(self, sweep: Sweep, trial: TrialRecord) -> str:
         score = (
             f"{trial.episodes:,} episodes, validation {trial.score.brief}" if trial.score else ""
@@ -67,6 +73,8 @@ class SweepDisplay:
     def render(self) -> RenderableType:
         if (sweep := self._sweep) is None:
             return Text("Checking the space and the pack")
+        if self._stage:
+            return Text(self._stage)
         header = Text(f"{sweep.name}: {tally(sweep)}{self._time_left(sweep)}", "bold")
         if not sweep.driver or not sweep.trials:
             return header

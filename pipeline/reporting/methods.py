@@ -43,7 +43,7 @@ def catalogue(names: Sequence[str], size: int) -> Catalogue:
 
 def _entry(kind: type[Method], size: int) -> Entry:
     config = TrialConfig.parse({"method": kind.name}, kind.method_code)
-    choices = {"encoder": list(ENCODERS)}
+    choices = {"encoder": [*ENCODERS, "timm:NAME", "hf:NAME"]}
     for key, field in kind.model_fields.items():
         if get_origin(field.annotation) is Literal:
             choices[key] = [str(choice) for choice in get_args(field.annotation)]

@@ -7,7 +7,7 @@ from rich.console import RenderableType
 
 from ...models.errors import listing
 from ..search.records import Sweep, TrialRecord
-from .tables import best_line, settings_text, tally, trials_table
+from .tables import best_line, pretrained_note, settings_text, tally, trials_table
 
 # A longer table takes seconds to lay out, and is not read.
 _ALL_UP_TO, _BEST, _LATEST = 300, 50, 20
@@ -30,7 +30,7 @@ def describe_sweep(sweep: Sweep, command: str) -> list[RenderableType]:
         parts.append(f"Trial{'s' * (len(numbers) > 1)} {listing(numbers)} failed: {reason}")
     if failures:
         parts.append(f"For a traceback: {command} --trial {next(iter(failures.values()))[0]}")
-    return [*parts, best_line(sweep)]
+    return [*parts, best_line(sweep), *pretrained_note(trial.pretrained for trial in shown)]
 
 
 def _listed(sweep: Sweep) -> Sequence[TrialRecord]:

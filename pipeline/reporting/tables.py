@@ -1,18 +1,19 @@
 """Tables for the terminal. Users' text goes in as `Text`, so it is never read as markup."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, Literal
 
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from ...models.pretrained.names import CAVEAT
 from ...models.settings import Value
 from ..search.records import Sweep, TrialRecord
 
 if TYPE_CHECKING:
     from ..data.manifest import Manifest
-    from ..training.prediction import Prediction
 
 _STATE_STYLES = {"complete": "green", "pruned": "dim", "failed": "red", "running": "cyan"}
 
@@ -31,6 +32,16 @@ def settings_text(settings: Mapping[str, Value]) -> str:
         f"{key}={value:.3g}" if isinstance(value, float) else f"{key}={str(value).lower()}"
         for key, value in settings.items()
     )
+
+
+def marked(text: str, pretrained: str | None) -> str:
+    return f"{text} †" if pretrained else text
+
+
+def pretrained_note(encoders: Iterable[str | None]) -> list[str]:
+    """The line that explains `marked`, if anything was."""
+    names = sorted(set(filter(None, encoders)))
+    return [f"† On the pretrained {' and '.join(names)}. {CAVEAT}"] if names else []
 
 
 def trial_settings(sweep: Sweep, trial: TrialRecord) -> str:
@@ -53,11 +64,15 @@ def trials_table(sweep: Sweep, trials: Iterable[TrialRecord]) -> Table:
         wrap="settings",
     )
     best = sweep.best
-    for trial in trials:
+    # Those on a pretrained encoder come last, and apart.
+    for before, trial in pairwise([None, *sorted(trials, key=lambda t: bool(t.pretrained))]):
+        assert trial
+        if before and trial.pretrained and not before.pretrained:
+            made.add_row()
         state = sweep.activity(trial)
         made.add_row(
             str(trial.number),
-            Text(trial.method),
+            Text(marked(trial.method, trial.pretrained)),
             Text(state, _STATE_STYLES.get(state, "")),
             f"{sweep.running.get(trial.number, trial.episodes):,}",
             trial.score.brief if trial.score else "",
@@ -77,7 +92,15 @@ def tally(sweep: Sweep) -> str:
 def best_line(sweep: Sweep) -> str:
     if (best := sweep.best) is None:
         return "No trial is complete."
-    return f"Best: trial {best.number} ({best.method}), validation {best.score}"
+    line = f"Best: {_standing(best)}"
+    unaided = next((trial for trial in sweep.ranking if not trial.pretrained), best)
+    return line if unaided is best else f"{line}\nBest without pretraining: {_standing(unaided)}"
+
+
+def _standing(trial: TrialRecord) -> str:
+    return (
+        f"trial {trial.number} ({marked(trial.method, trial.pretrained)}), validation {trial.score}"
+    )
 
 
 def sweeps_table(sweeps: Sequence[Sweep]) -> Table:
@@ -85,9 +108,9 @@ def sweeps_table(sweeps: Sequence[Sweep]) -> Table:
         {"sweep": "left", "state": "left", "trials": "left", "best on validation": "left"},
         wrap="trials",
     )
-    for sweep in sweeps:
+    for sweep in sorted(sweeps, key=lambda sweep: bool(sweep.best and sweep.best.pretrained)):
         state = "running" if sweep.driver else "stopped" if sweep.remaining else "done"
-        best = str(sweep.best.score) if sweep.best else ""
+        best = marked(str(sweep.best.score), sweep.best.pretrained) if sweep.best else ""
         made.add_row(Text(sweep.name), "unknown" if sweep.is_unsure else state, tally(sweep), best)
     return made
 
@@ -98,12 +121,4 @@ def pack_table(manifest: "Manifest") -> Table:
         fewest, most = min(split.counts, default=0), max(split.counts, default=0)
         spread = f"{fewest} to {most}" if fewest < most else str(most)
         made.add_row(name, str(len(split.classes)), f"{sum(split.counts):,}", spread)
-    return made
-
-
-def predictions_table(predictions: Iterable["Prediction"]) -> Table:
-    made = table({"image": "left", "label": "left", "probability": "right"}, wrap="image")
-    for prediction in predictions:
-        probability = f"{prediction.scores[prediction.label]:.0%}"
-        made.add_row(Text(prediction.image), Text(prediction.label), probability)
     return made

@@ -74,7 +74,7 @@ class Driver:
             if is_new:
                 trial = self._study.report(number, evaluation)
                 self._deaths.pop(number, None)
-            if evaluation.episodes >= trial.budget:
+            if report.is_last or evaluation.episodes >= trial.budget:
                 self._end(number, "complete")
             elif is_new and self._should_prune(trial):
                 reason = f"behind other {trial.method} trials at {trial.episodes:,} episodes"

@@ -31,6 +31,7 @@ class Report(BaseModel):
     start: Start | None = None
     episodes: int = 0
     evaluation: Evaluation | None = None
+    is_last: bool = False  # which comes early if the network has nothing to learn
     failure: str | None = None  # the trial's own, which ends it
     traceback: str | None = None
     is_gpu_error: bool = False

@@ -26,10 +26,12 @@ def _rungs() -> ASHAScheduler:
 
 
 class Pruner:
-    """Methods learn at different speeds, so a trial competes only with its own method's."""
+    """Methods learn at different speeds, so a trial competes only with its own method's, on the
+    same pretrained encoder or on none.
+    """
 
     def __init__(self) -> None:
-        self._methods: dict[str, ASHAScheduler] = defaultdict(_rungs)
+        self._methods: dict[tuple[str, str | None], ASHAScheduler] = defaultdict(_rungs)
 
     def replay(self, trial: TrialRecord) -> None:
         """Put back on the rungs what a trial scored in an earlier launch."""
@@ -38,7 +40,7 @@ class Pruner:
 
     def should_stop(self, trial: TrialRecord) -> bool:
         """Enter the trial's latest evaluation. Defaults set the bar, and are never stopped."""
-        rungs = self._methods[trial.method]
+        rungs = self._methods[trial.method, trial.pretrained]
         # ASHA needs only an id, and ours outlives the launch that Tune's belongs to.
         entrant: Any = SimpleNamespace(trial_id=trial.number)
         controller: Any = None

@@ -7,6 +7,7 @@ from typing import Literal
 import yaml
 from pydantic import BaseModel
 
+from ...models.pretrained.names import is_pretrained
 from ...models.settings import Value
 from ...search_spaces.space import Space
 from ..training.results import Evaluation, Score, kept
@@ -29,6 +30,12 @@ class TrialRecord(BaseModel, frozen=True):
     @property
     def method(self) -> str:
         return str(self.params["method"])
+
+    @property
+    def pretrained(self) -> str | None:
+        """Its encoder, if that is a pretrained one."""
+        encoder = self.params.get("encoder")
+        return str(encoder) if is_pretrained(encoder) else None
 
     @property
     def budget(self) -> int:

@@ -2,22 +2,26 @@
 
 import logging
 from dataclasses import replace
+from pathlib import Path
 
-from ...models.errors import FewsweepError, InputError
-from ...models.network import checked_network
-from ...search_spaces.space import Space, extremes
-from ..data.pack import Pack, SplitImages
+from ...models.errors import FewsweepError
+from ...models.network import Network
+from ..data.pack import Pack
+from ..data.plan import Progress, no_progress
 from ..data.storage import LocalFolder, open_folder, reaching
 from ..data.transfer import store_pack
-from ..training.trainer import check_episodes
+from ..training.config import TrialConfig
+from ..training.features import network_inputs
+from ..training.runtime import best_device, release_memory
+from ..training.trainer import pack_preprocessing
 from ..workspace import Workspace
+from .checks import check_space
 from .cluster import ClusterOptions, connect
 from .keeper import Keeper
 from .messages import Job
 from .node import Needs, versions
 from .ownership import Aim, drive_study
 from .records import Observer, Sweep, TrialRecord
-from .sampling import default_point, trial_config
 from .stopping import StopRequest
 from .study import Study
 
@@ -31,12 +35,13 @@ def run_sweep(
     cluster: ClusterOptions,
     observe: Observer,
     deadline: float | None = None,
+    progress: Progress = no_progress,
 ) -> Sweep:
     """`observe` is shown the sweep at its start, after each change and at its end.
 
     Trials remain if `deadline`, by time.monotonic, came first, or if all of them fail alike.
     """
-    check_space(aim.space, pack)
+    frozen = check_space(aim.space, pack)
     if aim.space.sampler == "grid" and aim.trials > aim.space.grid_size():
         aim = replace(aim, trials=aim.space.grid_size())
         log.warning("The grid has %d points, so the sweep has that many trials.", aim.trials)
@@ -58,6 +63,9 @@ def run_sweep(
                 aim.pack_digest,
             )
             if study.snapshot().remaining:
+                # A cluster's nodes encode for themselves, on their own GPUs.
+                for config in frozen if cluster.is_private else []:
+                    _store_features(config, pack, workspace.cache, progress)
                 with StopRequest(deadline) as stop:
                     _launch(workspace, study, keeper, needs, cluster, show, stop)
         finally:
@@ -73,27 +81,14 @@ def run_sweep(
     return study.snapshot()
 
 
-def check_space(space: Space, pack: Pack) -> None:
-    """Try every choice and every end of a range, so that bad input costs no trial."""
+def _store_features(config: TrialConfig, pack: Pack, cache: Path, progress: Progress) -> None:
+    network = Network(config.method, pack.manifest.size).to(best_device())
+    preprocessing = pack_preprocessing(pack, config.recipe.eval_view)
     for split in ("train", "val"):
-        SplitImages(pack, split)
-    for index, method in enumerate(space.methods):
-        try:
-            _check_method(space, method, pack, warn=index == 0)
-        except InputError as error:
-            if len(space.methods) == 1:
-                raise
-            raise InputError(f"For the method {method}: {error}") from None
-
-
-def _check_method(space: Space, method: str, pack: Pack, warn: bool) -> None:
-    base = default_point(space, method)
-    check_episodes(pack, trial_config(space, method, base).recipe, warn=warn)
-    searched = space.searched(method).items()
-    for change in [{}, *({key: v} for key, domain in searched for v in extremes(domain))]:
-        config = trial_config(space, method, base | change)
-        check_episodes(pack, config.recipe, warn=False)
-        checked_network(config.method, pack.manifest.size, config.recipe.way)
+        network_inputs(network, preprocessing, pack, split, cache, progress)
+    assert network.frozen
+    network.frozen.backbone.cpu()
+    release_memory()
 
 
 def _share_pack(pack: Pack, aim: Aim, keeper: Keeper) -> str:

@@ -64,7 +64,8 @@ def _reports(job: Job) -> Iterator[Report]:
         config = TrialConfig.parse(job.params, job.code)
         trainer = Trainer(config, pack, _Checkpoints(job), job.cache or node.cache(), device)
         for episodes, evaluation in trainer.run():
-            yield Report(number=number, episodes=episodes, evaluation=evaluation)
+            is_last = episodes >= trainer.record.budget
+            yield Report(number=number, episodes=episodes, evaluation=evaluation, is_last=is_last)
     except StorageError as error:
         yield Report(number=number, obstacle=node.on_this_node(error))
     except (Exception, SystemExit) as error:

@@ -1,46 +1,53 @@
-"""Registering a sweep's best checkpoint and making it the champion."""
+"""Putting a sweep's best checkpoint through the gate, and making it the champion if it passes."""
 
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import yaml
-from filelock import FileLock
-from mlflow import MlflowClient
-from mlflow.entities.model_registry import ModelVersion
-from mlflow.exceptions import MlflowException
+import numpy as np
+from numpy.typing import NDArray
 
-from ...models.checkpoint import CARD, WEIGHTS, Model, load_model
+from ...models.checkpoint import Model
 from ...models.errors import InputError
 from ..data.episodes import require_fit
 from ..data.pack import Pack
+from ..data.plan import Progress, no_progress
+from ..data.sampling import Indices
 from ..data.storage import LocalFolder
 from ..data.transfer import open_pack, require_pack
-from ..search.records import Sweep, TrialRecord
-from ..search.retrieval import copy_checkpoint, sweep_pack
-from ..search.stored import read_sweep
-from ..training.evaluation import evaluate
-from ..training.results import Score
-from ..training.runtime import best_device
+from ..search.records import Sweep
+from ..search.retrieval import sweep_pack
+from ..training.evaluation import evaluate, model_inputs, score_episodes
 from ..training.state import training_record
 from ..workspace import Workspace, check_name
-from .registry import CHAMPION
-from .runs import DIGEST_TAG, TRIAL_TAG, SweepRuns, run_name
+from .bundle import write_bundle
+from .finalists import Finalist, fetch_finalists, why_incomparable
+from .gate import Comparison, Contender, Gate
+from .model_card import Record, Standing
+from .runs import SweepRuns
+from .versions import Version, Versions, changing
 
 TEST_EPISODES = 600
 
-_WEIGHTS_TAG = "fewsweep.weights_sha256"
-_TEST_TAG = "fewsweep.test_score"
+_REMEDY = "Give another --model, or --force to replace it unmeasured."
+
+
+@dataclass(frozen=True)
+class Decision:
+    moves: bool  # whether the alias is to move
+    reason: str
+    standings: list[Standing] = field(default_factory=list)
+    winner: Finalist | None = None  # none is picked for a comparison that is refused
+    comparison: Comparison | None = None
 
 
 @dataclass(frozen=True)
 class Promotion:
-    model: str
-    version: int
-    promoted: bool  # whether this call moved the alias
-    trial: TrialRecord
-    test: Score
-    pack_digest: str
+    sweep: Sweep
+    pack: Pack
+    decision: Decision
+    champion: Version  # after the decision
+    is_winner: bool  # whether that is the sweep's winner
 
 
 def promote(
@@ -49,33 +56,16 @@ def promote(
     model_name: str | None = None,
     pack: str | None = None,
     storage: str | None = None,
+    force: bool = False,
+    progress: Progress = no_progress,
 ) -> Promotion:
-    """Validation alone picks the checkpoint. The test classes are read after the alias moves."""
+    """Validation alone decides. The test classes are read afterwards, for a new version only."""
     model_name = check_name(model_name or name)
     with tempfile.TemporaryDirectory() as scratch:
-        sweep, best = _copy_best(workspace, name, storage, Path(scratch))
-        data = _pack(workspace, sweep, pack)
-        return _promote(workspace, sweep, best, Path(scratch), data, model_name)
-
-
-def _copy_best(
-    workspace: Workspace, name: str, storage: str | None, folder: Path
-) -> tuple[Sweep, TrialRecord]:
-    """A live driver may replace the best trial, and remove it, between the two reads."""
-    tried = None
-    while (best := (sweep := read_sweep(workspace, name, storage)).best) and best != tried:
-        if copy_checkpoint(workspace, sweep, best.number, folder):
-            return sweep, best
-        tried = best
-    if tried:
-        raise InputError(
-            f"The checkpoint of trial {tried.number}, the best of {name!r}, is missing from "
-            f"{sweep.record.storage or workspace.root}. Restore its folder."
-        )
-    raise InputError(
-        f"The sweep {name!r} has no complete trial to promote. See `fewsweep status {name}`, and "
-        "run the sweep further."
-    )
+        sweep, finalists = fetch_finalists(workspace, name, storage, Path(scratch))
+        hearing = _Hearing(workspace, sweep, _pack(workspace, sweep, pack), finalists, progress)
+        with changing(workspace, model_name) as versions:
+            return hearing.hold(versions, force, Path(scratch, "bundle"))
 
 
 def _pack(workspace: Workspace, sweep: Sweep, moved_to: str | None) -> Pack:
@@ -86,85 +76,130 @@ def _pack(workspace: Workspace, sweep: Sweep, moved_to: str | None) -> Pack:
     return pack
 
 
-def _promote(
-    workspace: Workspace, sweep: Sweep, best: TrialRecord, folder: Path, data: Pack, model_name: str
-) -> Promotion:
-    model = load_model(folder, best_device())
-    recipe = training_record(model.card).recipe
-    require_fit(data, "test", recipe.scoring_shape)
+class _Hearing:
+    def __init__(
+        self,
+        workspace: Workspace,
+        sweep: Sweep,
+        pack: Pack,
+        finalists: list[Finalist],
+        progress: Progress,
+    ) -> None:
+        self._workspace, self._sweep, self._pack = workspace, sweep, pack
+        self._finalists, self._progress = finalists, progress
+        self._recipe = training_record(finalists[0].model.card).recipe
+        shape, manifest = self._recipe.scoring_shape, pack.manifest
+        require_fit(pack, "test", shape)
+        self._gate = Gate(manifest.digest, manifest.splits["val"].counts, shape)
 
-    with FileLock(workspace.root / "registry.lock"):
-        runs = SweepRuns(workspace, sweep)
-        client = runs.client
+    def hold(self, versions: Versions, force: bool, bundle: Path) -> Promotion:
+        champion, holder, obstacle = versions.champion(), None, None
+        if champion:
+            try:
+                holder = versions.load(champion)
+                obstacle = why_incomparable(self._finalists[0].model.card, holder.card, self._pack)
+            except InputError as error:
+                obstacle = f"the champion does not load ({str(error).rstrip('.')})"
+        if obstacle and not force:
+            decision = Decision(False, f"A comparison would mean nothing: {obstacle}. {_REMEDY}")
+        else:
+            decision = self._decide(champion, holder, obstacle, force)
+        winner = decision.winner
+        if decision.moves and winner:
+            version = versions.find(winner.model.card) or self._register(versions, decision, bundle)
+            versions.crown(version, champion)
+            return Promotion(self._sweep, self._pack, decision, version, True)
+        assert champion
+        is_winner = bool(winner and holder and holder.card.digest == winner.model.card.digest)
+        return Promotion(self._sweep, self._pack, decision, champion, is_winner)
+
+    def _decide(
+        self, champion: Version | None, holder: Model | None, obstacle: str | None, force: bool
+    ) -> Decision:
+        finalists = self._finalists
+        place, scores = self._gate.pick(
+            self._contenders("Scoring finalists", [f.model for f in finalists])
+        )
+        standings = [
+            Standing(
+                trial=trial.number,
+                method=trial.method,
+                pretrained=trial.pretrained,
+                in_sweep=trial.score,
+                fresh=score,
+            )
+            for trial, score in zip((f.trial for f in finalists), scores, strict=True)
+            if trial.score
+        ]
+        winner = finalists[place]
+        who = f"Trial {winner.trial.number}"
+        if champion is None:
+            return Decision(True, f"{who} is promoted: there was no champion.", standings, winner)
+        if obstacle or holder is None:
+            reason = (
+                f"{who} is promoted by --force, with no comparison to version {champion.number}."
+            )
+            return Decision(True, reason, standings, winner)
+        if holder.card.digest == winner.model.card.digest:
+            return Decision(False, f"{who} is the champion already.", standings, winner)
+        pair = self._contenders("Comparing with the champion", [winner.model, holder])
+        comparison = self._gate.compare(pair[0], pair[1], len(finalists))
+        if comparison.is_better:
+            verdict = "is promoted: it beats"
+        elif force:
+            verdict = "is promoted by --force, though it is not shown to beat"
+        else:
+            verdict = "is not promoted: it is not shown to beat"
+        reason = f"{who} {verdict} version {champion.number}. Its gain is {comparison}."
+        return Decision(comparison.is_better or force, reason, standings, winner, comparison)
+
+    def _contenders(self, stage: str, models: list[Model]) -> list[Contender]:
+        def contender(done: int, model: Model) -> Contender:
+            def hits(episodes: Indices) -> NDArray[np.float64]:
+                self._progress(stage, done, len(models))
+                rows = model_inputs(model, self._pack, "val", self._workspace.cache, self._progress)
+                given = (model.network, model.card.preprocessing, rows, episodes, self._gate.shape)
+                outcome = score_episodes(*given)
+                self._progress(stage, done + 1, len(models))
+                return outcome.hits
+
+            return Contender(model.card.digest, hits)
+
+        return [contender(done, model) for done, model in enumerate(models)]
+
+    def _register(self, versions: Versions, decision: Decision, bundle: Path) -> Version:
+        winner, sweep, manifest = decision.winner, self._sweep, self._pack.manifest
+        assert winner
+        runs = SweepRuns(self._workspace, sweep)
         if sweep.driver:
-            runs.write_trial(best, best.state)  # the driver is at work on the others
+            runs.write_trial(
+                winner.trial, winner.trial.state
+            )  # the driver is at work on the others
         else:
             runs.write(sweep)
-        champion = _champion_version(client, model_name)
-        version = _registered(client, model_name, model) or _register(
-            client, model_name, runs.run_id(best.number), folder, model, sweep, best
+        self._progress("Testing the new champion", 0, 1)
+        test = evaluate(
+            winner.model,
+            self._pack,
+            "test",
+            self._gate.shape,
+            episodes=TEST_EPISODES,
+            seed=self._recipe.eval_seed,
+            cache=self._workspace.cache,
+            progress=self._progress,
         )
-        promoted = champion != int(version.version)
-        if promoted:
-            client.set_registered_model_alias(model_name, CHAMPION, version.version)
-        if _TEST_TAG in version.tags:
-            test = Score.model_validate_json(version.tags[_TEST_TAG])
-        else:
-            test = evaluate(
-                model,
-                data,
-                "test",
-                recipe.scoring_shape,
-                episodes=TEST_EPISODES,
-                seed=recipe.eval_seed,
-                cache=workspace.cache,
-            )
-            client.set_model_version_tag(
-                model_name, version.version, _TEST_TAG, test.model_dump_json()
-            )
-    return Promotion(model_name, int(version.version), promoted, best, test, data.manifest.digest)
-
-
-def _champion_version(client: MlflowClient, name: str) -> int | None:
-    """Creates the registered model if there is none."""
-    try:
-        aliases = client.get_registered_model(name).aliases
-    except MlflowException as error:
-        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
-            raise
-        aliases = client.create_registered_model(name).aliases
-    return int(aliases[CHAMPION]) if CHAMPION in aliases else None
-
-
-def _registered(client: MlflowClient, name: str, model: Model) -> ModelVersion | None:
-    """The version that has these very weights, if they were registered before."""
-    query = f"name = '{name}' and tags.`{_WEIGHTS_TAG}` = '{model.card.weights_sha256}'"
-    return next(iter(client.search_model_versions(query)), None)
-
-
-def _register(
-    client: MlflowClient,
-    name: str,
-    run_id: str,
-    folder: Path,
-    model: Model,
-    sweep: Sweep,
-    trial: TrialRecord,
-) -> ModelVersion:
-    for file in (CARD, WEIGHTS):
-        client.log_artifact(run_id, str(folder / file), "model")
-    flavours = {"fewsweep": {"format_version": model.card.version, "card": CARD}}
-    client.log_text(
-        run_id, yaml.safe_dump({"flavors": flavours, "run_id": run_id}), "model/MLmodel"
-    )
-    return client.create_model_version(
-        name,
-        source=f"{client.get_run(run_id).info.artifact_uri}/model",
-        run_id=run_id,
-        tags={
-            _WEIGHTS_TAG: model.card.weights_sha256,
-            DIGEST_TAG: sweep.record.pack_digest,
-            TRIAL_TAG: str(trial.number),
-        },
-        description=f"Trial `{run_name(trial)}` of `{sweep.name}`. Validation: {trial.score}.",
-    )
+        record = Record(
+            sweep=sweep.name,
+            trial=winner.trial.number,
+            run_id=runs.run_id(winner.trial.number),
+            settings=winner.trial.params,
+            pack_digest=manifest.digest,
+            classes={name: split.classes for name, split in manifest.splits.items()},
+            validation=next(s.fresh for s in decision.standings if s.trial == winner.trial.number),
+            test=test,
+            finalists=decision.standings,
+            comparison=decision.comparison,
+            reason=decision.reason,
+        )
+        write_bundle(winner.folder, winner.model, bundle, record)
+        return versions.register(bundle, winner.model.card, record)

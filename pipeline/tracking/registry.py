@@ -2,6 +2,8 @@
 
 import re
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from ...models.checkpoint import Model, load_model
@@ -19,9 +21,16 @@ def champion_uri(name: str) -> str:
 
 
 def open_model(workspace: Workspace, reference: str) -> Model:
+    with model_folder(workspace, reference) as folder:
+        return load_model(folder, best_device())
+
+
+@contextmanager
+def model_folder(workspace: Workspace, reference: str) -> Iterator[Path]:
     """`reference` is a model folder, or an MLflow URI such as `models:/birds@champion`."""
     if not reference.startswith(("models:/", "runs:/")):
-        return load_model(Path(reference), best_device())
+        yield Path(reference).expanduser()
+        return
     # Imported late, so that a model folder needs no MLflow.
     from mlflow.artifacts import download_artifacts
     from mlflow.exceptions import MlflowException
@@ -38,7 +47,10 @@ def open_model(workspace: Workspace, reference: str) -> Model:
                 f"Cannot fetch {reference}: {error.message.rstrip('.')}. Check the name and "
                 "--workspace, or run `fewsweep promote` first."
             ) from None
-        return load_model(Path(folder), best_device())
+        try:
+            yield Path(folder)
+        except InputError as error:
+            raise InputError(str(error).replace(str(Path(folder)), reference)) from None
 
 
 def _location(workspace: Workspace, reference: str) -> str:

@@ -14,6 +14,7 @@ SWEEP_TAG = "fewsweep.sweep"
 TRIAL_TAG = "fewsweep.trial"
 STATE_TAG = "fewsweep.state"
 DIGEST_TAG = "fewsweep.pack_digest"
+PRETRAINED_TAG = "fewsweep.pretrained"
 
 _STATUS = {
     "complete": "FINISHED",
@@ -75,6 +76,8 @@ class SweepRuns:
         tags = {STATE_TAG: activity}
         if trial.reason:
             tags["fewsweep.reason"] = trial.reason[:1000]
+        if trial.pretrained:
+            tags[PRETRAINED_TAG] = trial.pretrained
         if trial.is_default:
             tags["fewsweep.defaults"] = "true"
         self.client.log_batch(

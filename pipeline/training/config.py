@@ -11,6 +11,7 @@ from ...models.code import MethodCode
 from ...models.errors import InputError, listing, suggest
 from ...models.methods.base import Method
 from ...models.preprocessing import View
+from ...models.pretrained.names import is_pretrained
 from ...models.registry import METHODS, stored_method
 from ...models.settings import Settings, Value
 from ..data.augment import Augment
@@ -21,7 +22,7 @@ DEFAULT_METHOD = "ndpnet"
 # Searching these would score trials on different tasks, or select for luck.
 UNSEARCHABLE = ("way", "shot", "queries", "val_episodes", "eval_seed", "seed", "protocol")
 
-_MAX_SEED = 2**32 - 1
+MAX_SEED = 2**32 - 1
 
 
 class Recipe(Settings):
@@ -33,7 +34,7 @@ class Recipe(Settings):
     shot: int = Field(1, ge=1)
     queries: int = Field(15, ge=1)
     val_episodes: int = Field(600, ge=2)
-    eval_seed: int = Field(0, ge=0, le=_MAX_SEED)
+    eval_seed: int = Field(0, ge=0, le=MAX_SEED)
 
     train_way: int = Field(default_factory=lambda given: given["way"], ge=2)
     train_shot: int = Field(default_factory=lambda given: given["shot"], ge=1)
@@ -49,7 +50,8 @@ class Recipe(Settings):
     )
     augment: Augment = "flip"
     eval_view: View = "crop"
-    seed: int = Field(0, ge=0, le=_MAX_SEED)
+    whitening: float = Field(0.0, ge=0, lt=1)
+    seed: int = Field(0, ge=0, le=MAX_SEED)
     precision: Literal["auto", "float32", "bf16"] = "auto"
     cuda_graph: bool = False
 
@@ -86,6 +88,13 @@ class TrialConfig:
                 given[owner(key, kind)][key] = value
         recipe = Recipe.parse(given[Recipe])
         method = kind.parse({**kind.defaults_for(recipe.way), **given[kind]})
+        if is_pretrained(method.encoder):
+            recipe = recipe.model_copy(update={"augment": "none"})  # its features are stored
+        elif recipe.whitening:
+            raise InputError(
+                f"whitening needs a pretrained encoder, and {method.encoder} is not one. Leave it "
+                "at 0, or set an encoder such as timm:resnet18.a1_in1k."
+            )
         method.require_way(recipe.way)
         method.require_way(recipe.train_way)
         return cls(recipe, method)

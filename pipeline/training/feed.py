@@ -9,7 +9,7 @@ from torch import Tensor
 from ...models.preprocessing import Preprocessing
 from ..data.augment import draw_affines, training_view
 from ..data.episodes import Episodes
-from ..data.pack import SplitImages
+from ..data.pack import SplitRows
 from .config import Recipe
 
 # An episode's images, as pixels or as positions on the device, and each one's affine map.
@@ -36,7 +36,7 @@ class Feed:
 
     def __init__(
         self,
-        images: SplitImages,
+        images: SplitRows,
         episodes: Episodes,
         preprocessing: Preprocessing,
         recipe: Recipe,
@@ -60,9 +60,11 @@ class Feed:
         return inputs
 
     def images(self, inputs: Inputs) -> Tensor:
-        """All of its work on the device: the network's input."""
+        """All of its work on the device: the network's input, or a frozen encoder's output."""
         rows, affines = inputs
         pixels = rows if self.resident is None else self.resident.index_select(0, rows)
+        if pixels.is_floating_point():
+            return pixels.permute(0, 3, 1, 2)
         return training_view(pixels, self._preprocessing, self._recipe.augment, affines)
 
     def _send(self, tensor: Tensor) -> Tensor:
@@ -77,9 +79,9 @@ class Feed:
             self._sent.popleft().synchronize()
 
 
-def _uploaded(images: SplitImages, device: torch.device) -> Tensor:
-    count = len(images)
-    pixels = torch.empty(count, *images.shape, dtype=torch.uint8, device=device)
+def _uploaded(images: SplitRows, device: torch.device) -> Tensor:
+    count, first = len(images), torch.tensor(images.shards[0][0])
+    pixels = first.new_empty(count, *first.shape, device=device)
     step = max(1, _UPLOAD_BYTES * count // images.nbytes)
     for start in range(0, count, step):
         positions = np.arange(start, min(start + step, count), dtype=np.int32)

@@ -62,6 +62,7 @@ class Evaluation(BaseModel, frozen=True):
     score_seconds: float = 0.0  # so far
     time: float  # seconds since 1970
     curves: dict[str, float]
+    temperature: float = 1.0  # fitted on the same episodes
 
 
 def kept(history: Sequence[Evaluation]) -> Evaluation:

@@ -29,10 +29,18 @@ class TrainingRecord(BaseModel):
     val_classes: list[str]
     parameters: int
     history: list[Evaluation]
+    # Fingerprints of the files, as overlap.py writes them.
+    train_images: str = ""
+    val_images: str = ""
+
+    @property
+    def budget(self) -> int:
+        """With nothing to learn, one episode gives the loss, and more would change nothing."""
+        return self.recipe.episodes if self.parameters else 1
 
     @property
     def finished(self) -> bool:
-        return bool(self.history) and self.history[-1].episodes >= self.recipe.episodes
+        return bool(self.history) and self.history[-1].episodes >= self.budget
 
 
 def training_record(card: Card) -> TrainingRecord:

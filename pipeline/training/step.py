@@ -62,22 +62,28 @@ class Step:
             total = torch.zeros((), device=self._device)
             for index in range(count):
                 loss = objective(*self._encode(images(index)), self._labels)
-                (loss / count).backward()
+                # On a frozen encoder, a loss may have no weight to act on.
+                if loss.requires_grad or not self._network.frozen:
+                    (loss / count).backward()
                 total += loss.detach()
             self.optimiser.step()
         return total
 
     def _encode(self, images: Tensor) -> tuple[Support, Tensor]:
         """Heads get float32: their powers, roots, covariances and near ties need its digits."""
+        counts = self._recipe.training_shape.counts
+        if frozen := self._network.frozen:
+            return split_episode(frozen.whiten(images), counts)
         # A graph would keep the cache's copies of the weights after they had changed.
         bf16 = partial(torch.autocast, self._device.type, torch.bfloat16, cache_enabled=False)
         with bf16() if self._bf16 else nullcontext():
             features = self._network.encode(images)
-        return split_episode(features.float(), self._recipe.training_shape.counts)
+        return split_episode(features.float(), counts)
 
 
 def _optimiser(network: Network, recipe: Recipe, capturable: bool) -> torch.optim.Optimizer:
-    weights, decay = network.parameters(), recipe.weight_decay
+    # As a group, which may be empty.
+    weights, decay = [{"params": list(network.parameters())}], recipe.weight_decay
     if recipe.optimiser == "sgd":
         return torch.optim.SGD(weights, recipe.lr, _MOMENTUM, weight_decay=decay, nesterov=True)
     return torch.optim.Adam(

@@ -1,11 +1,13 @@
 """Training one trial, in a folder that it can resume from."""
 
+import logging
 import math
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,14 +15,18 @@ from ...models.checkpoint import CARD, Card, model_files, plain_copy
 from ...models.errors import InputError
 from ...models.files import parse_versioned
 from ...models.network import Network
-from ...models.preprocessing import Preprocessing
+from ...models.preprocessing import Preprocessing, View
+from ...models.pretrained.names import USUAL_SIZE
 from ...models.settings import Value
+from ..data import plan
 from ..data.episodes import Episodes, require_fit, warn_of_small_classes
-from ..data.pack import Pack, SplitImages
+from ..data.pack import Pack
 from ..data.storage import Files
 from .config import Recipe, TrialConfig
-from .evaluation import Diverged, score_episodes
+from .evaluation import Diverged, Outcome, score_episodes
+from .features import network_inputs
 from .feed import Feed
+from .overlap import fingerprints
 from .results import Evaluation, kept
 from .state import (
     STATE,
@@ -32,6 +38,8 @@ from .state import (
     training_record,
 )
 from .step import Step
+
+log = logging.getLogger(__name__)
 
 # How often the loop reads the loss and gives way to its caller.
 _PAUSE_SECONDS = 1.0
@@ -51,6 +59,19 @@ def check_episodes(pack: Pack, recipe: Recipe, *, warn: bool = True) -> None:
         warn_of_small_classes(pack, "val", recipe.scoring_shape)
 
 
+def warn_of_small_images(pack: Pack) -> None:
+    if pack.manifest.size < USUAL_SIZE:
+        message = "Most pretrained encoders are far better at --size %d than at this pack's %d."
+        log.warning(message, USUAL_SIZE, pack.manifest.size)
+
+
+def pack_preprocessing(pack: Pack, view: View) -> Preprocessing:
+    manifest = pack.manifest
+    return Preprocessing(
+        size=manifest.size, stored_size=manifest.stored_size, view=view, crop=manifest.crop
+    )
+
+
 class Trainer:
     """Trains into `folder`, which holds the best model so far after each evaluation.
 
@@ -59,25 +80,29 @@ class Trainer:
     """
 
     def __init__(
-        self, config: TrialConfig, pack: Pack, folder: Files, cache: Path, device: torch.device
+        self,
+        config: TrialConfig,
+        pack: Pack,
+        folder: Files,
+        cache: Path,
+        device: torch.device,
+        progress: plan.Progress = plan.no_progress,
     ) -> None:
         self.config, self.folder, self.device = config, folder, device
         self.recipe = recipe = config.recipe
         manifest = pack.manifest
-        self.preprocessing = Preprocessing(
-            size=manifest.size,
-            stored_size=manifest.stored_size,
-            view=recipe.eval_view,
-            crop=manifest.crop,
-        )
-        self.train_images, self.val_images = SplitImages(pack, "train"), SplitImages(pack, "val")
+        self.preprocessing = preprocessing = pack_preprocessing(pack, recipe.eval_view)
+        torch.manual_seed(recipe.seed)
+        self.network = network = Network(config.method, manifest.size).to(device)
+        self.train_images = network_inputs(network, preprocessing, pack, "train", cache, progress)
+        self.val_images = network_inputs(network, preprocessing, pack, "val", cache, progress)
         self.train_episodes = Episodes(pack, "train", recipe.training_shape, recipe.seed, cache)
         validation = Episodes(pack, "val", recipe.scoring_shape, recipe.eval_seed, cache)
         self.val_episodes = validation.first(recipe.val_episodes)
-        self.feed = Feed(self.train_images, self.train_episodes, self.preprocessing, recipe, device)
+        self.feed = Feed(self.train_images, self.train_episodes, preprocessing, recipe, device)
+        if recipe.whitening:
+            self._fit_whitening(manifest.splits["train"].counts)
 
-        torch.manual_seed(recipe.seed)
-        self.network = Network(config.method, manifest.size).to(device)
         self.step = Step(self.network, self.feed, recipe)
         self.optimiser = self.step.optimiser
         self.best_weights: dict[str, Tensor] = {}
@@ -88,6 +113,8 @@ class Trainer:
             val_classes=manifest.splits["val"].classes,
             parameters=self.network.parameter_count(),
             history=[],
+            train_images=fingerprints(pack, "train"),
+            val_images=fingerprints(pack, "val"),
         )
         self._resume()
 
@@ -100,7 +127,7 @@ class Trainer:
         between_evaluations = math.ceil(self.recipe.eval_every / per_step) * per_step
         while not self.record.finished:
             start = history[-1].episodes if history else 0
-            end = min(start + between_evaluations, self.recipe.episodes)
+            end = min(start + between_evaluations, self.record.budget)
             seconds = history[-1].train_seconds if history else 0.0
             done, total_loss = start, torch.zeros((), device=self.device)
             self.network.train()
@@ -118,18 +145,24 @@ class Trainer:
                     yield Progress(done)
             yield Progress(done, self._evaluate(done, mean_loss, seconds))
 
+    def validate(self) -> Outcome:
+        given = (self.preprocessing, self.val_images, self.val_episodes)
+        return score_episodes(self.network, *given, self.recipe.scoring_shape)
+
+    def _fit_whitening(self, counts: list[int]) -> None:
+        if (frozen := self.network.frozen) is None:
+            raise InputError("whitening needs a pretrained encoder with no layers after it.")
+        embeddings = np.concatenate([shard.mean((1, 2)) for shard in self.train_images.shards])
+        frozen.fit_whitening(torch.from_numpy(embeddings), counts, self.recipe.whitening)
+        frozen.to(self.device)
+
     def _evaluate(self, episodes: int, loss: float, seconds: float) -> Evaluation:
         began, history = time.perf_counter(), self.record.history
-        score = score_episodes(
-            self.network,
-            self.preprocessing,
-            self.val_images,
-            self.val_episodes,
-            self.recipe.scoring_shape,
-        )
+        outcome = self.validate()
         evaluation = Evaluation(
             episodes=episodes,
-            score=score,
+            score=outcome.score,
+            temperature=outcome.temperature(),
             score_seconds=time.perf_counter()
             - began
             + (history[-1].score_seconds if history else 0),
@@ -152,8 +185,16 @@ class Trainer:
         return evaluation
 
     def _save_model(self) -> None:
-        method, record = self.config.method, self.record.model_dump(mode="json")
-        self.folder.write(model_files(self.best_weights, method, self.preprocessing, record))
+        pretrained = self.network.pretrained
+        files = model_files(
+            self.best_weights,
+            self.config.method,
+            self.preprocessing,
+            self.record.model_dump(mode="json"),
+            pretrained.identity if pretrained else None,
+            kept(self.record.history).temperature,
+        )
+        self.folder.write(files)
         if self.record.finished:
             self.folder.remove(STATE)
 
@@ -161,7 +202,7 @@ class Trainer:
         text = self.folder.read(CARD)
         card = None if text is None else parse_versioned(Card, text, f"{self.folder}/{CARD}")
         if card and card.method == self.config.method.name:
-            self._require_same_code(card)
+            self._require_same_parts(card)
         if (saved := self.folder.read(STATE)) is not None:
             state = parse_state(saved, f"{self.folder}/{STATE}")
             self._adopt(state.settings, state.record)
@@ -177,11 +218,17 @@ class Trainer:
             if not record.finished:
                 self.record = fresh
 
-    def _require_same_code(self, card: Card) -> None:
+    def _require_same_parts(self, card: Card) -> None:
         if card.code != self.config.method.method_code:
             raise InputError(
                 f"{self.folder} holds a model trained with other code for {card.method}. Give a "
                 "new folder, or delete that one."
+            )
+        ours, theirs = self.network.pretrained, card.pretrained
+        if ours and theirs and ours.name == theirs.name and ours.identity != theirs:
+            raise InputError(
+                f"{self.folder} holds a model made with other files of {ours.name}. Give a new "
+                "folder, or delete that one."
             )
 
     def _adopt(self, settings: dict[str, Value], record: TrainingRecord) -> None:

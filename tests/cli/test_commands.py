@@ -1,21 +1,13 @@
 """The commands that start no Ray."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
 from fewsweep.models.registry import METHODS
 from fewsweep.pipeline.cli.options import parse_duration
-from helpers import TINY, make_trainer, noise_folders, sets
-
-ODD_NAME = "[bold]<b>&_%$=1+1 :bird:"
-
-
-@pytest.fixture(scope="module")
-def model(pack, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("trained") / "model"
-    list(make_trainer(pack, folder, episodes=30, eval_every=30).run())
-    return folder
+from helpers import TINY, noise_folders, sets
 
 
 def test_pack(cli, images, pack):
@@ -43,6 +35,22 @@ def test_evaluate_names_classes_that_are_not_new_to_the_model(cli, model, pack, 
     assert f"on {len(seen)} of these 5 test classes" in scored.err
     scored = cli("evaluate", model, "--pack", pack.folder, "--episodes", 2, "--json")
     assert (scored.json()["seen_classes"], scored.err) == ([], "")
+
+
+def test_evaluate_notices_seen_images_under_new_names_and_another_crop(cli, model, pack, images):
+    for name in pack.manifest.splits["test"].classes:
+        shutil.copytree(images / name, f"mixed/{name}")
+    for split in ("train", "val"):
+        shutil.copy(
+            images / pack.manifest.splits[split].classes[0] / "00.png", f"mixed/{name}/{split}.png"
+        )
+    assert cli("pack", "mixed", "p", "--size", 40, "--splits", "0/0/5").code == 0
+    manifest = Path("p/manifest.json")
+    manifest.write_text(manifest.read_text().replace('"crop": false', '"crop": true'))
+    scored = cli("evaluate", model, "--pack", "p", "--episodes", 2, "--json")
+    assert (scored.json()["seen_classes"], scored.json()["seen_images"]) == ([], 2)
+    for note in ("2 of these 42 test images", "without --crop, and this one with", "shrunk"):
+        assert note in scored.err
 
 
 def test_methods_lists_each_with_its_settings_and_size(cli):
@@ -81,35 +89,6 @@ def test_classes_of_six_images_train_and_score(cli, tmp_path, shot, queries):
     assert (scored["shot"], scored["queries"], scored["episodes"]) == (shot, queries, 20)
 
 
-def test_predict_takes_unequal_support_and_keeps_names_as_text(cli, model, images, tmp_path):
-    one, other = sorted(images.iterdir())[::10]
-    shutil.copytree(one, tmp_path / "support" / ODD_NAME)
-    (tmp_path / "support" / "other").mkdir()
-    shutil.copy(other / "00.png", tmp_path / "support" / "other")
-    arguments = ("predict", model, "--support", "support", one, other / "00.png")
-    predictions = cli(*arguments, "--json").json()["predictions"]
-    labels = [p["label"] for p in predictions]
-    assert (labels[:8].count(ODD_NAME) > 4, labels[8:]) == (True, ["other"])
-    assert predictions[-1]["image"] == str(other / "00.png")
-    assert all(sum(p["scores"].values()) == pytest.approx(1) for p in predictions)
-    assert cli(*arguments).out.count(ODD_NAME) == labels.count(ODD_NAME)
-
-
-def test_more_examples_of_a_class_do_not_favour_it(cli, images, pack, tmp_path):
-    list(make_trainer(pack, tmp_path / "m", method="matchingnet").run())
-    one, other = sorted(images.iterdir())[::10]
-
-    def scores(copies):
-        for source, count in ((one, copies), (other, 1)):
-            (tmp_path / "s" / source.name).mkdir(parents=True, exist_ok=True)
-            for copy in range(count):
-                shutil.copy(source / "00.png", tmp_path / "s" / source.name / f"{copy}.png")
-        printed = cli("predict", "m", "--support", "s", other / "01.png", "--json").json()
-        return printed["predictions"][0]["scores"]
-
-    assert scores(1) == pytest.approx(scores(6), abs=1e-4)
-
-
 @pytest.mark.parametrize(
     ("command", "message"),
     [
@@ -128,6 +107,9 @@ def test_more_examples_of_a_class_do_not_favour_it(cli, images, pack, tmp_path):
         ("evaluate MODEL --pack PACK --protocol x", "lrpabn-2"),
         ("status s", "no sweep 's'"),
         ("promote s", "no sweep 's'"),
+        ("rollback s", "no MLflow store"),
+        ("export . out", "not a model"),
+        ("predict MODEL --support IMAGES IMAGES --csv --json", "not both"),
         ("ui", "no MLflow store"),
         ("evaluate . --pack PACK", "not a model"),
         ("evaluate MODEL --pack PACK --split dev", "train, val or test"),

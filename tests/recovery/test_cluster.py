@@ -78,7 +78,7 @@ def test_a_sweep_outlives_a_node_and_then_its_driver(cli, pack, bucket, tmp_path
     sweep = assert_accounted_for(HERE, "s", 2)
     assert_as_if_undisturbed(HERE, sweep, lost["trial"], pack, tmp_path / "plain")
     promoted = cli("promote", "s", "--storage", bucket, "--workspace", "laptop", "--json")
-    assert promoted.json()["trial"] == sweep.best.number
+    assert promoted.json()["finalists"][0]["trial"] == sweep.best.number
 
     checkout = Path(fewsweep.models.__file__).parents[1]
     for step in steps():

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+from fewsweep.models import preprocessing
 from fewsweep.pipeline.training import evaluation
+from fewsweep.pipeline.training.calibration import fit_temperature
 from fewsweep.pipeline.training.results import Score
 from helpers import make_trainer
 
@@ -19,7 +21,7 @@ def test_the_interval_is_a_half_width_over_episodes():
 @pytest.mark.parametrize("method", ["lrpabn", "ndpnet", "hybrid"])
 def test_encoding_once_scores_as_episode_by_episode(pack, tmp_path, monkeypatch, method, memory):
     monkeypatch.setattr(evaluation, "_PREPARED_BYTES", memory)
-    monkeypatch.setattr(evaluation, "_BATCH_PIXELS", 7 * 32 * 32)
+    monkeypatch.setattr(preprocessing, "_BATCH_PIXELS", 7 * 32 * 32)
     trainer = make_trainer(pack, tmp_path / "model", method=method, way=3, shot=2, eval_every=8)
     *_, (_, last) = trainer.run()
     plain = []
@@ -36,10 +38,10 @@ def test_transductive_scoring_uses_each_episodes_statistics_and_says_so(pack, tm
     network, shape = trainer.network.eval(), trainer.recipe.scoring_shape
     before = copy.deepcopy(network.state_dict())
     data = (trainer.preprocessing, trainer.val_images, trainer.val_episodes, shape)
-    score = evaluation.score_transductively(network, *data)
+    score = evaluation.score_transductively(network, *data).score
     torch.testing.assert_close(network.state_dict(), before)
     assert "transductive" in str(score)
-    assert score.accuracy != evaluation.score_episodes(network, *data).accuracy
+    assert score.accuracy != evaluation.score_episodes(network, *data).score.accuracy
 
     network.encoder.train()  # and not the head, whose dropout stays off
     plain = []
@@ -49,3 +51,18 @@ def test_transductive_scoring_uses_each_episodes_statistics_and_says_so(pack, tm
         )
         plain.append(np.mean(network(images, shape.counts).argmax(1).numpy() == np.arange(10) // 2))
     assert score.accuracy == pytest.approx(np.mean(plain))
+
+
+@pytest.mark.parametrize("temperature", [0.01, 1, 300])
+def test_the_temperature_that_made_the_labels_is_found(temperature):
+    torch.manual_seed(0)
+    truth = 2 * torch.randn(20_000, 5)
+    labels = torch.multinomial(truth.softmax(1), 1)[:, 0]
+    assert fit_temperature(truth * temperature + 7, labels) == pytest.approx(temperature, rel=0.03)
+
+
+def test_faultless_or_blind_scores_give_a_usable_temperature():
+    labels = torch.arange(5)
+    sure = (torch.eye(5) / fit_temperature(torch.eye(5), labels)).softmax(1)[0, 0]
+    assert 0.99 < sure < 0.9999
+    assert fit_temperature(torch.ones(5, 5), labels) == 1

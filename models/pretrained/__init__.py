@@ -1,0 +1,1 @@
+"""Frozen encoders from timm and Hugging Face."""

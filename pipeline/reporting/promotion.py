@@ -1,0 +1,62 @@
+"""A promotion or a rollback, in words."""
+
+from typing import TYPE_CHECKING
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from .tables import marked, pretrained_note, table
+
+if TYPE_CHECKING:
+    from ..search.seeds import Spread
+    from ..tracking.promotion import Decision, Promotion
+    from ..tracking.versions import Version
+
+
+def describe_promotion(result: "Promotion", spread: "Spread | None") -> list[RenderableType]:
+    decision = result.decision
+    return [
+        *_finalists(decision),
+        decision.reason,
+        *describe_champion(result.champion, "is now" if decision.moves else "is still"),
+        *([_describe_spread(spread)] if spread else []),
+        *pretrained_note([result.champion.pretrained, *(s.pretrained for s in decision.standings)]),
+    ]
+
+
+def describe_champion(version: "Version", verb: str) -> list[RenderableType]:
+    from ..tracking.registry import champion_uri
+
+    source = f": trial {version.trial} of {version.sweep}" if version.sweep else ""
+    parts: list[RenderableType] = [
+        f"{champion_uri(version.model)} {verb} version {version.number}{source}"
+    ]
+    if version.test and version.pack_digest:
+        test = marked(str(version.test), version.pretrained)
+        parts.append(f"Test accuracy {test}, on pack {version.pack_digest[:12]}")
+    return parts
+
+
+def _finalists(decision: "Decision") -> list[RenderableType]:
+    if decision.winner is None:
+        return []
+    made = table({"#": "right", "method": "left", "in the sweep": "right", "afresh": "right"})
+    for each in sorted(decision.standings, key=lambda each: -each.fresh.accuracy):
+        made.add_row(
+            str(each.trial),
+            Text(marked(each.method, each.pretrained)),
+            each.in_sweep.brief,
+            each.fresh.brief,
+            style="bold" if each.trial == decision.winner.trial.number else None,
+        )
+    return [f"Finalists, on fresh validation episodes ({decision.standings[0].fresh.task}):", made]
+
+
+def _describe_spread(spread: "Spread") -> str:
+    each = ", ".join(
+        "failed" if run.val_accuracy is None else f"{run.val_accuracy:.1%}" for run in spread.runs
+    )
+    line = f"The winner's settings under {len(spread.runs)} new seeds, on validation: {each}."
+    if spread.mean is not None and spread.std is not None:
+        line += f" Mean {spread.mean:.1%}, standard deviation {spread.std * 100:.1f}."
+    return f"{line} They are the sweep {spread.sweep}."

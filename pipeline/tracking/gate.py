@@ -1,0 +1,95 @@
+"""Picking among finalists, and deciding whether the winner is really better than the champion."""
+
+import hashlib
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+from scipy.special import stdtrit
+
+from ..data.sampling import BlockKey, EpisodeShape, Indices, draw_block
+from ..training.results import Score
+
+FINALISTS = 5
+PICKING_EPISODES = 600
+COMPARING_EPISODES = 1000
+
+_RISK = 0.05  # at most, of replacing the champion by a model that is no better
+_USUAL_TAIL = 0.025  # of a 95% interval
+
+
+class Contender(NamedTuple):
+    digest: str
+    # From episodes to [episodes, way]: each class's queries that it labels right.
+    hits: Callable[[Indices], NDArray[np.float64]]
+
+
+class Comparison(BaseModel, frozen=True):
+    """The winner's accuracy less the champion's, as a mean over classes."""
+
+    gain: float
+    low: float
+    high: float
+    confidence: float
+    classes: int
+    episodes: int
+
+    @property
+    def is_better(self) -> bool:
+        return self.low > 0
+
+    def __str__(self) -> str:
+        return (
+            f"{self.gain * 100:+.1f} points, with a {self.confidence * 100:.3g}% interval of "
+            f"{self.low * 100:+.1f} to {self.high * 100:+.1f} "
+            f"over {self.classes} validation classes"
+        )
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Its episodes follow from the digests, so asking again gives the same answer."""
+
+    pack_digest: str
+    class_sizes: Sequence[int]  # of the validation split
+    shape: EpisodeShape
+
+    def pick(self, finalists: Sequence[Contender]) -> tuple[int, list[Score]]:
+        """The winner's place in `finalists`, and everyone's score. The earlier one wins a tie."""
+        episodes = self._fresh(PICKING_EPISODES, "pick", *sorted(f.digest for f in finalists))
+        right = [finalist.hits(episodes).sum(1) for finalist in finalists]
+        asked = self.shape.way * self.shape.queries
+        scores = [Score.of((each / asked).tolist(), *self.shape) for each in right]
+        return int(np.argmax([each.sum() for each in right])), scores
+
+    def compare(self, winner: Contender, champion: Contender, finalists: int) -> Comparison:
+        """Over classes, since fresh episodes still reuse the same few.
+
+        The winner was also picked on those classes, so its luck with them would get it through a
+        plain 95% interval too often. The risk is therefore shared out among the finalists.
+        """
+        episodes = self._fresh(COMPARING_EPISODES, "compare", winner.digest, champion.digest)
+        differences = (winner.hits(episodes) - champion.hits(episodes)) / self.shape.queries
+        first_examples = episodes[:, : self.shape.way * self.shape.shot : self.shape.shot]
+        classes = np.searchsorted(np.cumsum(self.class_sizes), first_examples.ravel(), "right")
+        drawn = np.bincount(classes)
+        gains = np.bincount(classes, differences.ravel())[drawn > 0] / drawn[drawn > 0]
+        tail = min(_USUAL_TAIL, _RISK / finalists)
+        margin = stdtrit(len(gains) - 1, 1 - tail) * gains.std(ddof=1) / math.sqrt(len(gains))
+        return Comparison(
+            gain=gains.mean(),
+            low=gains.mean() - margin,
+            high=gains.mean() + margin,
+            confidence=1 - 2 * tail,
+            classes=len(gains),
+            episodes=len(episodes),
+        )
+
+    def _fresh(self, count: int, *words: str) -> Indices:
+        digest = hashlib.sha256(" ".join([self.pack_digest, *words]).encode()).digest()
+        seed = int.from_bytes(digest[:16])  # far above any eval_seed
+        return draw_block(BlockKey("val", self.shape, seed, 0), self.class_sizes)[:count]

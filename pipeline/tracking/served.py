@@ -1,0 +1,46 @@
+"""MLflow's `pyfunc` interface. This file and `models` are copied into each model handed over."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from mlflow.exceptions import MlflowException
+
+from ...models.checkpoint import load_model
+from ...models.errors import InputError
+from ...models.labelling import Labeller
+
+
+class Served:
+    def __init__(self, folder: Path) -> None:
+        self._model = load_model(
+            folder, torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        )
+
+    def predict(self, table: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
+        """Rows with a `label` are the support set, and the others are queries.
+
+        An `image` is a file's bytes and never a path, so that a server reads none of its own files.
+        """
+        examples: dict[str, list[bytes]] = defaultdict(list)
+        queries: list[bytes] = []
+        labels = table["label"].fillna("") if "label" in table else [""] * len(table)
+        for image, label in zip(table["image"], labels, strict=True):
+            (examples[label] if label else queries).append(image)
+        try:
+            if not queries:
+                raise InputError(
+                    "There is no query. Leave the label empty in the rows to be labelled."
+                )
+            found = list(Labeller(self._model, examples).label(queries))
+        except InputError as error:
+            raise MlflowException.invalid_parameter_value(str(error)) from None
+        return pd.DataFrame(
+            {"label": [p.label for p in found], "scores": [p.scores for p in found]}
+        )
+
+
+def _load_pyfunc(path: str) -> Served:
+    return Served(Path(path))

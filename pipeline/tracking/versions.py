@@ -1,0 +1,186 @@
+"""A registered model's versions, and its alias `champion`.
+
+The alias moves in one write, which comes last, and only to a version that has just been loaded. So
+a kill at any moment leaves it on a model that loads.
+"""
+
+import json
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
+
+from ...models.checkpoint import Card, Model
+from ...models.errors import FewsweepError, InputError, suggest
+from ..training.results import Score
+from ..workspace import Workspace, check_name
+from .model_card import Record, model_card
+from .registry import CHAMPION, open_model
+from .runs import DIGEST_TAG, PRETRAINED_TAG, TRIAL_TAG
+from .store import existing_tracking_uri, open_client
+
+_MODEL_TAG = "fewsweep.model_digest"
+_SWEEP_NAME_TAG = "fewsweep.sweep_name"
+_TEST_TAG = "fewsweep.test_score"
+_EARLIER_TAG = "fewsweep.earlier_champions"
+
+
+@dataclass(frozen=True)
+class Version:
+    """What its tags say. One that fewsweep did not register has none."""
+
+    model: str
+    number: int
+    tags: dict[str, str]
+
+    @property
+    def sweep(self) -> str | None:
+        return self.tags.get(_SWEEP_NAME_TAG)
+
+    @property
+    def trial(self) -> int | None:
+        return int(self.tags[TRIAL_TAG]) if TRIAL_TAG in self.tags else None
+
+    @property
+    def pack_digest(self) -> str | None:
+        return self.tags.get(DIGEST_TAG)
+
+    @property
+    def pretrained(self) -> str | None:
+        return self.tags.get(PRETRAINED_TAG)
+
+    @property
+    def test(self) -> Score | None:
+        return Score.model_validate_json(self.tags[_TEST_TAG]) if _TEST_TAG in self.tags else None
+
+    @property
+    def earlier(self) -> list[int]:
+        """The champions before it, oldest first."""
+        return json.loads(self.tags.get(_EARLIER_TAG, "[]"))
+
+
+class Versions:
+    def __init__(self, workspace: Workspace, name: str) -> None:
+        self._workspace, self.name = workspace, check_name(name)
+        self._client = open_client(workspace)
+
+    def champion(self) -> Version | None:
+        with _unless_absent():
+            if number := self._client.get_registered_model(self.name).aliases.get(CHAMPION):
+                return self._get(int(number))
+        return None
+
+    def load(self, version: Version) -> Model:
+        return open_model(self._workspace, f"models:/{self.name}/{version.number}")
+
+    def find(self, card: Card) -> Version | None:
+        """The version that is this very model, if it was registered before and still loads."""
+        query = f"name = '{self.name}' and tags.`{_MODEL_TAG}` = '{card.digest}'"
+        for version in map(_version, self._client.search_model_versions(query)):
+            with suppress(InputError):
+                self.load(version)
+                return version
+        return None
+
+    def register(self, bundle: Path, card: Card, record: Record) -> Version:
+        client = self._client
+        # A place of its own, so that no upload ever writes over a version's files.
+        path = f"models/{self.name}-{uuid.uuid4().hex[:8]}"
+        client.log_artifacts(record.run_id, str(bundle), path)
+        if not self._exists():
+            client.create_registered_model(self.name)
+        tags = {
+            _MODEL_TAG: card.digest,
+            DIGEST_TAG: record.pack_digest,
+            _SWEEP_NAME_TAG: record.sweep,
+            TRIAL_TAG: str(record.trial),
+            "fewsweep.settings": json.dumps(record.settings),
+            "fewsweep.val_score": record.validation.model_dump_json(),
+            _TEST_TAG: record.test.model_dump_json(),
+            **({PRETRAINED_TAG: card.pretrained.name} if card.pretrained else {}),
+        }
+        source = f"{client.get_run(record.run_id).info.artifact_uri}/{path}"
+        made = client.create_model_version(
+            self.name, source, record.run_id, tags, description=model_card(card, record)
+        )
+        self.load(version := _version(made))
+        return version
+
+    def crown(self, version: Version, instead_of: Version | None) -> None:
+        earlier = [*instead_of.earlier, instead_of.number] if instead_of else []
+        self._move(version, earlier, instead_of)
+
+    def roll_back(self) -> tuple[Version, Version]:
+        """The champion that was, and the one that is. Deleted versions are passed over."""
+        if (champion := self.champion()) is None:
+            names = [model.name for model in self._client.search_registered_models()]
+            is_unknown = names and self.name not in names
+            remedy = suggest(self.name, names) if is_unknown else "Run `fewsweep promote` first."
+            raise InputError(f"The model {self.name!r} has no champion. {remedy}")
+        earlier = champion.earlier
+        while earlier:
+            version = self._get(earlier.pop())
+            if version and version.number != champion.number:
+                self.load(version)
+                self._move(version, earlier, champion)
+                return champion, version
+        raise InputError(
+            f"Version {champion.number} of {self.name!r} has no champion before it to return to."
+        )
+
+    def tag(self, version: Version, key: str, value: str) -> None:
+        self._client.set_model_version_tag(self.name, str(version.number), key, value)
+
+    def _move(self, version: Version, earlier: list[int], instead_of: Version | None) -> None:
+        # The lock is the workspace's, and another machine may share the server.
+        now = self.champion()
+        if (now and now.number) != (instead_of and instead_of.number):
+            raise FewsweepError(
+                f"The champion of {self.name!r} changed meanwhile. Run the same command again."
+            )
+        self.tag(version, _EARLIER_TAG, json.dumps(earlier[-500:]))
+        self._client.set_registered_model_alias(self.name, CHAMPION, str(version.number))
+
+    def _get(self, number: int) -> Version | None:
+        with _unless_absent():
+            return _version(self._client.get_model_version(self.name, str(number)))
+        return None
+
+    def _exists(self) -> bool:
+        with _unless_absent():
+            return bool(self._client.get_registered_model(self.name))
+        return False
+
+
+@contextmanager
+def changing(workspace: Workspace, name: str) -> Iterator[Versions]:
+    try:
+        versions = Versions(workspace, name)
+        with FileLock(workspace.root / "registry.lock"):
+            yield versions
+    except MlflowException as error:
+        raise FewsweepError(f"MLflow failed: {error.message}") from error
+
+
+def rollback(workspace: Workspace, name: str) -> tuple[Version, Version]:
+    existing_tracking_uri(workspace)
+    with changing(workspace, name) as versions:
+        return versions.roll_back()
+
+
+def _version(found: ModelVersion) -> Version:
+    return Version(found.name, int(found.version), dict(found.tags))
+
+
+@contextmanager
+def _unless_absent() -> Iterator[None]:
+    try:
+        yield
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise

@@ -1,0 +1,255 @@
+"""The gate, the record and rollback, on real checkpoints and a real registry."""
+
+import json
+import shutil
+import statistics
+import sys
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+
+from fewsweep.pipeline.tracking import promotion
+from fewsweep.pipeline.tracking.registry import model_folder
+from fewsweep.pipeline.tracking.store import open_client
+from fewsweep.pipeline.workspace import Workspace
+from helpers import make_pack
+from processes import Command, Program
+from sweeps import HERE, scripted, sweep_here
+
+QUICK = {"method": "protonet", "eval_every": 8}
+LONGER = {"method": "protonet", "episodes": 80, "eval_every": 80}
+ODD_NAME = "<b>&_%$=1+1 `x` [a](b)"
+
+
+@pytest.fixture(scope="module")
+def sweeps(pack, tmp_path_factory):
+    """`blind` scores at chance, `raw` is all but untrained, and `good` is trained."""
+    folder = tmp_path_factory.mktemp("sweeps")
+    blind = scripted(folder, "pass")
+    code = folder / "own.py"
+    code.write_text(code.read_text().replace("return scores", "return 0 * scores"))
+    sweep_here(folder, "blind", pack, space=blind)
+    (folder / "space.yaml").write_text("pruning: none\nsettings: {lr: {low: 1e-4, high: 1e-3}}")
+    sweep_here(folder, "good", pack, 3, folder / "space.yaml", **LONGER)
+    sweep_here(folder, "raw", pack, 1, folder / "space.yaml", **QUICK, lr=1e-9)
+    open_client(Workspace(folder))
+    return folder
+
+
+@pytest.fixture
+def promote(cli, sweeps):
+    shutil.copytree(sweeps, HERE)
+
+    def run(name, *options):
+        result = cli("promote", name, "--model", "birds", "--json", *options)
+        assert result.code == 0, result.err
+        return result.json()
+
+    return run
+
+
+def client():
+    return open_client(Workspace(HERE))
+
+
+def versions():
+    return sorted(int(each.version) for each in client().search_model_versions("name = 'birds'"))
+
+
+def champion():
+    return int(client().get_model_version_by_alias("birds", "champion").version)
+
+
+def damage(version):
+    folder = Path(client().get_model_version("birds", version).source.removeprefix("file://"))
+    (folder / "model.safetensors").write_bytes(b"")
+
+
+def test_only_a_better_model_moves_the_alias(promote, monkeypatch):
+    first, better = promote("blind"), promote("good")
+    assert (first["promoted"], first["comparison"], first["test_accuracy"]) == (True, None, 0.2)
+    assert (better["promoted"], better["version"], better["sweep"]) == (True, 2, "good")
+    assert better["comparison"]["low"] > 0 and "beats version 1" in better["reason"]
+    best = max(better["finalists"], key=lambda each: each["val_accuracy"])
+    assert (len(better["finalists"]), better["trial"]) == (3, best["trial"])
+
+    monkeypatch.setattr(promotion, "evaluate", None)  # from here, the test classes stay unread
+    again = promote("good")
+    assert (again["promoted"], again["finalists"]) == (False, better["finalists"])
+    assert "champion already" in again["reason"]
+    for name in ("blind", "raw"):
+        refused = promote(name)
+        assert refused == promote(name)
+        assert refused["comparison"]["low"] < 0 and "not promoted" in refused["reason"]
+        for field in ("version", "sweep", "trial", "test_accuracy", "ci95"):
+            assert refused[field] == better[field]
+    assert (champion(), versions()) == (2, [1, 2])
+
+
+def test_force_and_rollback_walk_one_history(promote, cli):
+    promote("good")
+    assert "no champion before it" in cli("rollback", "birds").err
+    forced = promote("blind", "--force")
+    assert forced["promoted"] and forced["comparison"]["high"] < 0 and "--force" in forced["reason"]
+    assert promote("good")["version"] == 1
+    assert promote("raw", "--force")["version"] == 3
+    assert versions() == [1, 2, 3]
+    back = [cli("rollback", "birds", "--json").json() for _ in range(3)]
+    assert [(each["replaced"], each["version"]) for each in back] == [(3, 1), (1, 2), (2, 1)]
+    assert (cli("rollback", "birds").code, champion()) == (2, 1)
+    assert "Did you mean 'birds'" in cli("rollback", "bird").err
+
+
+def test_rollback_passes_a_deleted_version_and_refuses_a_damaged_one(promote, cli):
+    for name in ("good", "blind", "raw"):
+        promote(name, "--force")
+    client().delete_model_version("birds", "2")
+    damage("1")
+    refused = cli("rollback", "birds")
+    assert (refused.code, champion()) == (2, 3)
+    assert "models:/birds/1/model.safetensors is damaged" in refused.err
+
+
+def test_a_damaged_champion_is_replaced_only_by_force(promote):
+    promote("good")
+    damage("1")
+    assert "does not load" in promote("good")["reason"]
+    assert (champion(), promote("good", "--force")["version"]) == (1, 2)
+
+
+def renamed(images, folder):
+    for each in images.iterdir():
+        shutil.copytree(each, folder / f"{each.name} {ODD_NAME}")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ("way", "3-way 1-shot"),
+        ("shot", "5-way 2-shot"),
+        ("crop", "--crop"),
+        ("classes", "the champion trained on the validation classes"),
+        ("images", "of the validation images"),
+        ("size", "takes 40 px images"),
+    ],
+)
+def test_a_comparison_that_means_nothing_is_refused(promote, pack, images, tmp_path, change, cause):
+    settings = {"way": {"way": 3}, "shot": {"shot": 2}}.get(change, {})
+    if not settings:
+        source = renamed(images, tmp_path / "renamed") if change == "images" else images
+        options = {"crop": {}, "size": {"size": 40}}.get(change, {"seed": 1})
+        pack = make_pack(source, tmp_path / "pack", splits="10/5/5", **options)
+    if change == "crop":  # the drawn images have no boxes
+        pack.manifest.crop = True
+    sweep_here(HERE, "other", pack, **QUICK, **settings)
+    promote("other")
+    refused = promote("good")
+    assert (refused["promoted"], refused["winner"], refused["sweep"]) == (False, None, "other")
+    assert cause in refused["reason"]
+    assert promote("good", "--force")["version"] == champion() == 2
+
+
+def test_a_champion_of_smaller_images_is_compared(promote, images, tmp_path):
+    promote("blind")
+    sweep_here(HERE, "large", make_pack(images, tmp_path / "p", 48, splits="10/5/5"), **LONGER)
+    assert promote("large")["comparison"]["low"] > 0
+
+
+def test_a_version_carries_its_record_and_names_stay_text(promote, images, tmp_path):
+    pack = make_pack(renamed(images, tmp_path / "renamed"), tmp_path / "p", splits="10/5/5")
+    trial = sweep_here(HERE, "odd", pack, **QUICK).best
+    printed, version = promote("odd"), client().get_model_version("birds", "1")
+    with model_folder(Workspace(HERE), "models:/birds@champion") as folder:
+        record = json.loads((folder / "promotion.json").read_text())
+        assert (folder / "README.md").read_text() == version.description
+    assert record["settings"] == trial.params == json.loads(version.tags["fewsweep.settings"])
+    assert record["pack_digest"] == pack.manifest.digest == version.tags["fewsweep.pack_digest"]
+    assert record["classes"] == {name: s.classes for name, s in pack.manifest.splits.items()}
+    assert record["test"]["accuracy"] == printed["test_accuracy"]
+    assert record["validation"]["accuracy"] == printed["finalists"][0]["val_accuracy"]
+    assert client().get_run(version.run_id).data.tags["fewsweep.trial"] == "0"
+    page = MarkdownIt().render(version.description)
+    assert "&lt;b&gt;&amp;_%$=1+1 `x` [a](b)" in page and "<b>" not in page and "<a" not in page
+
+
+KILLER = """
+import os, shutil, signal, sys
+from pathlib import Path
+import sqlalchemy, torch
+from fewsweep.pipeline.tracking import gate, promotion, versions
+from fewsweep.pipeline.tracking.registry import open_model
+from fewsweep.pipeline.workspace import Workspace
+
+torch.set_num_threads(1)
+gate.PICKING_EPISODES = gate.COMPARING_EPISODES = promotion.TEST_EPISODES = 20
+home = Workspace(Path(sys.argv[1]))
+
+def forked(work):
+    if not (child := os.fork()):
+        work()
+        os._exit(0)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+def killed_at(moment, work):
+    def tick(*_):
+        nonlocal moment
+        if (moment := moment - 1) < 0:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def on_statement(connection, cursor, statement, *_):
+        if not statement.lstrip().startswith(("SELECT", "PRAGMA")) and "model" in statement:
+            tick()
+
+    def on_event(event, given):
+        if event == "shutil.copyfile" and Path(given[1]).is_relative_to(home.artifacts):
+            if Path(given[1]).stem in ("model", "served"):
+                tick()
+
+    sqlalchemy.event.listen(sqlalchemy.Engine, "after_cursor_execute", on_statement)
+    sys.addaudithook(on_event)
+    work()
+
+def report():
+    with versions.changing(home, "birds") as registry:
+        print(open_model(home, "models:/birds@champion").card.method, flush=True)
+
+for work in (
+    lambda: promotion.promote(home, "raw", "birds", force=True),
+    lambda: versions.rollback(home, "birds"),
+):
+    shutil.copytree(home.root, "before")
+    for moment in range(100):
+        shutil.rmtree(home.root)
+        shutil.copytree("before", home.root)
+        status = forked(lambda: killed_at(moment, work))
+        assert status in (0, -signal.SIGKILL) and forked(report) == 0
+        if status == 0:
+            break
+        assert forked(work) == 0
+    shutil.rmtree("before")
+"""
+
+
+def test_a_kill_at_each_write_leaves_a_champion_that_loads(promote, tmp_path):
+    promote("blind")
+    loaded = Program(sys.executable, "-c", KILLER, HERE, cwd=tmp_path).finish().out.split()
+    promoting = loaded.index("protonet")
+    assert promoting >= 7 and set(loaded[:promoting]) == {"own"}
+    assert len(loaded) - promoting >= 3 and loaded[-1] == "own"
+    assert (champion(), versions()) == (1, [1, 2])
+
+
+def test_seeds_train_the_winner_again_through_ray(promote, cli, tmp_path):
+    printed = Command("promote", "good", "--seeds", 2, "--json", cwd=tmp_path).finish().json()
+    spread = printed["seeds"]
+    scores = [run["val_accuracy"] for run in spread["runs"]]
+    assert (spread["mean"], spread["std"]) == (statistics.fmean(scores), statistics.stdev(scores))
+    winner = cli("status", "good", "--json").json()["trials"][printed["winner"]]
+    trials = cli("status", spread["sweep"], "--json").json()["trials"]
+    assert [t["params"] for t in trials] == [winner["params"] | {"seed": n} for n in (1, 2)]
+    assert [t["val_accuracy"] for t in trials] == scores
+    assert "standard deviation" in cli("promote", "good", "--seeds", 2).out
+    tags = client().get_model_version("good", "1").tags
+    assert json.loads(tags["fewsweep.seeds"])["mean"] == spread["mean"]
