@@ -7,6 +7,7 @@ from . import baseline, ours
 from .arithmetic import operations
 from .bench import CORES, Bench
 from .measuring import SCORED_EPISODES
+from .predicting import prediction_rows
 from .preparing import episode_rows, packing_rows
 from .rows import Row, megabytes, plural
 from .sweeps import driver_rows, help_rows, sweep_rows
@@ -32,6 +33,7 @@ def measure_cpu(bench: Bench) -> None:
         "An augmented episode, 1 thread": _loading_rows,
         "Packing": packing_rows,
         "Writing 300,000 episodes": episode_rows,
+        "`predict`, 10,000 queries": prediction_rows,
         "A sweep of one-minute trials": sweep_rows,
         "The driver and `status`": driver_rows,
         "`--help`": help_rows,

@@ -23,7 +23,7 @@ def test_presets_read_and_survive_storage(name):
 
 @pytest.mark.parametrize("name", presets())
 def test_every_method_of_a_preset_builds(name):
-    space = read_space(name)
+    space = read_space(name, {"encoder": "conv64f", "whitening": 0} if name == "pretrained" else {})
     for method in space.methods:
         config = trial_config(space, method, default_point(space, method))
         assert Network(config.method, 32).parameter_count() > 0

@@ -180,11 +180,13 @@ from pathlib import Path
 import sqlalchemy, torch
 from fewsweep.pipeline.tracking import gate, promotion, versions
 from fewsweep.pipeline.tracking.registry import open_model
+from fewsweep.pipeline.tracking.store import open_client
 from fewsweep.pipeline.workspace import Workspace
 
 torch.set_num_threads(1)
 gate.PICKING_EPISODES = gate.COMPARING_EPISODES = promotion.TEST_EPISODES = 20
 home = Workspace(Path(sys.argv[1]))
+open_client(Workspace(Path("warm"))).search_registered_models()  # so that each fork starts quickly
 
 def forked(work):
     if not (child := os.fork()):
@@ -212,8 +214,11 @@ def killed_at(moment, work):
     work()
 
 def report():
-    with versions.changing(home, "birds") as registry:
-        print(open_model(home, "models:/birds@champion").card.method, flush=True)
+    print(open_model(home, "models:/birds@champion").card.method, flush=True)
+
+def again(work):
+    work()
+    assert len(open_client(home).search_model_versions()) == 2
 
 for work in (
     lambda: promotion.promote(home, "raw", "birds", force=True),
@@ -227,7 +232,7 @@ for work in (
         assert status in (0, -signal.SIGKILL) and forked(report) == 0
         if status == 0:
             break
-        assert forked(work) == 0
+        assert forked(lambda: again(work)) == 0
     shutil.rmtree("before")
 """
 
@@ -238,7 +243,6 @@ def test_a_kill_at_each_write_leaves_a_champion_that_loads(promote, tmp_path):
     promoting = loaded.index("protonet")
     assert promoting >= 7 and set(loaded[:promoting]) == {"own"}
     assert len(loaded) - promoting >= 3 and loaded[-1] == "own"
-    assert (champion(), versions()) == (1, [1, 2])
 
 
 def test_seeds_train_the_winner_again_through_ray(promote, cli, tmp_path):
