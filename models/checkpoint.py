@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import safetensors.torch
 import torch
 from pydantic import BaseModel
@@ -41,14 +42,22 @@ class Card(BaseModel):
     preprocessing: Preprocessing
     pretrained: Pretrained | None = None
     temperature: float = 1.0  # divides the logits, before the softmax
+    temperatures: dict[int, float] = {}  # the same by shot, once it is promoted
     weights_sha256: str
     training: dict[str, Any]  # how it came about; not needed to run it
 
     @property
     def digest(self) -> str:
         """Tells models apart. The weights alone do not: a head may have none."""
-        what = self.model_dump_json(exclude={"version", "training"}, exclude_defaults=True)
+        what = self.model_dump_json(
+            exclude={"version", "temperatures", "training"}, exclude_defaults=True
+        )
         return hashlib.sha256(what.encode()).hexdigest()
+
+    def temperature_at(self, shot: int) -> float:
+        """Between the shots that were fitted, on log scales; beyond them, the nearest one's."""
+        shots, fitted = np.log(sorted(self.temperatures.items()) or [(1, self.temperature)]).T
+        return float(np.exp(np.interp(np.log(shot), shots, fitted)))
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,7 @@ class Labeller:
         logits = torch.stack(each).double().mean(0)
         if not logits.isfinite().all():
             raise FewsweepError("The model's scores are not finite numbers.")
-        return (logits / self._model.card.temperature).softmax(1)
+        return (logits / self._model.card.temperature_at(self._shots[0])).softmax(1)
 
     def _prepare(self) -> Iterator[Any]:
         for rows in self._subsets:

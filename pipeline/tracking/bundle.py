@@ -43,8 +43,8 @@ def write_bundle(source: Path, model: Model, target: Path, record: Record | None
             signature=_SIGNATURE,
             mlflow_model=Description(run_id=record.run_id if record else None),
         )
-    for file in (WEIGHTS, CARD):
-        shutil.copyfile(source / file, target / file)
+    shutil.copyfile(source / WEIGHTS, target / WEIGHTS)
+    (target / CARD).write_text(model.card.model_dump_json(indent=1), "utf-8")
     if pretrained := model.network.pretrained:
         (target / ENCODER).mkdir()
         for path in encoder_files(pretrained.folder):

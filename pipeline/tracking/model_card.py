@@ -70,7 +70,8 @@ def model_card(card: Card, record: Record | None) -> str:
         f"- **Settings:** {_code(' '.join(f'{k}={v}' for k, v in settings.items())[:1500])}",
         "",
         "Intervals are 95% over episodes, and hold for those classes only. The probabilities were "
-        "calibrated at that way and shot, and assume that an image is of one of the classes given.",
+        "calibrated on the validation classes, and assume that an image is of one of the classes "
+        "given.",
     ]
     if card.pretrained:
         lines += ["", f"{CAVEAT} The encoder's own licence applies to its files."]

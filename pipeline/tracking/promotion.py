@@ -17,7 +17,7 @@ from ..data.storage import LocalFolder
 from ..data.transfer import open_pack, require_pack
 from ..search.records import Sweep
 from ..search.retrieval import sweep_pack
-from ..training.evaluation import evaluate, model_inputs, score_episodes
+from ..training.evaluation import calibrated, evaluate, model_inputs, score_episodes
 from ..training.state import training_record
 from ..workspace import Workspace, check_name
 from .bundle import write_bundle
@@ -201,5 +201,7 @@ class _Hearing:
             comparison=decision.comparison,
             reason=decision.reason,
         )
-        write_bundle(winner.folder, winner.model, bundle, record)
-        return versions.register(bundle, winner.model.card, record)
+        self._progress("Fitting its temperatures", 0, 1)
+        model = calibrated(winner.model, self._pack, self._workspace.cache)
+        write_bundle(winner.folder, model, bundle, record)
+        return versions.register(bundle, model.card, record)

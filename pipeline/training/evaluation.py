@@ -25,12 +25,14 @@ from .calibration import fit_temperature
 from .features import network_inputs
 from .overlap import overlap
 from .results import Score
+from .state import training_record
 
 log = logging.getLogger(__name__)
 
 # The most memory spent on keeping prepared queries, and the most logits kept for calibration.
 _PREPARED_BYTES = 1 << 30
 _KEPT_LOGITS = 1 << 18
+_CALIBRATION_SHOTS, _CALIBRATION_QUERIES, _CALIBRATION_EPISODES = {1, 2, 5, 10}, 3, 200
 
 
 class Diverged(FewsweepError):
@@ -155,6 +157,21 @@ def model_inputs(
     if pack.manifest.stored_size > preprocessing.stored_size:
         return ShrunkImages(pack, split, preprocessing.stored_size)
     return network_inputs(model.network, preprocessing, pack, split, cache, progress)
+
+
+def calibrated(model: Model, pack: Pack, cache: Path) -> Model:
+    """With a temperature for other shots too, where a head's logits lie closer or further apart."""
+    card, recipe = model.card, training_record(model.card).recipe
+    images, temperatures = model_inputs(model, pack, "val", cache), {recipe.shot: card.temperature}
+    for shot in sorted(_CALIBRATION_SHOTS - {recipe.shot}):
+        shape = EpisodeShape(recipe.way, shot, min(recipe.queries, _CALIBRATION_QUERIES))
+        if shape.fits(pack.manifest.splits["val"].counts):
+            rows = Episodes(pack, "val", shape, recipe.eval_seed, cache).first(
+                _CALIBRATION_EPISODES
+            )
+            outcome = score_episodes(model.network, card.preprocessing, images, rows, shape)
+            temperatures[shot] = outcome.temperature()
+    return Model(model.network, card.model_copy(update={"temperatures": temperatures}))
 
 
 def _warn_of_mismatch(model: Model, pack: Pack, split: Split) -> None:

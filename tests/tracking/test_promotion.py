@@ -1,6 +1,7 @@
 """The gate, the record and rollback, on real checkpoints and a real registry."""
 
 import json
+import math
 import shutil
 import statistics
 import sys
@@ -9,8 +10,9 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
+from fewsweep.pipeline import api
 from fewsweep.pipeline.tracking import promotion
-from fewsweep.pipeline.tracking.registry import model_folder
+from fewsweep.pipeline.tracking.registry import model_folder, open_model
 from fewsweep.pipeline.tracking.store import open_client
 from fewsweep.pipeline.workspace import Workspace
 from helpers import make_pack
@@ -174,6 +176,23 @@ def test_a_version_carries_its_record_and_names_stay_text(promote, images, tmp_p
     assert "&lt;b&gt;&amp;_%$=1+1 `x` [a](b)" in page and "<b>" not in page and "<a" not in page
 
 
+def test_a_champion_has_a_temperature_for_each_shot_that_validation_fills(promote, images):
+    promote("good")
+    card = open_model(Workspace(HERE), "models:/birds@champion").card
+    fitted = card.temperatures
+    assert (sorted(fitted), fitted[1], len({*fitted.values()})) == ([1, 2, 5], card.temperature, 3)
+    assert min(fitted[2], fitted[5]) < card.temperature_at(3) < max(fitted[2], fitted[5])
+    assert card.temperature_at(50) == pytest.approx(fitted[5])
+
+    def log_odds(copies):
+        support = {each.name: [each / "00.png"] * copies for each in sorted(images.iterdir())[:2]}
+        classifier = api.load_model("models:/birds@champion").with_support(support)
+        one, other = classifier.predict(min(images.iterdir()) / "01.png").scores.values()
+        return math.log(one / other)
+
+    assert log_odds(5) * fitted[5] == pytest.approx(log_odds(1) * fitted[1], rel=1e-3)
+
+
 KILLER = """
 import os, shutil, signal, sys
 from pathlib import Path
@@ -181,10 +200,12 @@ import sqlalchemy, torch
 from fewsweep.pipeline.tracking import gate, promotion, versions
 from fewsweep.pipeline.tracking.registry import open_model
 from fewsweep.pipeline.tracking.store import open_client
+from fewsweep.pipeline.training import evaluation
 from fewsweep.pipeline.workspace import Workspace
 
 torch.set_num_threads(1)
 gate.PICKING_EPISODES = gate.COMPARING_EPISODES = promotion.TEST_EPISODES = 20
+evaluation._CALIBRATION_EPISODES = 2
 home = Workspace(Path(sys.argv[1]))
 open_client(Workspace(Path("warm"))).search_registered_models()  # so that each fork starts quickly
 
