@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewsweep.pipeline.data.sampling import EpisodeShape, Indices
-from fewsweep.pipeline.tracking.gate import FINALISTS, Contender, Gate
+from fewsweep.pipeline.tracking.gate import FINALISTS, Contender, Gate, chances
 
 CLASSES, IMAGES, ROUNDS = 20, 60, 2000
 SHAPE = EpisodeShape(5, 1, 15)
@@ -12,6 +12,7 @@ SPREAD = 0.03  # of the difference between two models on a class
 
 # A model's luck with a class in one episode, beside that of its queries.
 _EPISODE_SPREAD = 0.08
+_SCORE_ERROR = 0.003  # of a mean over 600 such episodes
 
 
 def simulated(name: str, accuracies: NDArray[np.float64], random: np.random.Generator) -> Contender:
@@ -23,37 +24,44 @@ def simulated(name: str, accuracies: NDArray[np.float64], random: np.random.Gene
     return Contender(name, hits)
 
 
-def promotion_rate(gains: list[float], champion_share: float = 0.5, rounds: int = ROUNDS) -> float:
-    """`gains` are the finalists' true ones, over all the classes that there could be.
+def promotion_rate(
+    gains: list[float], champions_trials: int = 1, champion_share: float = 0.5, rounds: int = ROUNDS
+) -> float:
+    """`gains` are a sweep's trials' true ones, over all the classes that there could be.
 
-    `champion_share` of a difference's variance is the champion's. The rest is the finalist's own,
+    `champion_share` of a difference's variance is the champion's. The rest is the trial's own,
     which picking the best of them can exploit.
     """
     random, promoted = np.random.default_rng(0), 0
     ours, theirs = SPREAD * np.sqrt([1 - champion_share, champion_share])
+
+    def best(count: int, means: NDArray[np.float64], spread: float) -> list[Contender]:
+        """As a sweep ranks its trials, by a score on the same classes."""
+        trials = random.normal(means, spread)
+        order = np.argsort(-random.normal(trials.mean(1), _SCORE_ERROR))[:count]
+        return [simulated(str(place), trials[place], random) for place in order]
+
     for number in range(rounds):
         classes = random.uniform(0.4, 0.7, CLASSES)
-        finalists = [
-            simulated(str(place), random.normal(classes + gain, ours), random)
-            for place, gain in enumerate(gains)
-        ]
-        champion = simulated("champion", random.normal(classes, theirs), random)
+        finalists = best(FINALISTS, classes + np.array(gains)[:, None], ours)
+        (champion,) = best(1, np.tile(classes, (champions_trials, 1)), theirs)
         gate = Gate(f"pack {number}", [IMAGES] * CLASSES, SHAPE)
         winner = finalists[gate.pick(finalists)[0]]
-        promoted += gate.compare(winner, champion, len(finalists)).is_better
+        promoted += gate.compare(winner, champion, chances(len(gains), champions_trials)).is_better
     return promoted / rounds
 
 
 def main() -> None:
-    equal = [0.0] * FINALISTS
-    cases = {
-        "All equally good": (equal, 0.5),
-        "The same, with all of the spread the finalists' own": (equal, 0.0),
-        "One is 3 points better": ([0.03, *equal[1:]], 0.5),
-        "All are 3 points better": ([0.03] * FINALISTS, 0.5),
-    }
-    for name, (gains, share) in cases.items():
-        print(f"{name}: promoted in {promotion_rate(gains, share):.1%} of {ROUNDS:,} rounds")
+    for trials, champions_trials in ((5, 1), (20, 1), (20, 20), (200, 1), (200, 20)):
+        equal = [0.0] * trials
+        false, worst, true = (
+            promotion_rate(gains, champions_trials, share)
+            for gains, share in ((equal, 0.5), (equal, 0.0), ([0.03, *equal[1:]], 0.5))
+        )
+        print(
+            f"{trials} trials against the best of {champions_trials}: equal {false:.1%}, "
+            f"equal with a steady champion {worst:.1%}, one 3 points better {true:.1%}"
+        )
 
 
 if __name__ == "__main__":

@@ -109,6 +109,8 @@ def read_card(folder: Path) -> Card:
 
 def load_model(folder: Path, device: torch.device) -> Model:
     card = read_card(folder)
+    if not (folder / WEIGHTS).is_file():
+        raise InputError(f"{folder / WEIGHTS} is missing. Restore the model's folder.")
     data = (folder / WEIGHTS).read_bytes()
     if hashlib.sha256(data).hexdigest() != card.weights_sha256:
         raise InputError(f"{folder / WEIGHTS} is damaged: its checksum is not the one in {CARD}.")

@@ -6,7 +6,7 @@ import os
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 from PIL.JpegImagePlugin import JpegImageFile
 
 from .errors import InputError
@@ -65,6 +65,8 @@ def _opened(source: ImageSource) -> Image.Image:
     """Never the caller's own image, which decoding would change."""
     if not isinstance(source, Image.Image):
         return Image.open(io.BytesIO(source) if isinstance(source, bytes) else source)
+    if isinstance(source, ImageFile.ImageFile) and source.tile and not source.fp:
+        raise ValueError("its file was closed before it was read")
     # A JPEG that is still unread gets the shortcut that its file would, and so the same pixels.
     if isinstance(source, JpegImageFile) and source.tile and source.fp:
         return Image.open(source.fp)

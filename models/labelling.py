@@ -17,6 +17,8 @@ from .images import ImageSource, Pixels, UnreadableImage, decode, image_name
 # Subsets are prepared once while they hold at most this many times the support set's examples.
 _MOST_REPEATS = 4
 
+_Decoded = tuple[str | None, Pixels]  # with its path
+
 
 @dataclass(frozen=True)
 class Prediction:
@@ -36,12 +38,8 @@ class Labeller:
             raise InputError(f"The class {empty[0]!r} has no example. Give it at least one.")
         self._model = model
         self.classes = sorted(examples)
-        images = (
-            (f"example {place} of {name!r}", image)
-            for name in self.classes
-            for place, image in enumerate(examples[name], 1)
-        )
-        self._features = torch.cat([batch for _, batch in self._encoded(images, None)])
+        images = (image for name in self.classes for image in self._examples(name, examples[name]))
+        self._features = torch.cat([batch for _, batch in self._encoded(images)])
         counts = [len(examples[name]) for name in self.classes]
         self._subsets, self._shots = _equal_subsets(counts), (min(counts),) * len(counts)
         fits = sum(map(len, self._subsets)) <= _MOST_REPEATS * sum(counts)
@@ -56,7 +54,7 @@ class Labeller:
         With a list for `unreadable`, such images are named there and passed over.
         """
         numbered = ((f"query {place}", image) for place, image in enumerate(images, 1))
-        for names, features in self._encoded(numbered, unreadable):
+        for names, features in self._encoded(self._decoded(numbered, unreadable)):
             for name, row in zip(names, self._probabilities(features).tolist(), strict=True):
                 scores = dict(zip(self.classes, row, strict=True))
                 yield Prediction(name, max(scores, key=scores.__getitem__), scores)
@@ -77,28 +75,30 @@ class Labeller:
                 Support(self._features[rows], self._shots)
             )
 
-    @torch.no_grad()
-    def _encoded(
+    def _examples(self, name: str, images: Sequence[ImageSource]) -> list[_Decoded]:
+        """In an order of their own, since some may be in more subsets than others."""
+        numbered = ((f"example {n} of {name!r}", image) for n, image in enumerate(images, 1))
+        return sorted(self._decoded(numbered, None), key=lambda decoded: decoded[1].tobytes())
+
+    def _decoded(
         self, images: Iterable[tuple[str, ImageSource]], unreadable: list[str] | None
-    ) -> Iterator[tuple[Sequence[str | None], Tensor]]:
+    ) -> Iterator[_Decoded]:
+        side = self._model.card.preprocessing.stored_size
+        for place, image in images:
+            try:
+                yield image_name(image), decode(image, side, name=place)
+            except UnreadableImage as error:
+                if unreadable is None:
+                    raise InputError(f"Cannot read {error}. Mend it, or leave it out.") from None
+                unreadable.append(str(error))
+
+    @torch.no_grad()
+    def _encoded(self, images: Iterator[_Decoded]) -> Iterator[tuple[Sequence[str | None], Tensor]]:
         network, preprocessing = self._model.network, self._model.card.preprocessing
-        decoded = _decoded(images, preprocessing.stored_size, unreadable)
-        while batch := list(islice(decoded, preprocessing.batch_size)):
+        while batch := list(islice(images, preprocessing.batch_size)):
             names, pixels = zip(*batch, strict=True)
             stacked = torch.from_numpy(np.stack(pixels)).to(network.device)
             yield names, network.encode(preprocessing.evaluation_view(stacked))
-
-
-def _decoded(
-    images: Iterable[tuple[str, ImageSource]], side: int, unreadable: list[str] | None
-) -> Iterator[tuple[str | None, Pixels]]:
-    for place, image in images:
-        try:
-            yield image_name(image), decode(image, side, name=place)
-        except UnreadableImage as error:
-            if unreadable is None:
-                raise InputError(f"Cannot read {error}. Mend it, or leave it out.") from None
-            unreadable.append(str(error))
 
 
 def _equal_subsets(counts: list[int]) -> list[list[int]]:

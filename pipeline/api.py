@@ -11,7 +11,7 @@ from ..models.errors import FewsweepError, InputError
 from ..models.images import ImageSource
 from ..models.labelling import Labeller, Prediction
 from .tracking.registry import open_model
-from .training.prediction import support_files
+from .training.prediction import query_files, support_files
 from .workspace import DEFAULT_WORKSPACE, WORKSPACE_VARIABLE, Workspace
 
 __all__ = ["Classifier", "FewShotModel", "FewsweepError", "InputError", "Prediction", "load_model"]
@@ -32,12 +32,12 @@ class Classifier:
 
     def predict(self, image: ImageSource) -> Prediction:
         """Label one image: a path, a file's bytes or a PIL image."""
-        if not _is_one(image):
+        if isinstance(image, list | tuple):
             raise InputError("predict takes one image. For several, use predict_many.")
-        return next(self._labeller.label([image]))
+        return next(self._labeller.label([_checked(image)]))
 
     def predict_many(self, images: _Images) -> Iterator[Prediction]:
-        """Label any number, in order. They are read a batch at a time, as results are taken."""
+        """Label any number, or a folder's, in order. They are read a batch at a time."""
         return self._labeller.label(_each(images))
 
 
@@ -49,6 +49,8 @@ class FewShotModel:
 
     def with_support(self, support: _Folder | Mapping[str, _Images]) -> Classifier:
         """From a folder of class folders, or from each class's name to its image or images."""
+        if not isinstance(support, str | os.PathLike | Mapping):
+            raise InputError("The support set is a folder, or a dict from class names to images.")
         given = support if isinstance(support, Mapping) else support_files(Path(support))
         examples = {name: list(_each(images)) for name, images in given.items()}
         return Classifier(Labeller(self._model, examples))
@@ -60,14 +62,16 @@ def load_model(model: _Folder, workspace: _Folder | None = None) -> FewShotModel
     return FewShotModel(open_model(Workspace(root), os.fspath(model)))
 
 
-def _is_one(given: object) -> bool:
-    return isinstance(given, str | os.PathLike | bytes | Image.Image)
+def _checked(image: object) -> ImageSource:
+    if not isinstance(image, str | os.PathLike | bytes | Image.Image):
+        kind = type(image).__name__
+        raise InputError(f"An image is a path, a file's bytes or a PIL image, not {kind}.")
+    return image
 
 
-def _each(images: _Images) -> Iterator[ImageSource]:
-    for image in [images] if _is_one(images) else images:  # type: ignore[union-attr]
-        if not _is_one(image):
-            raise InputError(
-                f"An image is a path, a file's bytes or a PIL image, not {type(image).__name__}."
-            )
-        yield image  # type: ignore[misc]
+def _each(images: _Images) -> Iterable[ImageSource]:
+    if isinstance(images, str | os.PathLike):
+        return query_files([Path(images)])
+    if isinstance(images, bytes) or not isinstance(images, Iterable):
+        return [_checked(images)]
+    return map(_checked, images)

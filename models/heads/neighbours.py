@@ -25,7 +25,7 @@ def require_descriptors(k: int, shape: FeatureShape) -> None:
     if k > shape.positions:
         raise InputError(
             f"k={k} is more than the {shape.positions} descriptors of an image at this size. "
-            "Lower k, or pack at a larger --size."
+            "Lower k or, unless the encoder is pretrained, pack at a larger --size."
         )
 
 

@@ -70,7 +70,7 @@ def _library() -> ctypes.CDLL | None:
     except (OSError, subprocess.CalledProcessError) as error:
         cause = getattr(error, "stderr", b"").decode(errors="replace").strip() or str(error)
         log.warning(
-            "The CPU kernels cannot be built, so training takes two or three times as long. "
+            "The CPU kernels cannot be built, so the networks take two or three times as long. "
             "Install g++, or set %s=off to go without. %s",
             SWITCH,
             cause.partition("\n")[0],

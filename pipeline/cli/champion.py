@@ -39,8 +39,11 @@ def promote(
 
     home, cluster = Workspace(workspace), ClusterOptions(address, cpus_per_trial, gpus_per_trial)
     result = watch_promotion(home, name, model, force, pack, storage)
-    spread = train_seeds(home, result, seeds, cluster)
-    show(as_json, promotion_document(result, spread), *describe_promotion(result, spread))
+    spread = None
+    try:
+        spread = train_seeds(home, result, seeds, cluster)
+    finally:  # the decision stands, whatever becomes of the seeds
+        show(as_json, promotion_document(result, spread), *describe_promotion(result, spread))
 
 
 def watch_promotion(
@@ -66,18 +69,23 @@ def train_seeds(
     """After the decision, in which they have no part."""
     from ..search.seeds import Spread, seeds_aim
     from ..tracking.versions import changing
+    from ..training.state import training_record
 
-    if not seeds or result.decision.winner is None:
+    if not seeds:
+        return None
+    if (winner := result.decision.winner) is None:
+        log.warning("No winner was picked, so no seeds are trained.")
+        return None
+    if not training_record(winner.model.card).parameters:
+        log.warning("The winner has no weights to train, so no seed would change its score.")
         return None
     log.warning("%s Its settings are now trained under %d seeds.", result.decision.reason, seeds)
-    aim = seeds_aim(result.sweep, result.decision.winner.trial, str(result.pack.folder), seeds)
+    aim = seeds_aim(result.sweep, winner.trial, str(result.pack.folder), seeds)
     with resumable():
         spread = Spread.of(watch_sweep(workspace, aim, result.pack, cluster, None), seeds)
     if result.is_winner:
         with changing(workspace, result.champion.model) as versions:
-            versions.tag(
-                result.champion, "fewsweep.seeds", spread.model_dump_json(exclude={"runs"})
-            )
+            versions.tag(result.champion, "fewsweep.seeds", spread.model_dump_json())
     return spread
 
 

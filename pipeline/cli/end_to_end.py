@@ -150,14 +150,17 @@ def _run(workspace: Workspace, job: _Job, as_json: bool) -> "Pack":
     with resumable():
         sweep = watch_sweep(workspace, aim, pack, job.cluster, job.deadline)
     promotion = watch_promotion(workspace, job.name, job.model, job.force) if sweep.best else None
-    spread = train_seeds(workspace, promotion, job.seeds, job.cluster) if promotion else None
-    document = {
-        "pack": pack_document(pack),
-        "sweep": sweep_document(sweep),
-        "promote": promotion and promotion_document(promotion, spread),
-    }
-    outcome = ["", *describe_promotion(promotion, spread)] if promotion else []
-    show(as_json, document, *summary(workspace, sweep), *outcome)
+    spread = None
+    try:
+        spread = train_seeds(workspace, promotion, job.seeds, job.cluster) if promotion else None
+    finally:  # the decision stands, whatever becomes of the seeds
+        document = {
+            "pack": pack_document(pack),
+            "sweep": sweep_document(sweep),
+            "promote": promotion and promotion_document(promotion, spread),
+        }
+        outcome = ["", *describe_promotion(promotion, spread)] if promotion else []
+        show(as_json, document, *summary(workspace, sweep), *outcome)
     require_success(sweep)
     return pack
 

@@ -86,7 +86,9 @@ def train(
         document,
         f"Validation accuracy {marked(str(best.score), pretrained)}, "
         f"on pack {record.pack_digest[:12]}",
-        f"Kept the weights of episode {best.episodes:,} in {trainer.folder}",
+        f"Kept the weights of episode {best.episodes:,} in {trainer.folder}"
+        if record.parameters
+        else f"There are no weights to train. The model is in {trainer.folder}",
         f"{record.parameters:,} parameters, {speed:.1f} episodes a second",
         *pretrained_note([pretrained]),
     )

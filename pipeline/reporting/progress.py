@@ -25,7 +25,7 @@ def progress_bars(console: Console) -> Iterator[Callable[[str, int, int], None]]
         if stage not in tasks:
             tasks[stage] = bars.add_task(stage, total=total, completed=done)
             if not console.is_terminal:
-                console.print(f"{stage}: {total:,} to do")
+                console.print(f"{stage}: {total:,} to do" if total > 1 else stage)
         bars.update(tasks[stage], completed=done)
 
     if console.is_terminal:

@@ -113,6 +113,11 @@ class Sweep:
     def all_failed(self) -> bool:
         return bool(self.trials) and self.count("failed") == len(self.trials)
 
+    @property
+    def scored(self) -> int:
+        """The trials that the best was picked from."""
+        return self.count("complete") + self.count("pruned")
+
     def count(self, state: State) -> int:
         return sum(trial.state == state for trial in self.trials)
 

@@ -1,4 +1,4 @@
-"""A model as a folder that is whole: MLflow loads and serves it without fewsweep."""
+"""A model as a self-contained folder: MLflow loads and serves it without fewsweep."""
 
 import hashlib
 import shutil
@@ -55,10 +55,10 @@ def write_bundle(source: Path, model: Model, target: Path, record: Record | None
 
 
 def export(source: Path, target: Path) -> None:
-    """A model that is whole already is copied as it is, with the code that it came with."""
+    """A self-contained model is copied as it is, with the code that it came with."""
     model = load_model(source, best_device())
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        if _is_whole(target) and read_card(target).digest == model.card.digest:
+        if _is_bundle(target) and read_card(target).digest == model.card.digest:
             load_model(target, best_device())
             return
         raise InputError(f"{target} exists, and does not hold this model. Give a new folder.")
@@ -66,7 +66,7 @@ def export(source: Path, target: Path) -> None:
         raise InputError(f"{target} is inside the model's own folder. Give a folder outside it.")
     partial = partial_name(target)
     try:
-        if _is_whole(source):
+        if _is_bundle(source):
             shutil.copytree(source, partial, ignore=shutil.ignore_patterns("__pycache__"))
         else:
             write_bundle(source, model, partial)
@@ -76,7 +76,7 @@ def export(source: Path, target: Path) -> None:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def _is_whole(folder: Path) -> bool:
+def _is_bundle(folder: Path) -> bool:
     return all((folder / name).exists() for name in (CARD, "MLmodel", "code"))
 
 

@@ -75,10 +75,10 @@ def why_incomparable(challenger: Card, champion: Card, pack: Pack) -> str | None
             f"the champion takes {champion.preprocessing.size} px images, and this pack's are "
             f"{pack.manifest.size} px"
         )
-    for who, card in (("the champion", champion), ("the sweep", challenger)):
-        seen = overlap(card, pack, "val")
-        if seen.classes:
-            return f"{who} trained on the validation classes {listing(seen.classes, 3)}"
-        if seen.images:
-            return f"{who} trained on {seen.images:,} of the validation images"
+    # The challenger cannot have: no class or file is in two splits of its own pack.
+    seen = overlap(champion, pack, "val")
+    if seen.classes:
+        return f"the champion trained on the validation classes {listing(seen.classes, 3)}"
+    if seen.images:
+        return f"the champion trained on {seen.images:,} of the validation images"
     return None

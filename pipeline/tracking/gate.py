@@ -18,7 +18,7 @@ FINALISTS = 5
 PICKING_EPISODES = 600
 COMPARING_EPISODES = 1000
 
-_RISK = 0.05  # at most, of replacing the champion by a model that is no better
+_RISK = 0.05  # of replacing the champion by a model that is no better
 _USUAL_TAIL = 0.025  # of a 95% interval
 
 
@@ -44,10 +44,18 @@ class Comparison(BaseModel, frozen=True):
 
     def __str__(self) -> str:
         return (
-            f"{self.gain * 100:+.1f} points, with a {self.confidence * 100:.3g}% interval of "
+            f"{self.gain * 100:+.1f} points, with a {self.confidence * 100:.4g}% interval of "
             f"{self.low * 100:+.1f} to {self.high * 100:+.1f} "
             f"over {self.classes} validation classes"
         )
+
+
+def chances(trials: int, champions_trials: int) -> int:
+    """How many chances of luck the best of `trials` has had.
+
+    A champion that was the best of `champions_trials` on the same classes has had its own.
+    """
+    return max(min(trials, FINALISTS), math.ceil(trials / champions_trials))
 
 
 @dataclass(frozen=True)
@@ -66,11 +74,11 @@ class Gate:
         scores = [Score.of((each / asked).tolist(), *self.shape) for each in right]
         return int(np.argmax([each.sum() for each in right])), scores
 
-    def compare(self, winner: Contender, champion: Contender, finalists: int) -> Comparison:
+    def compare(self, winner: Contender, champion: Contender, chances: int) -> Comparison:
         """Over classes, since fresh episodes still reuse the same few.
 
         The winner was also picked on those classes, so its luck with them would get it through a
-        plain 95% interval too often. The risk is therefore shared out among the finalists.
+        plain 95% interval too often. The risk is therefore shared out among its `chances`.
         """
         episodes = self._fresh(COMPARING_EPISODES, "compare", winner.digest, champion.digest)
         differences = (winner.hits(episodes) - champion.hits(episodes)) / self.shape.queries
@@ -78,7 +86,7 @@ class Gate:
         classes = np.searchsorted(np.cumsum(self.class_sizes), first_examples.ravel(), "right")
         drawn = np.bincount(classes)
         gains = np.bincount(classes, differences.ravel())[drawn > 0] / drawn[drawn > 0]
-        tail = min(_USUAL_TAIL, _RISK / finalists)
+        tail = min(_USUAL_TAIL, _RISK / chances)
         margin = stdtrit(len(gains) - 1, 1 - tail) * gains.std(ddof=1) / math.sqrt(len(gains))
         return Comparison(
             gain=gains.mean(),

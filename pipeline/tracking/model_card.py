@@ -37,6 +37,7 @@ class Record(BaseModel, frozen=True):
     classes: dict[Split, list[str]]
     validation: Score  # on the episodes that picked it
     test: Score
+    picked_from: int  # trials
     finalists: list[Standing]
     comparison: Comparison | None
     reason: str
@@ -65,7 +66,7 @@ def model_card(card: Card, record: Record | None) -> str:
     lines += [
         f"- **Data:** pack {_code(training.pack_digest[:12])}, at {images.size} px, "
         + ("cut to bounding boxes. Cut your images likewise." if images.crop else "uncropped."),
-        f"- **Trained on** {_classes(training.train_classes)}.",
+        f"- **Trained on** {_classes(training.train_classes) if training.learned else 'nothing'}.",
         f"- **Chosen on** {_classes(training.val_classes)}.",
         f"- **Settings:** {_code(' '.join(f'{k}={v}' for k, v in settings.items())[:1500])}",
         "",

@@ -22,7 +22,7 @@ from ..training.state import training_record
 from ..workspace import Workspace, check_name
 from .bundle import write_bundle
 from .finalists import Finalist, fetch_finalists, why_incomparable
-from .gate import Comparison, Contender, Gate
+from .gate import Comparison, Contender, Gate, chances
 from .model_card import Record, Standing
 from .runs import SweepRuns
 from .versions import Version, Versions, changing
@@ -136,14 +136,15 @@ class _Hearing:
         if champion is None:
             return Decision(True, f"{who} is promoted: there was no champion.", standings, winner)
         if obstacle or holder is None:
-            reason = (
-                f"{who} is promoted by --force, with no comparison to version {champion.number}."
-            )
+            reason = f"{who} is promoted by --force, without a comparison: {obstacle}."
             return Decision(True, reason, standings, winner)
         if holder.card.digest == winner.model.card.digest:
             return Decision(False, f"{who} is the champion already.", standings, winner)
         pair = self._contenders("Comparing with the champion", [winner.model, holder])
-        comparison = self._gate.compare(pair[0], pair[1], len(finalists))
+        classes = self._pack.manifest.splits["val"].classes
+        is_alike = training_record(holder.card).val_classes == classes
+        luck = chances(self._sweep.scored, champion.picked_from if is_alike else 1)
+        comparison = self._gate.compare(pair[0], pair[1], luck)
         if comparison.is_better:
             verdict = "is promoted: it beats"
         elif force:
@@ -197,6 +198,7 @@ class _Hearing:
             classes={name: split.classes for name, split in manifest.splits.items()},
             validation=next(s.fresh for s in decision.standings if s.trial == winner.trial.number),
             test=test,
+            picked_from=sweep.scored,
             finalists=decision.standings,
             comparison=decision.comparison,
             reason=decision.reason,

@@ -1,5 +1,6 @@
 """MLflow's `pyfunc` interface. This file and `models` are copied into each model handed over."""
 
+import base64
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -26,20 +27,38 @@ class Served:
         """
         examples: dict[str, list[bytes]] = defaultdict(list)
         queries: list[bytes] = []
-        labels = table["label"].fillna("") if "label" in table else [""] * len(table)
-        for image, label in zip(table["image"], labels, strict=True):
-            (examples[label] if label else queries).append(image)
+        labels = table["label"] if "label" in table else [None] * len(table)
         try:
+            for image, label in zip(table["image"], labels, strict=True):
+                name = _class_name(label)
+                (examples[name] if name else queries).append(_file_bytes(image))
             if not queries:
-                raise InputError(
-                    "There is no query. Leave the label empty in the rows to be labelled."
-                )
+                raise InputError("There is no query. Leave the label empty in the rows to label.")
             found = list(Labeller(self._model, examples).label(queries))
         except InputError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
         return pd.DataFrame(
             {"label": [p.label for p in found], "scores": [p.scores for p in found]}
         )
+
+
+def _class_name(label: object) -> str:
+    if pd.isna(label):
+        return ""
+    if not isinstance(label, str):
+        raise InputError(f"The label {label} is not a string. Put it in quotes.")
+    return label
+
+
+def _file_bytes(image: str | bytes) -> bytes:
+    """MLflow decodes base64 for some forms of request, and not for others."""
+    try:
+        text = image.encode() if isinstance(image, str) else bytes(image)
+        return base64.b64decode(text, validate=True)
+    except ValueError:
+        if isinstance(image, str):
+            raise InputError("An image must be a file's bytes, or those in base64.") from None
+        return bytes(image)  # no image file is all base64's letters
 
 
 def _load_pyfunc(path: str) -> Served:

@@ -26,6 +26,7 @@ from .store import existing_tracking_uri, open_client
 
 _MODEL_TAG = "fewsweep.model_digest"
 _SWEEP_NAME_TAG = "fewsweep.sweep_name"
+_PICKED_TAG = "fewsweep.picked_from"
 _TEST_TAG = "fewsweep.test_score"
 _EARLIER_TAG = "fewsweep.earlier_champions"
 
@@ -57,6 +58,10 @@ class Version:
     @property
     def test(self) -> Score | None:
         return Score.model_validate_json(self.tags[_TEST_TAG]) if _TEST_TAG in self.tags else None
+
+    @property
+    def picked_from(self) -> int:
+        return int(self.tags.get(_PICKED_TAG, 1))
 
     @property
     def earlier(self) -> list[int]:
@@ -99,6 +104,7 @@ class Versions:
             DIGEST_TAG: record.pack_digest,
             _SWEEP_NAME_TAG: record.sweep,
             TRIAL_TAG: str(record.trial),
+            _PICKED_TAG: str(record.picked_from),
             "fewsweep.settings": json.dumps(record.settings),
             "fewsweep.val_score": record.validation.model_dump_json(),
             _TEST_TAG: record.test.model_dump_json(),

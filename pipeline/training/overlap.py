@@ -23,10 +23,10 @@ def fingerprints(pack: Pack, split: Split) -> str:
 
 
 def overlap(card: Card, pack: Pack, split: Split) -> Overlap:
-    """With what the split is meant to hold out: training's, and for `test` validation's too."""
+    """With those that it learned from and, for `test`, with those that it was chosen on."""
     record = training_record(card)
-    parts = [(record.train_classes, record.train_images), (record.val_classes, record.val_images)]
-    met = parts[: {"train": 0, "val": 1, "test": 2}[split]]
+    met = [(record.train_classes, record.train_images)] if record.learned else []
+    met += [(record.val_classes, record.val_images)] if split == "test" else []
     joined = b"".join(base64.b64decode(images) for _, images in met)
     files = {joined[start : start + _BYTES] for start in range(0, len(joined), _BYTES)}
     classes = {name for names, _ in met for name in names}

@@ -39,6 +39,11 @@ class TrainingRecord(BaseModel):
         return self.recipe.episodes if self.parameters else 1
 
     @property
+    def learned(self) -> bool:
+        """Whether the training classes have left any trace in the model."""
+        return bool(self.parameters or self.recipe.whitening)
+
+    @property
     def finished(self) -> bool:
         return bool(self.history) and self.history[-1].episodes >= self.budget
 

@@ -120,6 +120,8 @@ def test_queries_are_read_a_batch_at_a_time(model, two):
         ({"a": "A", "b": ["A", b"text"]}, "A", "example 2 of 'b'"),
         ({"a": "A", "b": "A"}, "lost.png", "lost.png"),
         ({"a": "A", "b": "A"}, ["A"], "predict_many"),
+        (["A", "A"], "A", "a folder, or a dict"),
+        ({"a": "A", "b": "A"}, np.zeros((9, 9, 3)), "not ndarray"),
         ({"a": "A", "b": [3]}, "A", "not int"),
     ],
 )
@@ -127,3 +129,20 @@ def test_the_api_names_bad_input(model, two, support, query, cause):
     shutil.copy(two[0] / "00.png", "A")
     with pytest.raises(api.InputError, match=cause):
         api.load_model(model).with_support(support).predict(query)
+
+
+def test_a_pil_image_whose_file_was_closed_is_named(model, two):
+    with Image.open(two[0] / "00.png") as image:
+        pass
+    with pytest.raises(api.InputError, match="closed"):
+        api.load_model(model).with_support("support").predict(image)
+
+
+def test_the_order_of_the_examples_changes_nothing(model, two):
+    one, other = (sorted(folder.iterdir()) for folder in two)
+    loaded = api.load_model(model)
+    first, second = (
+        [p.scores for p in loaded.with_support({"a": a, "b": other[:2]}).predict_many(two[1])]
+        for a in (one[:3], one[2::-1])
+    )
+    assert first == second and len(first) == 8

@@ -11,6 +11,7 @@ import venv
 from pathlib import Path
 from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 
 from fewsweep.pipeline.tracking import bundle
@@ -120,8 +121,11 @@ def test_several_models_load_in_a_program_with_its_own_models(
 
 def test_the_champion_is_served(cli, given, bare, tmp_path):
     def post(rows, key="dataframe_records"):
-        body, kind = json.dumps({key: rows}).encode(), {"Content-Type": "application/json"}
-        request = urllib.request.Request(f"http://127.0.0.1:{port}/invocations", body, kind)
+        body, kind = json.dumps({key: rows}), "application/json"
+        if key == "csv":
+            body, kind = pd.DataFrame(rows).to_csv(index=False), "text/csv"
+        url = f"http://127.0.0.1:{port}/invocations"
+        request = urllib.request.Request(url, body.encode(), {"Content-Type": kind})
         with urllib.request.urlopen(request) as reply:
             return json.load(reply)["predictions"]
 
@@ -138,14 +142,21 @@ def test_the_champion_is_served(cli, given, bare, tmp_path):
     assert_same_answers(post(support + queries), expected)
     assert_same_answers(post([q | {"label": ""} for q in queries] + support), expected)
     assert_same_answers(post(support + [q | {"label": None} for q in queries]), expected)
-    path = base64.b64encode(bytes(given.queries / "1.png")).decode()
-    for rows, cause in [
-        (queries, "two classes or more"),
-        (support, "There is no query"),
-        ([*support, {"image": path}], "Cannot read query 1"),
+    assert_same_answers(post(support + [q | {"label": ""} for q in queries], "inputs"), expected)
+    plain = [row | {"label": f"class {row['label']}"} for row in support]
+    assert [row["label"] for row in post(plain + queries, "csv")] == [
+        f"class {row['label']}" for row in expected
+    ]
+    numbered = [row | {"label": LABELS.index(row["label"])} for row in support]
+    for rows, form, cause in [
+        (queries, "dataframe_records", "two classes or more"),
+        (support, "dataframe_records", "There is no query"),
+        (numbered + queries, "dataframe_records", "string"),
+        ([*support, {"image": "AAAA"}], "dataframe_records", "Cannot read query 1"),
+        ([*plain, {"image": str(given.queries / "1.png")}], "csv", "a file's bytes"),
     ]:
         with pytest.raises(urllib.error.HTTPError, match="400") as refusal:
-            post(rows)
+            post(rows, form)
         assert cause in refusal.value.read().decode()
 
 

@@ -63,9 +63,9 @@ def champion():
     return int(client().get_model_version_by_alias("birds", "champion").version)
 
 
-def damage(version):
+def weights(version):
     folder = Path(client().get_model_version("birds", version).source.removeprefix("file://"))
-    (folder / "model.safetensors").write_bytes(b"")
+    return folder / "model.safetensors"
 
 
 def test_only_a_better_model_moves_the_alias(promote, monkeypatch):
@@ -107,7 +107,7 @@ def test_rollback_passes_a_deleted_version_and_refuses_a_damaged_one(promote, cl
     for name in ("good", "blind", "raw"):
         promote(name, "--force")
     client().delete_model_version("birds", "2")
-    damage("1")
+    weights("1").write_bytes(b"")
     refused = cli("rollback", "birds")
     assert (refused.code, champion()) == (2, 3)
     assert "models:/birds/1/model.safetensors is damaged" in refused.err
@@ -115,7 +115,7 @@ def test_rollback_passes_a_deleted_version_and_refuses_a_damaged_one(promote, cl
 
 def test_a_damaged_champion_is_replaced_only_by_force(promote):
     promote("good")
-    damage("1")
+    weights("1").unlink()
     assert "does not load" in promote("good")["reason"]
     assert (champion(), promote("good", "--force")["version"]) == (1, 2)
 
@@ -150,7 +150,8 @@ def test_a_comparison_that_means_nothing_is_refused(promote, pack, images, tmp_p
     refused = promote("good")
     assert (refused["promoted"], refused["winner"], refused["sweep"]) == (False, None, "other")
     assert cause in refused["reason"]
-    assert promote("good", "--force")["version"] == champion() == 2
+    forced = promote("good", "--force")
+    assert (forced["version"], champion(), cause in forced["reason"]) == (2, 2, True)
 
 
 def test_a_champion_of_smaller_images_is_compared(promote, images, tmp_path):
@@ -278,3 +279,28 @@ def test_seeds_train_the_winner_again_through_ray(promote, cli, tmp_path):
     assert "standard deviation" in cli("promote", "good", "--seeds", 2).out
     tags = client().get_model_version("good", "1").tags
     assert json.loads(tags["fewsweep.seeds"])["mean"] == spread["mean"]
+
+
+def test_the_decision_is_printed_though_the_seeds_cannot_run(promote, cli):
+    result = cli("promote", "good", "--seeds", 2, "--address", "nowhere", "--json")
+    assert (result.code, result.json()["promoted"], result.json()["seeds"]) == (2, True, None)
+
+
+def test_a_model_that_learned_nothing_has_no_seeds_and_no_training_classes(
+    promote, cli, images, encoders, tmp_path
+):
+    other = make_pack(images, tmp_path / "pack", splits="10/5/5", seed=1)
+    sweep_here(HERE, "plain", other, method="prototypes", encoder=str(encoders / "dino"))
+    result = cli("promote", "plain", "--model", "birds", "--seeds", 2, "--json")
+    assert result.json()["seeds"] is None and "no seed" in result.err
+    assert "**Trained on** nothing" in client().get_model_version("birds", "1").description
+    assert promote("good")["comparison"]["classes"] == 5
+
+
+def test_the_gate_is_stricter_for_a_winner_of_more_trials_than_the_champion(promote, pack, images):
+    Path("space.yaml").write_text("sampler: random\nsettings: {lr: {low: 1e-4, high: 1e-3}}")
+    sweep_here(HERE, "many", pack, 10, "space.yaml", **QUICK)
+    promote("blind")
+    assert promote("many", "--force")["comparison"]["confidence"] == pytest.approx(0.99)
+    promote("good", "--force")
+    assert promote("many")["comparison"]["confidence"] == pytest.approx(0.98)
