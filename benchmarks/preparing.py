@@ -4,6 +4,8 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from PIL import Image
+
 from fewsweep.pipeline.data.plan import PackOptions
 from fewsweep.pipeline.data.sampling import EpisodeShape
 
@@ -28,9 +30,10 @@ def packing_rows(bench: Bench, name: str) -> list[Row]:
         for number, file in enumerate(file for split in data.files.values() for file in split):
             (scratch / "images" / file.parent.name).mkdir(parents=True, exist_ok=True)
             for copy in range(10):
-                # A byte after the picture's end, or the copies would be left out as copies.
-                path = scratch / "images" / file.parent.name / f"{number}-{copy}{file.suffix}"
-                path.write_bytes(file.read_bytes() + bytes([copy]))
+                path = scratch / "images" / file.parent.name / f"{number}-{copy}.jpg"
+                # Each a little different, or it would be left out as a copy.
+                with Image.open(file) as picture:
+                    picture.convert("RGB").rotate(copy).save(path, quality=90)
         long, busy, tenfold, many = bench.run(
             packer.pack, scratch / "images", scratch / "10", options
         )

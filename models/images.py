@@ -3,10 +3,13 @@
 import io
 import math
 import os
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageFile, ImageOps
+from PIL import Image, ImageCms, ImageFile, ImageOps
 from PIL.JpegImagePlugin import JpegImageFile
 
 from .errors import InputError
@@ -17,10 +20,32 @@ Box = tuple[float, float, float, float]  # left, top, right, bottom, in the file
 
 MIN_SIZE = 32
 MAX_SIZE = 1024
+MAX_PIXELS = 80_000_000
+
+READABLE = {
+    *(".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".mpo", ".pbm", ".pgm"),
+    *(".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"),
+}
+# Many raw files are TIFFs, of which Pillow would read the thumbnail without a word.
+UNREADABLE = {
+    **dict.fromkeys((".heic", ".heif", ".hif"), "HEIC"),
+    **dict.fromkeys((".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dng", ".iiq", ".nef"), "camera raw"),
+    **dict.fromkeys((".nrw", ".orf", ".pef", ".raf", ".raw", ".rw2", ".srw", ".x3f"), "camera raw"),
+    ".jxl": "JPEG XL",
+    ".psd": "Photoshop",
+    ".svg": "SVG",
+}
+# Whatever a file's name says. Some of Pillow's other readers run outside programs.
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
+_TOO_LARGE = f"over the limit of {MAX_PIXELS // 10**6} megapixels"
 
 
 class UnreadableImage(InputError):
     """A file that cannot be decoded."""
+
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(f"{name} ({reason})")
+        self.reason = reason
 
 
 def require_size(size: int) -> None:
@@ -40,21 +65,40 @@ def decode(
 
     An error calls it `name`, if it has no path.
     """
-    name = image_name(source) or name
+    path = image_name(source)
     try:
+        if path and (kind := UNREADABLE.get(Path(path).suffix.lower())):
+            raise ValueError(f"{kind}, which must be converted to JPEG or PNG")
+        if path and not Path(path).stat().st_size:
+            raise ValueError("an empty file")
         with _opened(source) as file:
-            picture: Image.Image = file
-            if box is None:
-                # JPEG can skip detail that the resize would discard anyway.
-                file.draft(None, (2 * side, 2 * side))
-            else:
-                picture = file.crop(_clipped(box, file))
-            ImageOps.exif_transpose(picture, in_place=True)
-            return np.asarray(_rgb(picture).resize((side, side), Image.Resampling.BICUBIC))
+            return _pixels(file, side, box)
     except Image.UnidentifiedImageError:
-        raise UnreadableImage(f"{name} (not an image that can be read)") from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise UnreadableImage(f"{name} ({error})") from None
+        reason = "not in a format that can be read"
+    except Image.DecompressionBombError:
+        reason = _TOO_LARGE
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's readers meet damage with errors of every kind
+        text = getattr(error, "strerror", None) or str(error)
+        reason = "cut short" if "truncated" in text.lower() else text
+    raise UnreadableImage(path or name, reason)
+
+
+def _pixels(picture: Image.Image, side: int, box: Box | None) -> Pixels:
+    if picture.width * picture.height > MAX_PIXELS:
+        raise ValueError(_TOO_LARGE)
+    profile = picture.info.get("icc_profile")
+    if box is None:
+        # JPEG can skip detail that the resize would discard anyway.
+        picture.draft(None, (2 * side, 2 * side))
+    else:
+        picture = picture.crop(_clipped(box, picture))
+    ImageOps.exif_transpose(picture, in_place=True)
+    picture = _opaque(picture).resize((side, side), Image.Resampling.BICUBIC)
+    if profile and (transform := _to_srgb(profile, picture.mode)):
+        picture = transform.apply(picture)
+    return np.asarray(picture.convert("RGB"))
 
 
 def image_name(source: ImageSource) -> str | None:
@@ -64,7 +108,9 @@ def image_name(source: ImageSource) -> str | None:
 def _opened(source: ImageSource) -> Image.Image:
     """Never the caller's own image, which decoding would change."""
     if not isinstance(source, Image.Image):
-        return Image.open(io.BytesIO(source) if isinstance(source, bytes) else source)
+        return Image.open(
+            io.BytesIO(source) if isinstance(source, bytes) else source, formats=_FORMATS
+        )
     if isinstance(source, ImageFile.ImageFile) and source.tile and not source.fp:
         raise ValueError("its file was closed before it was read")
     # A JPEG that is still unread gets the shortcut that its file would, and so the same pixels.
@@ -81,11 +127,25 @@ def _clipped(box: Box, image: Image.Image) -> tuple[int, int, int, int]:
     return left, top, right, bottom
 
 
-def _rgb(picture: Image.Image) -> Image.Image:
-    if picture.mode.startswith("I;16"):
-        # Pillow's own conversion clips 16-bit values instead of scaling them.
-        picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+def _opaque(picture: Image.Image) -> Image.Image:
+    """As RGB or CMYK, of eight bits."""
+    if picture.mode.startswith(("I", "F")):
+        # Pillow's own conversion clips such values instead of scaling them.
+        values = (
+            np.asarray(picture) * 255 + 0.5 if picture.mode == "F" else np.asarray(picture) >> 8
+        )
+        picture = Image.fromarray(np.nan_to_num(values).clip(0, 255).astype(np.uint8))
     if picture.has_transparency_data:
         white = Image.new("RGBA", picture.size, "white")
         picture = Image.alpha_composite(white, picture.convert("RGBA"))
-    return picture if picture.mode == "RGB" else picture.convert("RGB")
+    return picture if picture.mode in ("RGB", "CMYK") else picture.convert("RGB")
+
+
+@lru_cache(16)
+def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None for a profile that is damaged or for other channels, which a viewer ignores too."""
+    with suppress(ImageCms.PyCMSError):
+        # Without its cache of one pixel, a transform can be shared by threads.
+        target, flags = ImageCms.createProfile("sRGB"), ImageCms.Flags.NOCACHE
+        return ImageCms.buildTransform(io.BytesIO(profile), target, mode, "RGB", flags=flags)
+    return None

@@ -1,5 +1,6 @@
 """Typed settings that can be read from what people type."""
 
+import re
 from collections.abc import Mapping
 from functools import cache
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
@@ -26,7 +27,9 @@ class Settings(BaseModel):
         annotation = cls.model_fields[key].annotation
         if isinstance(value, str):
             value = value.strip()
-            if get_origin(annotation) is Literal:
+            if annotation is int and re.fullmatch(r"\d{1,9}(\.\d+)?[eE]\+?0?\d", value):
+                value = float(value)  # as in episodes=2e4
+            elif get_origin(annotation) is Literal:
                 choices = {str(choice).lower(): choice for choice in get_args(annotation)}
                 word = value.lower()
                 value = choices.get(word, choices.get("none", value) if word in _NONE else value)

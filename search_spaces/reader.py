@@ -1,5 +1,6 @@
 """Reading a space from YAML, and checking it against the settings' types."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
@@ -38,7 +39,7 @@ class _Loader(yaml.BaseLoader):
         mapping = {}
         for key_node, value_node in node.value:
             key = str(self.construct_scalar(key_node)).strip()
-            key = key if names_a_file(key) else key.lower()
+            key = key if names_a_file(key) else re.sub(r"[\s-]+", "_", key.lower())
             if key in mapping:
                 line = key_node.start_mark.line + 1
                 raise InputError(f"{key!r} is given a second time on line {line}. Keep one.")

@@ -13,7 +13,6 @@ from ...models.pretrained.names import USUAL_SIZE
 from ..workspace import DEFAULT_WORKSPACE, Workspace, check_name, plain_name
 from . import options as opt
 from .champion import train_seeds, watch_promotion
-from .data import describe_pack
 from .output import errors, say, show
 from .sweeping import require_success, resumable, summary, usual_trials, watch_sweep
 
@@ -69,6 +68,7 @@ def run(
 ) -> None:
     """Pack a folder of images, sweep it and promote the best trial."""
     from ...search_spaces.reader import read_space
+    from ..data.archives import without_suffix
     from ..data.plan import PackOptions
     from ..search.cluster import ClusterOptions
 
@@ -76,7 +76,7 @@ def run(
     if size is None:
         size = USUAL_SIZE if searched.is_pretrained else PackOptions.size
     job = _Job(
-        name=check_name(name or plain_name(images.resolve().name)),
+        name=check_name(name or plain_name(without_suffix(images.resolve().name))),
         model=model and check_name(model),
         images=images,
         packing=PackOptions(size, splits, crop, seed, skip_bad),
@@ -121,9 +121,11 @@ def demo(
 
 
 def _run(workspace: Workspace, job: _Job, as_json: bool) -> "Pack":
+    from ..data.archives import unpacked
     from ..data.episodes import require_fit
     from ..data.packing import write_pack
     from ..data.plan import plan_pack
+    from ..reporting.audit import describe_pack
     from ..reporting.documents import pack_document, promotion_document, sweep_document
     from ..reporting.progress import progress_bars
     from ..reporting.promotion import describe_promotion
@@ -131,8 +133,8 @@ def _run(workspace: Workspace, job: _Job, as_json: bool) -> "Pack":
     from ..search.sampling import trial_config
 
     console = errors()
-    with progress_bars(console) as progress:
-        plan = plan_pack(job.images, job.packing, progress)
+    with progress_bars(console) as progress, unpacked(job.images) as root:
+        plan = plan_pack(root, job.packing, progress)
         # Named for its contents, so that changed images never replace an earlier sweep's pack.
         pack = write_pack(plan, workspace.packs / f"{job.name}-{plan.digest[:8]}", progress)
     say(console, *describe_pack(pack), "")

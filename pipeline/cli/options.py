@@ -48,7 +48,12 @@ Seeds = Annotated[
     Option(min=2, max=MOST_SEEDS, help="Train the winner's settings again under this many seeds."),
 ]
 
-Images = Annotated[Path, Argument(help="A folder of class folders, or a data set's own layout.")]
+Images = Annotated[
+    Path,
+    Argument(
+        help="A folder of class folders or with a CSV of labels, a data set, or a zip or tar."
+    ),
+]
 SIZE_HELP = "The side of the network's input, in pixels."
 Size = Annotated[int, Option(help=SIZE_HELP)]
 Splits = Annotated[

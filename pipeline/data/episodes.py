@@ -76,27 +76,40 @@ def _seal(digest: str, key: BlockKey, indices: Indices) -> dict[bytes, bytes]:
 
 
 def require_fit(pack: Pack, split: Split, shape: EpisodeShape, prefix: str = "") -> None:
-    """Refuse a shape that the split cannot fill, naming settings (with `prefix`) that would."""
-    sizes = sorted(pack.manifest.splits[split].counts, reverse=True)
+    if problem := misfit(pack, split, shape, prefix):
+        raise InputError(problem)
+
+
+def misfit(pack: Pack, split: Split, shape: EpisodeShape, prefix: str = "") -> str | None:
+    """Why the split cannot fill a shape, if it cannot, with settings (with `prefix`) that would."""
+    splits = pack.manifest.splits
+    sizes = splits[split].counts
     if shape.fits(sizes):
-        return
-    usable = sum(size >= shape.images_per_class for size in sizes)
-    way = min(shape.way, len(sizes))
+        return None
+    # Without a prefix the settings are every split's, so they must suit the others too.
+    others = [each.counts for each in splits.values() if not prefix and _usable(each.counts) >= 2]
+    way = min(shape.way, *map(_usable, [sizes, *others]))
     remedy = "Pack more classes, or divide them differently with --splits."
-    if way >= 2 and sizes[way - 1] >= 2:
-        shot = min(shape.shot, sizes[way - 1] - 1)
-        fitting = EpisodeShape(way, shot, min(shape.queries, sizes[way - 1] - shot))
+    if way >= 2:
+        images = min(sorted(each)[-way] for each in [sizes, *others])
+        shot = min(shape.shot, images - 1)
+        fitting = EpisodeShape(way, shot, min(shape.queries, images - shot))
         changes = [
             f"{prefix}{key}={new}"
             for key, old, new in zip(shape._fields, shape, fitting, strict=True)
             if old != new
         ]
         remedy = f"It would fit with {' and '.join(changes)}."
-    raise InputError(
+    return (
         f"{shape.way}-way {shape.shot}-shot episodes with {shape.queries} queries need "
         f"{shape.way} classes of {shape.images_per_class} or more images. The {split} split of "
-        f"{pack.folder} has {len(sizes)} classes, {usable} of that size. {remedy}"
+        f"{pack.folder} has {len(sizes)} classes, {_usable(sizes, shape.images_per_class)} of that "
+        f"size. {remedy}"
     )
+
+
+def _usable(sizes: Sequence[int], needed: int = 2) -> int:
+    return sum(size >= needed for size in sizes)
 
 
 def warn_of_small_classes(pack: Pack, split: Split, shape: EpisodeShape) -> None:

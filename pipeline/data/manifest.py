@@ -32,12 +32,25 @@ class SplitOrigin(BaseModel, frozen=True):
     official: bool  # whether these are a publication's own lists of classes
 
 
+class Audit(BaseModel):
+    """The faults that were found. Each list of paths is one set of identical images."""
+
+    images_needed: int  # by a class, for the default episodes
+    small_classes: dict[Split, dict[str, int]]
+    copies_within_a_class: list[list[str]]
+    copies_across_classes: list[list[str]]  # of one split
+    copies_across_splits: list[list[str]]
+    unreadable: dict[str, str]  # path to the reason
+    other_files: dict[str, int]  # that are not images, counted by suffix
+
+
 class Manifest(BaseModel):
     format: Literal["fewsweep-pack"] = "fewsweep-pack"
     version: int = 1
     # Of the packed files' bytes, their classes and splits, and the options.
     digest: str = Field(pattern=r"^\w+$")
-    input_digest: str  # the same, before unreadable files were skipped
+    input_digest: str  # the same, before decoding found unreadable files and more copies
+    listing_digest: str = ""
     size: int
     stored_size: int
     crop: bool
@@ -46,6 +59,7 @@ class Manifest(BaseModel):
     splits: dict[Split, SplitContents]
     episode_shards: list[Shard]
     left_out: dict[str, str]  # source path to the reason
+    audit: Audit | None = None
 
     @property
     def images(self) -> int:

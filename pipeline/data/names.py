@@ -1,7 +1,10 @@
 """The names of classes and of splits, as people spell them."""
 
+import os
 import unicodedata
 from typing import Literal, get_args
+
+from ...models.errors import InputError
 
 Split = Literal["train", "val", "test"]
 Splits = dict[Split, list[str]]
@@ -20,4 +23,15 @@ SPELLINGS: dict[str, Split] = {
 
 def class_name(text: str) -> str:
     """One spelling for a name, whether or not the file system composes its accents."""
-    return unicodedata.normalize("NFC", text).strip()
+    return unicodedata.normalize("NFC", as_text(text)).strip()
+
+
+def as_text(name: str) -> str:
+    """A file's name may hold bytes that are not UTF-8, which no manifest could store."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def split_named(word: str, where: str) -> Split:
+    if word.lower() not in SPELLINGS:
+        raise InputError(f"{where}: the split is {word!r}. Use train, val or test.")
+    return SPELLINGS[word.lower()]

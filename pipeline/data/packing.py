@@ -1,6 +1,6 @@
-"""Writing a pack: under another name, and renamed when whole."""
+"""Decoding a plan's images into a pack."""
 
-import shutil
+import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,93 +11,83 @@ import numpy as np
 import pyarrow as pa
 
 from ...models.errors import InputError
-from ...models.files import partial_name, write_whole
+from ...models.files import write_whole
 from ...models.images import Pixels, UnreadableImage, decode, stored_size
+from .audit import audit, describe_unreadable, left_out
+from .copies import Entry, without_copies
 from .episodes import write_block
-from .manifest import MANIFEST, Manifest, Shard, SplitContents, read_manifest
+from .manifest import MANIFEST, Manifest, Shard, SplitContents
 from .names import SPLITS, Split
 from .pack import Pack
-from .plan import Entry, Plan, Progress, in_parallel, no_progress
-from .sampling import BLOCK, BlockKey, EpisodeShape
-from .shards import is_intact, rows_column, write_shard
+from .placing import replaceable_pack, replacing
+from .plan import Plan, Progress, in_parallel, no_progress
+from .sampling import BLOCK, USUAL_SHAPE, BlockKey
+from .shards import is_intact, map_shard, rows_column, write_shard
 
 SHARD_BYTES = 16 << 20
 
-_DEFAULT_SHAPES = (EpisodeShape(5, 1, 15), EpisodeShape(5, 5, 15))
+_DEFAULT_SHAPES = (USUAL_SHAPE, USUAL_SHAPE._replace(shot=5))
 _DEFAULT_EPISODES: dict[Split, int] = {"train": 20_000, "val": BLOCK, "test": BLOCK}
 
 
 def write_pack(plan: Plan, folder: Path, progress: Progress = no_progress) -> Pack:
     """Make `folder` the pack of `plan`. If it is that already, nothing is written."""
     folder = folder.resolve()
-    old = _replaceable_pack(folder)
+    old = replaceable_pack(folder)
     if old and _is_current(old, folder, plan):
         return Pack(folder, old)
-    partial = partial_name(folder)
-    partial.mkdir(parents=True)
-    try:
-        manifest = _write_contents(plan, partial, progress)
-        if folder.exists():
-            shutil.rmtree(folder.rename(partial_name(folder)))
-        partial.rename(folder)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+    with replacing(folder) as new:
+        manifest = _write_contents(plan, new, progress)
     return Pack(folder, manifest)
 
 
-def _replaceable_pack(folder: Path) -> Manifest | None:
-    """The pack that is there now, if any. Anything else there is refused."""
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
-        return None
-    if not (folder / MANIFEST).is_file():
-        raise InputError(f"{folder} exists and is not a pack. Give a new folder for the pack.")
-    manifest = read_manifest(folder)
-    own = {MANIFEST, ".DS_Store", *(shard.file for shard in manifest.shards)}
-    if foreign := sorted(entry.name for entry in folder.iterdir() if entry.name not in own):
-        raise InputError(
-            f"{folder} holds {foreign[0]}, which is no part of the pack and would be lost. "
-            "Move it, or give a new folder for the pack."
-        )
-    return manifest
-
-
 def _is_current(manifest: Manifest, folder: Path, plan: Plan) -> bool:
-    skipped_files = manifest.digest != manifest.input_digest
     return (
-        manifest.input_digest == plan.digest
+        manifest.audit is not None
+        and (plan.options.skip_bad or not manifest.audit.unreadable)
+        and (manifest.input_digest, manifest.listing_digest) == (plan.digest, plan.listing_digest)
         and manifest.split_origin == plan.split_origin
-        and (plan.options.skip_bad or not skipped_files)
         and all(is_intact(folder, shard) for shard in manifest.shards)
     )
 
 
 def _write_contents(plan: Plan, folder: Path, progress: Progress) -> Manifest:
     unreadable: dict[Path, str] = {}
+    pictures: dict[Entry, str] = {}  # the checksum of each one's pixels
     shards: dict[Split, list[Shard]] = {split: [] for split in SPLITS}
     side = stored_size(plan.options.size)
-    for split, images in groupby(_decoded(plan, unreadable, progress), lambda pair: pair[0].split):
+    decoded = _decoded(plan, pictures, unreadable, progress)
+    for split, images in groupby(decoded, lambda pair: pair[0].split):
         while rows := list(islice(images, SHARD_BYTES // (side * side * 3))):
             path = folder / f"images-{split}-{len(shards[split]):05d}.arrow"
             shards[split].append(write_shard(path, _image_batch(plan, rows)))
-    packed = replace(plan, entries=[e for e in plan.entries if e.image.path not in unreadable])
+
+    # Files that differ, if only in their metadata, may still be one picture.
+    entries, copies = without_copies(
+        filter(pictures.__contains__, plan.entries), pictures.__getitem__
+    )
+    packed = replace(plan, entries=entries, copies=plan.copies + copies)
+    found = audit(packed, unreadable)
     if unreadable and not plan.options.skip_bad:
-        files = "".join(f"\n  {problem}" for problem in sorted(unreadable.values()))
+        files = "".join(f"\n  {path} ({why})" for path, why in found.unreadable.items())
         raise InputError(
-            f"Some images cannot be read. Mend them, or go on without them with --skip-bad:{files}"
+            f"These files in {plan.root} cannot be read:{files}\nThat is {len(unreadable):,} "
+            f"({describe_unreadable(found.unreadable)}). Mend them, or go on without them with "
+            "--skip-bad."
         )
-    if not packed.entries:
+    if not entries:
         raise InputError(f"{plan.root} has no image that is readable and under one class only.")
+    dropped = {entry.sha256 for each in copies for entry in each.dropped}
     splits = {}
     for split in SPLITS:
-        sizes = Counter(entry.image.label for entry in packed.entries if entry.split == split)
-        splits[split] = SplitContents(
-            classes=list(sizes), counts=list(sizes.values()), shards=shards[split]
-        )
-    left_out = plan.left_out | dict.fromkeys(unreadable, "unreadable")
+        sizes = Counter(entry.image.label for entry in entries if entry.split == split)
+        kept = list(_without(dropped, folder, shards[split])) if dropped else shards[split]
+        splits[split] = SplitContents(classes=list(sizes), counts=list(sizes.values()), shards=kept)
     digest = packed.digest
     manifest = Manifest(
         digest=digest,
         input_digest=plan.digest,
+        listing_digest=plan.listing_digest,
         size=plan.options.size,
         stored_size=side,
         crop=plan.options.crop,
@@ -105,26 +95,42 @@ def _write_contents(plan: Plan, folder: Path, progress: Progress) -> Manifest:
         split_origin=plan.split_origin,
         splits=splits,
         episode_shards=_write_default_episodes(folder, digest, splits),
-        left_out={plan.relative(path): left_out[path] for path in sorted(left_out)},
+        left_out=left_out(packed, unreadable),
+        audit=found,
     )
     write_whole({folder / MANIFEST: manifest.model_dump_json(indent=1).encode()})
     return manifest
 
 
 def _decoded(
-    plan: Plan, unreadable: dict[Path, str], progress: Progress
+    plan: Plan, pictures: dict[Entry, str], unreadable: dict[Path, str], progress: Progress
 ) -> Iterator[tuple[Entry, Pixels]]:
-    """The readable entries with their pixels, in order. The others go into `unreadable`."""
+    """The readable entries with their pixels, in order. It fills the two dictionaries."""
     side = stored_size(plan.options.size)
 
     def attempt(entry: Entry) -> tuple[Entry, Pixels] | None:
         try:
-            return entry, decode(entry.image.path, side, entry.image.box)
+            pixels = decode(entry.image.path, side, entry.image.box)
         except UnreadableImage as error:
-            unreadable[entry.image.path] = str(error)
+            unreadable[entry.image.path] = error.reason
             return None
+        pictures[entry] = hashlib.sha256(pixels.data).hexdigest()
+        return entry, pixels
 
     return filter(None, in_parallel(attempt, plan.entries, "Packing", progress))
+
+
+def _without(checksums: set[str], folder: Path, shards: list[Shard]) -> Iterator[Shard]:
+    """The shards, with the images of these files taken out."""
+    for shard in shards:
+        batch = map_shard(folder / shard.file)
+        stays = [checksum not in checksums for checksum in batch.column("sha256").to_pylist()]
+        if all(stays):
+            yield shard
+        elif any(stays):
+            yield write_shard(folder / shard.file, batch.filter(stays))
+        else:
+            (folder / shard.file).unlink()
 
 
 def _image_batch(plan: Plan, rows: list[tuple[Entry, Pixels]]) -> pa.RecordBatch:

@@ -3,8 +3,8 @@
 import hashlib
 import json
 import os
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -14,10 +14,12 @@ from typing import TypeVar
 from ...models.errors import InputError
 from ...models.files import file_sha256
 from ...models.images import require_size
+from .copies import Copies, Entry, without_copies
 from .manifest import SplitOrigin
-from .names import SPLITS, Split
+from .names import SPLITS, Splits, as_text
 from .sources import read_source
-from .sources.base import LabelledImage
+from .sources.base import LabelledImage, Source
+from .sources.folders import all_files, is_picture
 from .splits import split_classes
 
 Item = TypeVar("Item")
@@ -44,20 +46,16 @@ class PackOptions:
 
 
 @dataclass(frozen=True)
-class Entry:
-    image: LabelledImage
-    split: Split
-    sha256: str
-
-
-@dataclass(frozen=True)
 class Plan:
     root: Path
     layout: str
     split_origin: SplitOrigin
     options: PackOptions
     entries: list[Entry]  # by split, class and content, so the order on disk does not matter
-    left_out: dict[Path, str]
+    classes: Splits  # even those that lose all their images
+    copies: list[Copies]
+    left_out: dict[Path, str]  # for any other reason
+    other_files: dict[str, int]  # that are not images, counted by suffix
 
     @property
     def digest(self) -> str:
@@ -67,8 +65,15 @@ class Plan:
             digest.update(json.dumps([entry.split, image.label, entry.sha256, image.box]).encode())
         return digest.hexdigest()
 
+    @property
+    def listing_digest(self) -> str:
+        """Of what a manifest says that `digest` does not cover: names, and what was left out."""
+        copies = [entry for each in self.copies for entry in each.entries]
+        paths = [*(entry.image.path for entry in (*self.entries, *copies)), *sorted(self.left_out)]
+        return hashlib.sha256(json.dumps(list(map(self.relative, paths))).encode()).hexdigest()
+
     def relative(self, path: Path) -> str:
-        return path.relative_to(self.root).as_posix()
+        return as_text(path.relative_to(self.root).as_posix())
 
 
 def plan_pack(root: Path, options: PackOptions, progress: Progress = no_progress) -> Plan:
@@ -76,9 +81,12 @@ def plan_pack(root: Path, options: PackOptions, progress: Progress = no_progress
     source = read_source(root, boxes=options.crop)
     splits, origin = split_classes(source, options.splits, options.seed)
     split_of = {label: split for split in SPLITS for label in splits[split]}
-    left_out = source.left_out | {
-        i.path: "its class is in no split" for i in source.images if i.label not in split_of
-    }
+    strays, other_files = _unread(source)
+    left_out = (
+        strays
+        | source.left_out
+        | {i.path: "its class is in no split" for i in source.images if i.label not in split_of}
+    )
     images = [image for image in source.images if image.label in split_of]
     if not options.crop:
         images = [replace(image, box=None) for image in images]
@@ -92,9 +100,24 @@ def plan_pack(root: Path, options: PackOptions, progress: Progress = no_progress
         Entry(image, split_of[image.label], digest)
         for image, digest in zip(images, digests, strict=True)
     ]
-    entries = _without_copies(entries, left_out)
-    entries.sort(key=lambda entry: (SPLITS.index(entry.split), entry.image.label, entry.sha256))
-    return Plan(root, source.layout, origin, options, entries, left_out)
+    entries.sort(key=_order)
+    entries, copies = without_copies(entries, lambda entry: entry.sha256)
+    return Plan(
+        source.root, source.layout, origin, options, entries, splits, copies, left_out, other_files
+    )
+
+
+def _order(entry: Entry) -> tuple[object, ...]:
+    image = entry.image
+    return SPLITS.index(entry.split), image.label, entry.sha256, image.box or (), image.path
+
+
+def _unread(source: Source) -> tuple[dict[Path, str], dict[str, int]]:
+    """What the layout did not take, so that nothing is dropped in silence."""
+    taken = {image.path for image in source.images}
+    rest = [path for path in all_files(source.root, set()) if path not in taken]
+    suffixes = Counter(as_text(path.suffix.lower()) for path in rest if not is_picture(path))
+    return dict.fromkeys(filter(is_picture, rest), "it has no class"), dict(suffixes.most_common())
 
 
 def in_parallel(
@@ -118,20 +141,3 @@ def _content_digest(image: LabelledImage) -> str:
         return file_sha256(image.path) if image.path.stat().st_size else ""
     except OSError:
         return ""
-
-
-def _without_copies(entries: Iterable[Entry], left_out: dict[Path, str]) -> list[Entry]:
-    """A copy could sit on both sides of an episode, or in two splits, and inflate a score."""
-    groups: dict[str, list[Entry]] = defaultdict(list)
-    for entry in entries:
-        groups[entry.sha256].append(entry)
-    kept = groups.pop("", [])
-    for first, *copies in groups.values():
-        labels = sorted({entry.image.label for entry in (first, *copies)})
-        if len(labels) == 1:
-            kept.append(first)
-            left_out.update({c.image.path: f"a copy of {first.image.path.name}" for c in copies})
-        else:
-            reason = f"the same file is under {' and '.join(labels)}"
-            left_out.update({entry.image.path: reason for entry in (first, *copies)})
-    return kept

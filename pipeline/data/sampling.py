@@ -33,6 +33,9 @@ class EpisodeShape(NamedTuple):
         return sum(size >= self.images_per_class for size in class_sizes) >= self.way
 
 
+USUAL_SHAPE = EpisodeShape(5, 1, 15)
+
+
 class BlockKey(NamedTuple):
     """Names the episodes from `number * BLOCK` on."""
 

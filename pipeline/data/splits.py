@@ -2,22 +2,26 @@
 
 import hashlib
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from ...models.errors import InputError, listing
 from .manifest import SplitOrigin
 from .names import SPLITS, Splits
+from .sampling import USUAL_SHAPE
 from .sources.base import Source
 from .split_files import read_split_file
 
 _PUBLISHED = Path(__file__).parent / "named_splits"
 _SHARES = re.compile(r"[\d.%\s]+(/[\d.%\s]+)+")
 # The default keeps enough classes in val and test for 5-way episodes, when it can.
-_USUAL_WAY = 5
+_USUAL_WAY = USUAL_SHAPE.way
+# Images that a class needs for the usual episodes at five shots and at one, and for small ones.
+_USEFUL_SIZES = (20, 16, 6, 2)
 
 
 class _Counts(NamedTuple):
@@ -46,12 +50,12 @@ def split_classes(source: Source, spec: str | None, seed: int) -> tuple[Splits, 
     if spec is None:
         if source.folders:
             return _from_folders(source, seed)
-        return _draw(classes, _usual_counts(len(classes)), seed), _ours(drawn)
+        return _draw_evenly(source, _usual_counts(len(classes)), seed), _ours(drawn)
     if Path(spec).is_file():
         splits = read_split_file(Path(spec), classes, source.ids)
         return splits, _ours(f"from {Path(spec).name}")
     if _SHARES.fullmatch(spec):
-        return _draw(classes, _counts(spec, len(classes)), seed), _ours(drawn)
+        return _draw_evenly(source, _counts(spec, len(classes)), seed), _ours(drawn)
     name = spec.lower().removesuffix(".csv").replace("_", "-")
     published = {path.stem: path for path in _PUBLISHED.glob("*.csv")}
     if name in published:
@@ -101,10 +105,10 @@ def _from_counts(name: str, classes: Sequence[str], seed: int) -> tuple[Splits, 
 
 
 def _from_folders(source: Source, seed: int) -> tuple[Splits, SplitOrigin]:
-    folders, classes = source.folders, source.classes
+    folders, classes, own = source.folders, source.classes, f"the {source.parts}' own"
     if len(folders["train"]) == len(classes):
-        why = f"drawn with seed {seed}, since the folders divide images and not classes"
-        return _draw(classes, _usual_counts(len(classes)), seed), _ours(why)
+        why = f"drawn with seed {seed}, since the {source.parts} divide images and not classes"
+        return _draw_evenly(source, _usual_counts(len(classes)), seed), _ours(why)
     places = Counter(name for names in folders.values() for name in names)
     if shared := [name for name, count in places.items() if count > 1]:
         raise InputError(
@@ -112,12 +116,12 @@ def _from_folders(source: Source, seed: int) -> tuple[Splits, SplitOrigin]:
             f"{listing(shared)}. Keep each in one, or divide all classes anew with --splits."
         )
     if len(folders) == len(SPLITS):
-        return folders, _ours("the folders' own")
+        return folders, _ours(own)
     (missing,) = set(SPLITS) - folders.keys()
     total = len(folders["train"])
     held = max(round(total / 10), min(_USUAL_WAY, total // 2))
     parts = _draw(folders["train"], [total - held, held, 0], seed)
-    why = f"the folders' own, with {held} train classes drawn by seed {seed} to serve as {missing}"
+    why = f"{own}, with {held} train classes drawn by seed {seed} to serve as {missing}"
     return {**folders, "train": parts["train"], missing: parts["val"]}, _ours(why)
 
 
@@ -132,13 +136,38 @@ def _counts(spec: str, total: int) -> list[int]:
         if abs(sum(shares) - 100) > 0.5:
             raise InputError(f"--splits {spec} adds up to {sum(shares):g}%. Make it 100%.")
         val, test = (round(total * share / 100) for share in shares[1:])
-        return [max(0, total - val - test), val, test]
+        test = min(test, total - val)
+        return [total - val - test, val, test]
     if sum(shares) != total or not all(share.is_integer() for share in shares):
         raise InputError(
             f"--splits {spec} counts {sum(shares):g} classes, and there are {total}. Give whole "
             f"counts that add up to {total}, or percentages such as 60/20/20%."
         )
     return [int(share) for share in shares]
+
+
+def _draw_evenly(source: Source, counts: Sequence[int], seed: int) -> Splits:
+    """So that no split of a long-tailed data set is left with only classes that are too small.
+
+    Places are dealt from the largest classes down: an episode's worth to each split in turn, and
+    the rest in proportion.
+    """
+    sizes = Counter(image.label for image in source.images)
+    tiers: dict[int, list[str]] = defaultdict(list)
+    for name, size in sizes.items():
+        tiers[sum(size < useful for useful in _USEFUL_SIZES)].append(name)
+    turns = sorted(
+        (min(place, _USUAL_WAY), (place - _USUAL_WAY + 0.5) / max(count - _USUAL_WAY, 1), split)
+        for split, count in zip(SPLITS, counts, strict=True)
+        for place in range(count)
+    )
+    places = (split for *_, split in turns)
+    splits: Splits = {split: [] for split in SPLITS}
+    for _, names in sorted(tiers.items()):
+        dealt = Counter(islice(places, len(names)))
+        for split, drawn in _draw(names, [dealt[split] for split in SPLITS], seed).items():
+            splits[split] = sorted(splits[split] + drawn)
+    return splits
 
 
 def _draw(classes: Sequence[str], counts: Sequence[int], seed: int) -> Splits:

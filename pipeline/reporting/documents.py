@@ -25,6 +25,10 @@ def pack_document(pack: "Pack") -> Document:
         "layout": manifest.layout,
         "split_origin": manifest.split_origin.model_dump(),
         "left_out": manifest.left_out,
+        "counts": {
+            n: dict(zip(s.classes, s.counts, strict=True)) for n, s in manifest.splits.items()
+        },
+        "audit": manifest.audit.model_dump() if manifest.audit else None,
     }
 
 

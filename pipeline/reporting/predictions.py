@@ -8,17 +8,19 @@ from typing import TYPE_CHECKING, TextIO
 
 from rich.cells import cell_len, set_cell_size
 
+from .tables import printable
+
 if TYPE_CHECKING:
     from ...models.labelling import Prediction
 
 
 def write_table(found: Iterable["Prediction"], classes: Sequence[str], out: TextIO) -> None:
     """The path comes last, so that no row has to wait for the widest."""
-    width = max(cell_len(_printable(name)) for name in ("label", *classes))
+    width = max(cell_len(printable(name)) for name in ("label", *classes))
     print(f"{'label':{width}}  probability  image", file=out)
     for one in found:
-        label, chance = set_cell_size(_printable(one.label), width), one.scores[one.label]
-        print(f"{label}  {chance:11.1%}  {_printable(str(one.image))}", file=out)
+        label, chance = set_cell_size(printable(one.label), width), one.scores[one.label]
+        print(f"{label}  {chance:11.1%}  {printable(str(one.image))}", file=out)
 
 
 def write_csv(found: Iterable["Prediction"], classes: Sequence[str], out: TextIO) -> None:
@@ -35,11 +37,6 @@ def write_json(found: Iterable["Prediction"], unreadable: list[str], out: TextIO
     for place, one in enumerate(found):
         out.write(f"{',' * bool(place)}\n {json.dumps(asdict(one))}")
     out.write(f'\n], "unreadable": {json.dumps(unreadable)}}}\n')
-
-
-def _printable(text: str) -> str:
-    """A file's name may hold a terminal's control codes, or bytes that are no text."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _cell(text: str) -> str:

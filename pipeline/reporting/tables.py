@@ -34,6 +34,11 @@ def settings_text(settings: Mapping[str, Value]) -> str:
     )
 
 
+def printable(text: str) -> str:
+    """A file's name may hold a terminal's control codes, or bytes that are no text."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 def marked(text: str, pretrained: str | None) -> str:
     return f"{text} †" if pretrained else text
 

@@ -3,6 +3,7 @@
 from ...models.errors import InputError
 from ...models.network import checked_network
 from ...search_spaces.space import Space, extremes
+from ..data.episodes import require_fit
 from ..data.pack import Pack, SplitImages
 from ..training.config import TrialConfig
 from ..training.trainer import check_episodes, warn_of_small_images
@@ -28,7 +29,11 @@ def check_space(space: Space, pack: Pack) -> list[TrialConfig]:
 
 def _check_method(space: Space, method: str, pack: Pack, warn: bool) -> list[TrialConfig]:
     base, frozen = default_point(space, method), []
-    check_episodes(pack, trial_config(space, method, base).recipe, warn=warn)
+    recipe = trial_config(space, method, base).recipe
+    check_episodes(pack, recipe, warn=warn)
+    # `promote` will need it. A pack with no test classes at all was meant to be so.
+    if pack.manifest.splits["test"].classes:
+        require_fit(pack, "test", recipe.scoring_shape)
     searched = space.searched(method).items()
     for change in [{}, *({key: v} for key, domain in searched for v in extremes(domain))]:
         config = trial_config(space, method, base | change)

@@ -174,6 +174,7 @@ def changing(workspace: Workspace, name: str) -> Iterator[Versions]:
 
 
 def rollback(workspace: Workspace, name: str) -> tuple[Version, Version]:
+    check_name(name)
     existing_tracking_uri(workspace)
     with changing(workspace, name) as versions:
         return versions.roll_back()

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from safetensors import SafetensorError
 from torch import Tensor
 
-from ...models.checkpoint import Card, plain_copy
+from ...models.checkpoint import CARD, Card, plain_copy
 from ...models.errors import InputError
 from ...models.files import parse_versioned
 from ...models.settings import Value
@@ -49,7 +49,7 @@ class TrainingRecord(BaseModel):
 
 
 def training_record(card: Card) -> TrainingRecord:
-    return TrainingRecord.model_validate(card.training)
+    return parse_versioned(TrainingRecord, json.dumps(card.training), f"The model's {CARD}")
 
 
 class _Header(BaseModel):

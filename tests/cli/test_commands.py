@@ -1,5 +1,6 @@
 """The commands that start no Ray."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -128,3 +129,32 @@ def test_bad_input_exits_2_and_writes_nothing(cli, images, pack, model, tmp_path
 def test_durations():
     texts = ("45s", "90 min", "1h30m", "0.5D")
     assert [parse_duration(text) for text in texts] == [45, 5400, 5400, 43200]
+
+
+@pytest.mark.parametrize(
+    "name", ["..", "../x", "/tmp/x", "a/b", "a\\b", "x' or name != '", "a%", "a\n", ""]
+)
+def test_a_name_can_neither_leave_the_workspace_nor_enter_a_query(
+    cli, pack, images, tmp_path, name
+):
+    for command in (
+        ("sweep", "joint", "--pack", pack.folder, "--name", name),
+        ("status", name),
+        ("promote", name),
+        ("rollback", name),
+        *([("promote", "s", "--model", name), ("run", images, "--model", name)] if name else []),
+    ):
+        result = cli(*command)
+        assert (result.code, "letters, digits" in result.err) == (2, True), command
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"), [({"version": 9}, "format version 9"), ({"recipe": 1}, "damaged")]
+)
+def test_a_later_or_damaged_training_record_is_named(cli, model, pack, change, cause):
+    path = Path(shutil.copytree(model, "m"), "model.json")
+    card = json.loads(path.read_text())
+    path.write_text(json.dumps(card | {"training": card["training"] | change}))
+    result = cli("evaluate", "m", "--pack", pack.folder)
+    assert (result.code, cause in result.err) == (2, True)

@@ -1,4 +1,8 @@
+import itertools
+import os
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +12,7 @@ from PIL import Image
 from fewsweep.models.errors import InputError
 from fewsweep.models.images import decode
 from fewsweep.pipeline.data import packing
-from fewsweep.pipeline.data.pack import SplitImages
+from fewsweep.pipeline.data.pack import Pack, SplitImages
 from helpers import make_pack, noise_folders
 
 
@@ -119,3 +123,59 @@ def test_cub_layout_and_its_boxes(tmp_path):
 def test_crop_needs_boxes(source, tmp_path):
     with pytest.raises(InputError, match="--crop needs bounding boxes"):
         make_pack(source, tmp_path / "pack", crop=True)
+
+
+def test_a_changed_image_is_noticed_whatever_its_size_and_time(source, tmp_path, monkeypatch):
+    path = source / "a" / "plain.bmp"
+    Image.new("RGB", (5, 5), "red").save(path)
+    first, stamp = make_pack(source, tmp_path / "pack").manifest, path.stat().st_mtime_ns
+    with monkeypatch.context() as patch:
+        patch.setattr(packing, "decode", None)
+        assert make_pack(source, tmp_path / "pack").manifest == first
+    Image.new("RGB", (5, 5), "blue").save(path)
+    os.utime(path, ns=(stamp, stamp))
+    assert make_pack(source, tmp_path / "pack").manifest.digest != first.digest
+
+
+KILLED_PACK = """
+import os, signal, sys
+from fewsweep.pipeline.cli.app import main
+moment = int(sys.argv.pop())
+
+def count(event, given):
+    global moment
+    if event in ("os.rename", "shutil.rmtree") and "pack" in str(given[0]):
+        if (moment := moment - 1) < 0:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+sys.addaudithook(count)
+main()
+"""
+
+
+def test_a_killed_pack_leaves_a_whole_pack_or_none(source, tmp_path):
+    folder, sizes = tmp_path / "out" / "pack", []
+    for moment in itertools.count():
+        make_pack(source, folder)
+        words = ["pack", source, folder, "--size", "40", str(moment)]
+        status = subprocess.run([sys.executable, "-c", KILLED_PACK, *words], check=False).returncode
+        for manifest in folder.parent.glob("*/manifest.json"):
+            pack = Pack.open(manifest.parent)
+            assert sum(len(SplitImages(pack, split)) for split in pack.manifest.splits) == 9
+        sizes.append(Pack.open(folder).manifest.size if folder.exists() else None)
+        if status == 0:
+            break
+    assert [size for size, _ in itertools.groupby(sizes)] == [32, None, 40]
+    assert list(folder.parent.iterdir()) == [folder]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [('{"version": 2}', "format version 2"), ('{"name": "my app"}', "damaged")]
+)
+def test_a_later_or_foreign_manifest_is_named_and_kept(source, tmp_path, text, cause):
+    manifest = make_pack(source, tmp_path / "pack").folder / "manifest.json"
+    manifest.write_text(text)
+    for action in (Pack.open, lambda folder: make_pack(source, folder)):
+        with pytest.raises(InputError, match=cause):
+            action(manifest.parent)
+    assert manifest.read_text() == text

@@ -67,6 +67,30 @@ def test_sizes(total, spec, sizes):
     assert [len(part) for part in divide(names(total), spec, 0).values()] == sizes
 
 
+def test_drawn_splits_keep_their_counts_and_share_out_the_large_classes():
+    chance = random.Random(0)
+    for _ in range(100):
+        counts = [chance.randint(0, 30) for _ in range(3)]
+        sizes = {name: chance.choice([1, 2, 3, 7, 16, 40]) for name in names(sum(counts))}
+        images = [name for name, size in sizes.items() for _ in range(size)]
+        splits = divide(images, "/".join(map(str, counts)), 0)
+        assert [len(part) for part in splits.values()] == counts
+        assert sorted(name for part in splits.values() for name in part) == sorted(sizes)
+        assert divide(chance.sample(images, len(images)), "/".join(map(str, counts)), 0) == splits
+        large = [sum(sizes[name] >= 16 for name in part) for part in splits.values()]
+        if sum(large) >= 15:
+            assert all(n >= min(count, 5) for n, count in zip(large, counts, strict=True))
+
+
+def test_a_class_number_may_have_lost_its_zeros():
+    Path("s.csv").write_text("class,split\n7,train\n0,val\n70,test")
+    assert divide(["000", "007", "070"], "s.csv", 0) == {
+        "train": ["007"],
+        "val": ["000"],
+        "test": ["070"],
+    }
+
+
 def test_the_seed_changes_the_draw():
     assert divide(names(30), None, 0) != divide(names(30), None, 1)
 
@@ -93,6 +117,7 @@ def test_bad_specs(spec, message):
         'class,split\nGull,train\n"Tern, Arctic",val\nWren,test\n',
         "\ufeffClass;Split\r\nGull;Train\r\nTern, Arctic;validation\r\n;\r\nWren;TEST\r\n",
         "My split\n\nsplit\tnote\tclass\ntrain\tx\t gull \nvalid\t\tTern, Arctic\ntest\t\tWren",
+        'sep=,\rclass , split,\rGull ,training,\r\rclass,split,\r "Tern, Arctic", Valid\rWren,test',
     ],
 )
 def test_files_as_people_save_them(tmp_path, text):

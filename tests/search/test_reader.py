@@ -1,3 +1,4 @@
+import random
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,7 @@ from fewsweep.models.network import Network
 from fewsweep.models.registry import METHODS
 from fewsweep.pipeline.search.sampling import default_point, trial_config
 from fewsweep.search_spaces.reader import MAX_BYTES, presets, read_space
-from fewsweep.search_spaces.space import Range, Space
+from fewsweep.search_spaces.space import Range, Space, is_ordered
 
 
 def read(text, **overrides):
@@ -97,3 +98,72 @@ def test_a_space_as_people_type_it():
 def test_bad_spaces(text, message):
     with pytest.raises(InputError, match=rf"(?s)space\.yaml.*{message}"):
         read(text)
+
+
+def typed(space, chance):
+    """A space's YAML, in one of the many ways that people would type it."""
+
+    def word(text):
+        return chance.choice([str.lower, str.upper, str.title])(text)
+
+    def value(given):
+        if isinstance(given, Range):
+            ends = [f"{word('low')}: {value(given.low)}", f"high: {value(given.high)}"]
+            return "{" + ", ".join(chance.sample([*ends, f"log: {value(given.log)}"], 3)) + "}"
+        if isinstance(given, list):
+            ordered = chance.sample(given, len(given)) if is_ordered(given) else given
+            return "[ " + " ,".join(map(value, ordered)) + "]"
+        if isinstance(given, bool):
+            return word(chance.choice(["true", "yes", "on"] if given else ["false", "no", "off"]))
+        if isinstance(given, str):
+            return chance.choice(["None", "null", "~"]) if given == "none" else word(given)
+        return chance.choice([str(given), f"'{given}'", f"{given:.3e}", f"{given:.3E}"])
+
+    def lines(domains, depth):
+        for key, given in domains.items():
+            name = word(key).replace("_", chance.choice("_- "))
+            yield f"{indent * depth}{name}{chance.choice([': ', ' :  '])}{value(given)}"
+            yield chance.choice(["", "  ", "# a note"])
+
+    indent = " " * chance.randint(1, 4)
+    text = [chance.choice(["# My space", "---", ""]), word("settings:"), *lines(space.settings, 1)]
+    text.append(word("methods:"))
+    for method, domains in space.methods.items():
+        text += [f"{indent}{word(method)}:", *lines(domains, 2)]
+    return chance.choice(["", "\ufeff"]) + chance.choice(["\n", "\r\n"]).join(text)
+
+
+def drawn_space(chance):
+    def some(domains):
+        return {key: chance.choice(each) for key, each in domains.items() if chance.random() < 0.7}
+
+    rates = [1e-4, [1e-4, 0.003], Range(low=1e-5, high=0.01, log=True)]
+    lrpabn = {"bilinear_dim": [64, [16, 512, 2048]], "alignment_loss": ["none", ["none", "cpt"]]}
+    ndpnet = {"k": [3, Range(low=1, high=5)], "learn_factors": [False, [True, False]]}
+    return Space(
+        settings=some(
+            {"lr": rates, "episodes": [20_000, [500, 300_000]], "augment": ["none", "flip"]}
+        ),
+        methods={"lrpabn": some(lrpabn), "ndpnet": some(ndpnet)},
+    )
+
+
+def test_any_space_reads_the_same_however_it_is_typed():
+    chance = random.Random(0)
+    for _ in range(200):
+        space = drawn_space(chance)
+        assert repr(read(text := typed(space, chance))) == repr(space), text
+
+
+def test_a_slip_of_the_hand_gives_a_space_or_a_message():
+    chance, refusals = random.Random(0), 0
+    for _ in range(500):
+        text = typed(drawn_space(chance), chance)
+        place = chance.randrange(len(text))
+        slip = chance.choice(["", *"[]{}:,;-&*!?|>'\"\t\n \0é9", "nan", "1e999", "!!set "])
+        try:
+            read(text[:place] + slip + text[place + chance.randint(0, 3) :])
+        except InputError as error:
+            refusals += 1
+            assert "space.yaml" in str(error)
+    assert 200 < refusals < 500

@@ -21,6 +21,7 @@ class Source:
     images: list[LabelledImage]
     ids: dict[str, str] = field(default_factory=dict)  # other names for classes, such as their ids
     folders: Splits = field(default_factory=dict)  # the classes under train/, val/ and test/
+    parts: str = "folders"  # what it is that divides them so
     left_out: dict[Path, str] = field(default_factory=dict)
 
     @property

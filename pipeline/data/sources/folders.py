@@ -6,23 +6,25 @@ from itertools import islice
 from pathlib import Path
 
 from ....models.errors import InputError, listing
+from ....models.images import READABLE, UNREADABLE
 from ..names import class_name
 from .base import LabelledImage, Source
 
 log = logging.getLogger(__name__)
 
-_PICTURES = {
-    *(".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm"),
-    *(".tif", ".tiff", ".webp"),
-    # Listed too, so that they are reported as unreadable instead of being passed over.
-    *(".arw", ".cr2", ".cr3", ".dng", ".heic", ".heif", ".nef", ".orf", ".raf"),
-}
+_CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
+_FEW_CLASSES = 5
 
 
 def visible(folder: Path) -> list[Path]:
     """A folder's entries, without those that operating systems and notebooks leave."""
     entries = folder.iterdir()
-    return sorted(e for e in entries if not e.name.startswith(".") and e.name != "__MACOSX")
+    return sorted(e for e in entries if e.name[0] != "." and e.name.lower() not in _CLUTTER)
+
+
+def is_picture(path: Path) -> bool:
+    """Formats that cannot be read count too, so that they are reported and not passed over."""
+    return path.suffix.lower() in READABLE or path.suffix.lower() in UNREADABLE
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -40,16 +42,20 @@ def _is_wrapper(folder: Path) -> bool:
     return len(list(islice(folder.glob("[!._]*"), 2))) == 1
 
 
-def image_files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """The image files at any depth, in order of name. Links are followed, but not in circles."""
-    real = folder.resolve()
-    if real in above:
+def all_files(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    """At any depth, in order of name. Links are followed, but no folder is entered twice."""
+    if (real := folder.resolve()) in seen:
         return
+    seen.add(real)
     for entry in visible(folder):
         if entry.is_dir():
-            yield from image_files(entry, (*above, real))
-        elif entry.suffix.lower() in _PICTURES:
+            yield from all_files(entry, seen)
+        else:
             yield entry
+
+
+def image_files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    return filter(is_picture, all_files(folder, set(above)))
 
 
 def has_images(folder: Path) -> bool:
@@ -64,13 +70,25 @@ def read_class_folders(root: Path) -> Source:
     for entry in visible(root):
         files = list(image_files(entry, (root.resolve(),))) if entry.is_dir() else []
         images += [LabelledImage(file, class_name(entry.name)) for file in files]
-        if not files and (entry.is_dir() or entry.suffix.lower() in _PICTURES):
+        if not files and (entry.is_dir() or is_picture(entry)):
             passed_over.append(entry.name)
     if not images:
         raise InputError(
             f"{root} has no class folders with images. Put each class's images in a subfolder "
-            f"named for it, such as {root / 'sparrow' / '1.jpg'}."
+            f"named for it, such as {root / 'sparrow' / '1.jpg'}, or add a CSV of filename,label."
         )
     if passed_over:
         log.warning("Not class folders with images, so left out: %s.", listing(passed_over))
     return Source(root, "class folders", images)
+
+
+def warn_if_too_high(source: Source) -> Source:
+    """A data set beside another folder of pictures would be read as one class."""
+    if len(source.classes) < _FEW_CLASSES:
+        for folder in subfolders(source.root):
+            if (count := sum(map(has_images, subfolders(folder)))) >= _FEW_CLASSES:
+                message = (
+                    "%s is read as one class. If its %d folders are the classes, give it alone."
+                )
+                log.warning(message, folder, count)
+    return source

@@ -1,0 +1,79 @@
+"""A pack and its audit, in words."""
+
+from rich.console import RenderableType
+
+from ...models.errors import listing
+from ..data.audit import describe_unreadable
+from ..data.episodes import misfit
+from ..data.manifest import MANIFEST, Audit, Manifest
+from ..data.names import SPLITS
+from ..data.pack import Pack
+from ..data.sampling import USUAL_SHAPE
+from .tables import pack_table, printable
+
+_CLASSES_SHOWN = 12
+
+
+def describe_pack(pack: Pack) -> list[RenderableType]:
+    manifest = pack.manifest
+    assert manifest.audit
+    lines = [*_class_sizes(manifest), *_faults(manifest, manifest.audit)]
+    problems = (
+        misfit(pack, split, USUAL_SHAPE) for split in SPLITS if manifest.splits[split].classes
+    )
+    if problem := next(filter(None, problems), None):
+        lines.append(f"The default {problem}")
+    lines.append(f"The whole audit is in {pack.folder / MANIFEST}.")
+    return [
+        f"Pack {pack.folder}: {manifest.images:,} images of {manifest.classes} classes at "
+        f"{manifest.size} px, digest {manifest.digest[:12]}",
+        f"Layout: {manifest.layout}. Split: {manifest.split_origin.description}.",
+        pack_table(manifest),
+        *map(printable, lines),
+    ]
+
+
+def _class_sizes(manifest: Manifest) -> list[str]:
+    lines = []
+    for name, split in manifest.splits.items():
+        sizes = sorted(zip(split.counts, split.classes, strict=True))
+        if sizes:
+            each = listing((f"{label} ({size:,})" for size, label in sizes), _CLASSES_SHOWN)
+            lines.append(f"Images in {name}, fewest first: {each}.")
+    return lines
+
+
+def _faults(manifest: Manifest, audit: Audit) -> list[str]:
+    lines = []
+    if small := {name: n for split in audit.small_classes.values() for name, n in split.items()}:
+        lines.append(
+            f"Classes too small for the default episodes, which take {audit.images_needed} images "
+            f"of each: {listing(f'{name} ({size})' for name, size in small.items())}."
+        )
+    kinds = {
+        "within a class, of which one is kept": audit.copies_within_a_class,
+        "across classes, all left out": audit.copies_across_classes,
+        "across splits, all left out": audit.copies_across_splits,
+    }
+    for kind, sets in kinds.items():
+        if sets:
+            each = listing(
+                (" = ".join(paths[:3]) + " = ..." * (len(paths) > 3) for paths in sets), 3
+            )
+            lines.append(f"Identical images {kind}: {each}.")
+    if not any(kinds.values()):
+        lines.append("No two images are identical.")
+    if audit.unreadable:
+        counted = describe_unreadable(audit.unreadable)
+        lines.append(f"Unreadable, and skipped ({counted}): {listing(audit.unreadable, 3)}.")
+    told = {path for sets in kinds.values() for paths in sets for path in paths} | {
+        *audit.unreadable
+    }
+    if rest := [f"{path} ({why})" for path, why in manifest.left_out.items() if path not in told]:
+        lines.append(f"Also left out: {listing(rest, 3)}.")
+    if audit.other_files:
+        counts = (
+            f"{n:,} {suffix or 'with no extension'}" for suffix, n in audit.other_files.items()
+        )
+        lines.append(f"Files that are not images: {listing(counts)}.")
+    return lines
