@@ -147,10 +147,14 @@ def _image_batch(plan: Plan, rows: list[tuple[Entry, Pixels]]) -> pa.RecordBatch
 def _write_default_episodes(
     folder: Path, digest: str, splits: dict[Split, SplitContents]
 ) -> list[Shard]:
-    return [
-        write_block(folder, digest, BlockKey(split, shape, 0, number), contents.counts)
+    def write(key: BlockKey) -> Shard:
+        return write_block(folder, digest, key, splits[key.split].counts)
+
+    keys = [
+        BlockKey(split, shape, 0, number)
         for split, contents in splits.items()
         for shape in _DEFAULT_SHAPES
         if shape.fits(contents.counts)
         for number in range(_DEFAULT_EPISODES[split] // BLOCK)
     ]
+    return list(in_parallel(write, keys, "Drawing episodes", no_progress))
