@@ -30,7 +30,11 @@ Storage = Annotated[
 ]
 Keep = Annotated[
     int | None,
-    Option(min=1, help="Best trials whose checkpoints are kept.", show_default=str(USUAL_KEEP)),
+    Option(
+        min=1,
+        help="Best checkpoints to keep, beside each method's best.",
+        show_default=str(USUAL_KEEP),
+    ),
 ]
 Set = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Fix a setting. Repeatable.")

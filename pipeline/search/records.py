@@ -94,10 +94,19 @@ class Sweep:
         return next(iter(self.ranking), None)
 
     @property
+    def leaders(self) -> list[TrialRecord]:
+        """Each method's best, on each pretrained encoder and on none. Best first."""
+        leaders: dict[tuple[str, str | None], TrialRecord] = {}
+        for trial in self.ranking:
+            leaders.setdefault((trial.method, trial.pretrained), trial)
+        return list(leaders.values())
+
+    @property
     def checkpointed(self) -> set[int]:
-        """The trials whose checkpoints are kept."""
+        """The trials whose checkpoints are kept. A report's table of methods needs the leaders'."""
         unfinished = [trial for trial in self.trials if trial.state == "unfinished"]
-        return {trial.number for trial in unfinished + self.ranking[: self.record.keep]}
+        best = self.ranking[: self.record.keep]
+        return {trial.number for trial in unfinished + best + self.leaders}
 
     def activity(self, trial: TrialRecord) -> str:
         """Its state, or what an unfinished trial of a live sweep is doing."""

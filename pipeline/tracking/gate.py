@@ -8,46 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel
-from scipy.special import stdtrit
 
 from ..data.sampling import BlockKey, EpisodeShape, Indices, draw_block
+from ..training.by_class import Comparison, class_accuracies
 from ..training.results import Score
 
 FINALISTS = 5
 PICKING_EPISODES = 600
 COMPARING_EPISODES = 1000
 
-_RISK = 0.05  # of replacing the champion by a model that is no better
-_USUAL_TAIL = 0.025  # of a 95% interval
-
 
 class Contender(NamedTuple):
     digest: str
     # From episodes to [episodes, way]: each class's queries that it labels right.
     hits: Callable[[Indices], NDArray[np.float64]]
-
-
-class Comparison(BaseModel, frozen=True):
-    """The winner's accuracy less the champion's, as a mean over classes."""
-
-    gain: float
-    low: float
-    high: float
-    confidence: float
-    classes: int
-    episodes: int
-
-    @property
-    def is_better(self) -> bool:
-        return self.low > 0
-
-    def __str__(self) -> str:
-        return (
-            f"{self.gain * 100:+.1f} points, with a {self.confidence * 100:.4g}% interval of "
-            f"{self.low * 100:+.1f} to {self.high * 100:+.1f} "
-            f"over {self.classes} validation classes"
-        )
 
 
 def chances(trials: int, champions_trials: int) -> int:
@@ -75,27 +49,10 @@ class Gate:
         return int(np.argmax([each.sum() for each in right])), scores
 
     def compare(self, winner: Contender, champion: Contender, chances: int) -> Comparison:
-        """Over classes, since fresh episodes still reuse the same few.
-
-        The winner was also picked on those classes, so its luck with them would get it through a
-        plain 95% interval too often. The risk is therefore shared out among its `chances`.
-        """
         episodes = self._fresh(COMPARING_EPISODES, "compare", winner.digest, champion.digest)
-        differences = (winner.hits(episodes) - champion.hits(episodes)) / self.shape.queries
-        first_examples = episodes[:, : self.shape.way * self.shape.shot : self.shape.shot]
-        classes = np.searchsorted(np.cumsum(self.class_sizes), first_examples.ravel(), "right")
-        drawn = np.bincount(classes)
-        gains = np.bincount(classes, differences.ravel())[drawn > 0] / drawn[drawn > 0]
-        tail = min(_USUAL_TAIL, _RISK / chances)
-        margin = stdtrit(len(gains) - 1, 1 - tail) * gains.std(ddof=1) / math.sqrt(len(gains))
-        return Comparison(
-            gain=gains.mean(),
-            low=gains.mean() - margin,
-            high=gains.mean() + margin,
-            confidence=1 - 2 * tail,
-            classes=len(gains),
-            episodes=len(episodes),
-        )
+        more_hits = winner.hits(episodes) - champion.hits(episodes)
+        gains = class_accuracies(more_hits, episodes, self.shape, self.class_sizes)
+        return Comparison.of(gains, len(episodes), chances)
 
     def _fresh(self, count: int, *words: str) -> Indices:
         digest = hashlib.sha256(" ".join([self.pack_digest, *words]).encode()).digest()

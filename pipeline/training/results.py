@@ -63,6 +63,7 @@ class Evaluation(BaseModel, frozen=True):
     time: float  # seconds since 1970
     curves: dict[str, float]
     temperature: float = 1.0  # fitted on the same episodes
+    by_class: tuple[float, ...] = ()  # accuracies, of the classes that those episodes have
 
 
 def kept(history: Sequence[Evaluation]) -> Evaluation:

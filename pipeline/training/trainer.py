@@ -22,6 +22,7 @@ from ..data import plan
 from ..data.episodes import Episodes, require_fit, warn_of_small_classes
 from ..data.pack import Pack
 from ..data.storage import Files
+from .by_class import class_accuracies
 from .config import Recipe, TrialConfig
 from .evaluation import Diverged, Outcome, score_episodes
 from .features import network_inputs
@@ -99,6 +100,7 @@ class Trainer:
         self.train_episodes = Episodes(pack, "train", recipe.training_shape, recipe.seed, cache)
         validation = Episodes(pack, "val", recipe.scoring_shape, recipe.eval_seed, cache)
         self.val_episodes = validation.first(recipe.val_episodes)
+        self._val_sizes = manifest.splits["val"].counts
         self.feed = Feed(self.train_images, self.train_episodes, preprocessing, recipe, device)
         if recipe.whitening:
             self._fit_whitening(manifest.splits["train"].counts)
@@ -159,10 +161,12 @@ class Trainer:
     def _evaluate(self, episodes: int, loss: float, seconds: float) -> Evaluation:
         began, history = time.perf_counter(), self.record.history
         outcome = self.validate()
+        by_class = class_accuracies(outcome.hits, self.val_episodes, outcome.shape, self._val_sizes)
         evaluation = Evaluation(
             episodes=episodes,
             score=outcome.score,
             temperature=outcome.temperature(),
+            by_class=tuple(by_class.round(4).tolist()),
             score_seconds=time.perf_counter()
             - began
             + (history[-1].score_seconds if history else 0),

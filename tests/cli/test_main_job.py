@@ -68,9 +68,10 @@ def test_trials_run_and_some_are_pruned(swept, cli):
     assert [line for line in swept.command.err.splitlines() if not line.startswith("trial ")] == []
 
 
-def test_only_the_best_few_keep_their_checkpoints(swept):
+def test_only_the_best_few_and_each_methods_best_keep_their_checkpoints(swept):
     complete = [trial for trial in swept.trials if trial["state"] == "complete"]
-    best = sorted(complete, key=lambda trial: -trial["val_accuracy"])[:2]
+    ranking = sorted(complete, key=lambda trial: -trial["val_accuracy"])
+    best = ranking[:2] + list({t["params"]["method"]: t for t in reversed(ranking)}.values())
     kept = (swept.workspace / "sweeps" / "birds" / "trials").iterdir()
     assert {int(folder.name) for folder in kept} == {trial["number"] for trial in best}
 
