@@ -34,9 +34,11 @@ UNREADABLE = {
     ".jxl": "JPEG XL",
     ".psd": "Photoshop",
     ".svg": "SVG",
+    ".tga": "TGA",
 }
 # Whatever a file's name says. Some of Pillow's other readers run outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
+_PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0  # a TIFF tag, and a value of it
 _TOO_LARGE = f"over the limit of {MAX_PIXELS // 10**6} megapixels"
 
 
@@ -94,7 +96,9 @@ def _pixels(picture: Image.Image, side: int, box: Box | None) -> Pixels:
         picture.draft(None, (2 * side, 2 * side))
     else:
         picture = picture.crop(_clipped(box, picture))
-    ImageOps.exif_transpose(picture, in_place=True)
+    picture.load()
+    with suppress(Exception):  # odd EXIF; Pillow turns the picture before it rewrites that
+        ImageOps.exif_transpose(picture, in_place=True)
     picture = _opaque(picture).resize((side, side), Image.Resampling.BICUBIC)
     if profile and (transform := _to_srgb(profile, picture.mode)):
         picture = transform.apply(picture)
@@ -130,15 +134,24 @@ def _clipped(box: Box, image: Image.Image) -> tuple[int, int, int, int]:
 def _opaque(picture: Image.Image) -> Image.Image:
     """As RGB or CMYK, of eight bits."""
     if picture.mode.startswith(("I", "F")):
-        # Pillow's own conversion clips such values instead of scaling them.
-        values = (
-            np.asarray(picture) * 255 + 0.5 if picture.mode == "F" else np.asarray(picture) >> 8
-        )
-        picture = Image.fromarray(np.nan_to_num(values).clip(0, 255).astype(np.uint8))
+        picture = _eight_bits(picture)
     if picture.has_transparency_data:
         white = Image.new("RGBA", picture.size, "white")
         picture = Image.alpha_composite(white, picture.convert("RGBA"))
     return picture if picture.mode in ("RGB", "CMYK") else picture.convert("RGB")
+
+
+def _eight_bits(picture: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips deep greys instead of scaling them."""
+    deep, tags = np.asarray(picture), getattr(picture, "tag_v2", {})
+    if picture.mode == "I" and tags:
+        raise ValueError("signed or 32-bit integers, whose range is not known")
+    values = np.nan_to_num(deep * 255 + 0.5 if picture.mode == "F" else deep >> 8).clip(0, 255)
+    if tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO:
+        values = 255 - values
+    if "transparency" in picture.info:
+        values[deep == picture.info["transparency"]] = 255
+    return Image.fromarray(values.astype(np.uint8))
 
 
 @lru_cache(16)

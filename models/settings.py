@@ -30,8 +30,8 @@ class Settings(BaseModel):
             if annotation is int and re.fullmatch(r"\d{1,9}(\.\d+)?[eE]\+?0?\d", value):
                 value = float(value)  # as in episodes=2e4
             elif get_origin(annotation) is Literal:
-                choices = {str(choice).lower(): choice for choice in get_args(annotation)}
-                word = value.lower()
+                choices = {_word(str(choice)): choice for choice in get_args(annotation)}
+                word = _word(value)
                 value = choices.get(word, choices.get("none", value) if word in _NONE else value)
         try:
             return _adapter(cls, key).validate_python(value)
@@ -44,6 +44,10 @@ class Settings(BaseModel):
             return cls(**{key: cls.coerce(key, value) for key, value in values.items()})
         except ValidationError as error:
             raise InputError(f"These settings do not go together: {_problem(error)}.") from None
+
+
+def _word(text: str) -> str:
+    return re.sub(r"[\s_-]+", "_", text.lower())
 
 
 @cache

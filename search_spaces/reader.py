@@ -148,6 +148,10 @@ def _domain(kind: type[Settings], key: str, given: Any) -> Domain:
     if isinstance(given, dict):
         domain = _range(kind, key, given)
     elif isinstance(given, list):
+        if any(re.fullmatch(r"0\d+", str(choice)) for choice in given):
+            raise InputError(
+                f"the list of {key} seems to have decimal commas. Write 0.01, not 0,01."
+            )
         choices = list(dict.fromkeys(kind.coerce(key, _scalar(key, choice)) for choice in given))
         if not choices:
             raise InputError(f"{key} is an empty list. Give it at least one value.")
@@ -187,7 +191,7 @@ def _check_grid(space: Space) -> None:
 
 
 def _mapping(given: Any, where: str) -> dict[str, Any]:
-    if given in (None, ""):
+    if given is None or (isinstance(given, str) and given.lower() in ("", "~", "null", "none")):
         return {}
     if not isinstance(given, dict):
         raise InputError(f"{where} must hold lines of `key: value`.")

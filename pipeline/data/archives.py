@@ -76,6 +76,10 @@ def _untar(path: Path, folder: Path) -> None:
         archive.fileobj.seek(archive.offset)
         if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise EOFError("it has no end mark")
+        # A compressed stream's checksum is tested only at its very end.
+        while rest := archive.fileobj.read(1 << 20):
+            size += len(rest)
+            _require_limits(path, 0, size)
 
 
 def _require_limits(path: Path, entries: int, size: int) -> None:

@@ -1,11 +1,17 @@
 """Identical images, which could sit on both sides of an episode, or in two splits."""
 
+import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from PIL import Image
+
+from ...models.images import Pixels, decode
 from .names import Split
 from .sources.base import LabelledImage
+
+_JPEG = {".jpg", ".jpeg", ".jpe", ".jfif"}
 
 
 @dataclass(frozen=True)
@@ -35,14 +41,42 @@ class Copies:
         return f"the same image is under {' and '.join(self.classes)}"
 
 
-def without_copies(
-    entries: Iterable[Entry], content: Callable[[Entry], str]
-) -> tuple[list[Entry], list[Copies]]:
-    """The entries that stay, in their order, and each set with the same `content`."""
-    entries, groups = list(entries), defaultdict(list)
-    for entry in entries:
-        if key := content(entry):
-            groups[key].append(entry)
+def fingerprint(pixels: Pixels) -> str:
+    return hashlib.sha256(pixels.data).hexdigest()
+
+
+def without_copies(pictures: dict[Entry, str], side: int) -> tuple[list[Entry], list[Copies]]:
+    """From each entry's fingerprint: those that stay, in their order, and each set of copies."""
+    in_full = {entry: _in_full(entry, side) for entry in _perhaps_converted(pictures)}
+    of_file: dict[str, str] = {}  # one photograph is one image, whatever its boxes
+    groups = defaultdict(list)
+    for entry, picture in (pictures | in_full).items():
+        groups[of_file.setdefault(entry.sha256, picture)].append(entry)
     copies = [Copies(group) for group in groups.values() if len(group) > 1]
     dropped = {entry for each in copies for entry in each.dropped}
-    return [entry for entry in entries if entry not in dropped], copies
+    return [entry for entry in pictures if entry not in dropped], copies
+
+
+def _perhaps_converted(entries: Iterable[Entry]) -> list[Entry]:
+    """JPEGs are decoded by a shortcut, so they differ from their own PNG or TIFF unless it is
+    left out. That is worth it only for those with the dimensions of a file in another format.
+    """
+    jpegs: list[Entry] = []
+    others: list[Entry] = []
+    for entry in entries:
+        (jpegs if entry.image.path.suffix.lower() in _JPEG else others).append(entry)
+    if not jpegs or not others:
+        return []
+    taken = set(map(_dimensions, others))
+    return [entry for entry in jpegs if _dimensions(entry) in taken]
+
+
+def _dimensions(entry: Entry) -> frozenset[int]:
+    with Image.open(entry.image.path) as picture:
+        return frozenset(picture.size)
+
+
+def _in_full(entry: Entry, side: int) -> str:
+    with Image.open(entry.image.path) as picture:
+        picture.load()
+        return fingerprint(decode(picture, side, entry.image.box))

@@ -15,6 +15,7 @@ SPELLINGS: dict[str, Split] = {
     "training": "train",
     "valid": "val",
     "validation": "val",
+    "dev": "val",
     "testing": "test",
     "base": "train",
     "novel": "test",

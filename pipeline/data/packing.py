@@ -1,6 +1,5 @@
 """Decoding a plan's images into a pack."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,7 +13,7 @@ from ...models.errors import InputError
 from ...models.files import write_whole
 from ...models.images import Pixels, UnreadableImage, decode, stored_size
 from .audit import audit, describe_unreadable, left_out
-from .copies import Entry, without_copies
+from .copies import Entry, fingerprint, without_copies
 from .episodes import write_block
 from .manifest import MANIFEST, Manifest, Shard, SplitContents
 from .names import SPLITS, Split
@@ -62,11 +61,8 @@ def _write_contents(plan: Plan, folder: Path, progress: Progress) -> Manifest:
             path = folder / f"images-{split}-{len(shards[split]):05d}.arrow"
             shards[split].append(write_shard(path, _image_batch(plan, rows)))
 
-    # Files that differ, if only in their metadata, may still be one picture.
-    entries, copies = without_copies(
-        filter(pictures.__contains__, plan.entries), pictures.__getitem__
-    )
-    packed = replace(plan, entries=entries, copies=plan.copies + copies)
+    entries, copies = without_copies(pictures, side)
+    packed = replace(plan, entries=entries, copies=copies)
     found = audit(packed, unreadable)
     if unreadable and not plan.options.skip_bad:
         files = "".join(f"\n  {path} ({why})" for path, why in found.unreadable.items())
@@ -77,11 +73,12 @@ def _write_contents(plan: Plan, folder: Path, progress: Progress) -> Manifest:
         )
     if not entries:
         raise InputError(f"{plan.root} has no image that is readable and under one class only.")
-    dropped = {entry.sha256 for each in copies for entry in each.dropped}
+    dropped = {entry for each in copies for entry in each.dropped}
     splits = {}
     for split in SPLITS:
         sizes = Counter(entry.image.label for entry in entries if entry.split == split)
-        kept = list(_without(dropped, folder, shards[split])) if dropped else shards[split]
+        stays = (entry not in dropped for entry in pictures if entry.split == split)
+        kept = list(_only(stays, folder, shards[split])) if dropped else shards[split]
         splits[split] = SplitContents(classes=list(sizes), counts=list(sizes.values()), shards=kept)
     digest = packed.digest
     manifest = Manifest(
@@ -110,21 +107,21 @@ def _decoded(
 
     def attempt(entry: Entry) -> tuple[Entry, Pixels] | None:
         try:
-            pixels = decode(entry.image.path, side, entry.image.box)
+            return entry, decode(entry.image.path, side, entry.image.box)
         except UnreadableImage as error:
             unreadable[entry.image.path] = error.reason
             return None
-        pictures[entry] = hashlib.sha256(pixels.data).hexdigest()
-        return entry, pixels
 
-    return filter(None, in_parallel(attempt, plan.entries, "Packing", progress))
+    for entry, pixels in filter(None, in_parallel(attempt, plan.entries, "Packing", progress)):
+        pictures[entry] = fingerprint(pixels)
+        yield entry, pixels
 
 
-def _without(checksums: set[str], folder: Path, shards: list[Shard]) -> Iterator[Shard]:
-    """The shards, with the images of these files taken out."""
+def _only(kept: Iterator[bool], folder: Path, shards: list[Shard]) -> Iterator[Shard]:
+    """The shards, with only the images that are `kept`."""
     for shard in shards:
         batch = map_shard(folder / shard.file)
-        stays = [checksum not in checksums for checksum in batch.column("sha256").to_pylist()]
+        stays = list(islice(kept, len(batch)))
         if all(stays):
             yield shard
         elif any(stays):

@@ -24,7 +24,7 @@ def replaceable_pack(folder: Path) -> Manifest | None:
     except InputError as error:
         raise InputError(f"{error} It is not replaced: give a new folder for the pack.") from None
     own = {MANIFEST, ".DS_Store", *(shard.file for shard in manifest.shards)}
-    if foreign := sorted(entry.name for entry in folder.iterdir() if entry.name not in own):
+    if foreign := sorted(e.name for e in folder.iterdir() if e.name.removeprefix("._") not in own):
         raise InputError(
             f"{folder} holds {foreign[0]}, which is no part of the pack and would be lost. "
             "Move it, or give a new folder for the pack."

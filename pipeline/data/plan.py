@@ -14,7 +14,7 @@ from typing import TypeVar
 from ...models.errors import InputError
 from ...models.files import file_sha256
 from ...models.images import require_size
-from .copies import Copies, Entry, without_copies
+from .copies import Copies, Entry
 from .manifest import SplitOrigin
 from .names import SPLITS, Splits, as_text
 from .sources import read_source
@@ -53,9 +53,9 @@ class Plan:
     options: PackOptions
     entries: list[Entry]  # by split, class and content, so the order on disk does not matter
     classes: Splits  # even those that lose all their images
-    copies: list[Copies]
-    left_out: dict[Path, str]  # for any other reason
+    left_out: dict[Path, str]
     other_files: dict[str, int]  # that are not images, counted by suffix
+    copies: Sequence[Copies] = ()  # found by decoding
 
     @property
     def digest(self) -> str:
@@ -68,9 +68,9 @@ class Plan:
     @property
     def listing_digest(self) -> str:
         """Of what a manifest says that `digest` does not cover: names, and what was left out."""
-        copies = [entry for each in self.copies for entry in each.entries]
-        paths = [*(entry.image.path for entry in (*self.entries, *copies)), *sorted(self.left_out)]
-        return hashlib.sha256(json.dumps(list(map(self.relative, paths))).encode()).hexdigest()
+        paths = [*(entry.image.path for entry in self.entries), *sorted(self.left_out)]
+        listed = [*map(self.relative, paths), self.other_files]
+        return hashlib.sha256(json.dumps(listed).encode()).hexdigest()
 
     def relative(self, path: Path) -> str:
         return as_text(path.relative_to(self.root).as_posix())
@@ -101,10 +101,7 @@ def plan_pack(root: Path, options: PackOptions, progress: Progress = no_progress
         for image, digest in zip(images, digests, strict=True)
     ]
     entries.sort(key=_order)
-    entries, copies = without_copies(entries, lambda entry: entry.sha256)
-    return Plan(
-        source.root, source.layout, origin, options, entries, splits, copies, left_out, other_files
-    )
+    return Plan(source.root, source.layout, origin, options, entries, splits, left_out, other_files)
 
 
 def _order(entry: Entry) -> tuple[object, ...]:

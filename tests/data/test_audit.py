@@ -97,3 +97,26 @@ def test_too_few_classes_stop_a_sweep_with_settings_that_fit(cli, splits):
     assert sweep.code == 2 and "way=3" in sweep.err
     assert not Path("fewsweep-workspace/sweeps").exists()
     assert cli("train", "--pack", "pack", "--out", "m", *sets(**TINY, way=3)).code == 0
+
+
+def test_a_jpeg_and_its_lossless_copies_are_one_image(cli):
+    noise_folders(Path("source"), dict.fromkeys("abc", 2))
+    Image.open("source/a/0.png").resize((640, 480)).save("source/a/photo.jpg")
+    shutil.copy("source/a/photo.jpg", "source/b/same.jpg")
+    resave("source/a/photo.jpg", "source/c/converted.png")
+    assert list(cli(*PACK, "--json").json()["left_out"]) == [
+        "a/photo.jpg",
+        "b/same.jpg",
+        "c/converted.png",
+    ]
+
+
+def test_identical_unreadable_files_are_unreadable_and_new_files_renew_the_audit(cli):
+    noise_folders(Path("source"), dict.fromkeys("abc", 2))
+    for name in "ab":
+        Path("source", name, "x.heic").write_text("the same")
+    assert "That is 2 (HEIC" in cli(*PACK).err
+    cli(*PACK, "--skip-bad")
+    Path("source/a/notes.txt").touch()
+    Path("pack/._manifest.json").touch()
+    assert cli(*PACK, "--skip-bad", "--json").json()["audit"]["other_files"] == {".txt": 1}

@@ -150,15 +150,18 @@ def test_a_bad_label_file_is_named(clean, refused, text, cause):
     assert cause in refused("flat")
 
 
-def test_sheets_beside_class_folders(clean, packed, refused):
+def test_sheets_beside_class_folders(clean, packed, refused, cli):
     expected = packed(clean)["digest"]
     (clean / "notes.csv").write_bytes(b"caf\xe9")
     (clean / "other.csv").write_text("image,label\nunknown.jpg,a")
     assert packed(clean)["digest"] == expected
+    notes = cli("pack", clean, "p", "--size", 32).err
+    assert "notes.csv is not UTF-8" in notes and "other.csv names no image" in notes
     (clean / "labels.csv").write_text("filename,label\n0.png,a")
     assert "could be any of" in refused(clean)
     (clean / "labels.csv").write_text("filename,label\n0.png,007\nスズメ/0.png,b")
-    assert packed(clean)["images"] == 2
+    assert "name no image in Mésange bleue, Tern, Arctic" in refused(clean)
+    assert packed(clean / "labels.csv")["images"] == 2
     shutil.copy(clean / "labels.csv", clean / "more.csv")
     assert "several label files" in refused(clean)
 
@@ -177,8 +180,15 @@ def test_the_three_files_of_dn4_and_libfewshot(clean, packed, refused):
 
     where = {label: split for split, names in splits.items() for label in names}
     lines = [f"{name};{label};{where[label].upper()}" for name, label in rows]
-    Path("dn4/all.csv").write_text("\n".join(["filename;label;split", *lines]))
-    assert packed("dn4/all.csv")["digest"] == printed["digest"]
+    for heading in ("split", "Set"):
+        Path("dn4/all.csv").write_text("\n".join([f"filename;label;{heading}", *lines]))
+        assert packed("dn4/all.csv")["digest"] == printed["digest"]
+
+    shutil.copytree("dn4/images", "other/images")
+    Path("other/splits").mkdir()
+    for file, name in (("train", "birds_train"), ("Validation", "dev"), ("test", "test-labels")):
+        shutil.copy(f"dn4/{file}.csv", f"other/splits/{name}.csv")
+    assert packed("other")["digest"] == printed["digest"]
 
     Path("dn4/test.csv").write_text(f'filename,label\nn0.png,007\nn1.png,"{NAMES[0]}"')
     assert f"more than one of train, val and test: {NAMES[0]}" in refused("dn4")
@@ -242,3 +252,22 @@ def test_an_archive_past_its_limits_is_refused(refused, monkeypatch):
         assert "over 100 times its size" in refused(name)
     monkeypatch.setattr(archives, "MAX_ENTRIES", 2)
     assert "over 2 entries" in refused(tar_of(*((f"{n}.png", {}) for n in range(3))))
+
+
+def test_a_missing_file_takes_no_namesake_from_another_folder(refused):
+    noise_folders(Path("top/images"), {"a": 2, "b": 1})
+    Path("top/labels.csv").write_text("filename,label\na/0.png,a\nb/1.png,b")
+    assert "b/1.png (No such file" in refused("top")
+
+
+def test_divided_classes_that_differ_only_in_case_are_refused(refused):
+    noise_folders(Path("top"), {"train/gull": 1, "train/tern": 1, "test/Gull": 1})
+    assert "differ only in case" in refused("top")
+
+
+def test_a_changed_byte_in_a_compressed_tar_is_noticed(clean, refused):
+    with tarfile.open("a.tgz", "w:gz", compresslevel=0) as archive:
+        archive.add(clean)
+    data = Path("a.tgz").read_bytes()
+    Path("a.tgz").write_bytes(data.replace(b"IEND", b"IENd", 1))
+    assert "damaged or cut short" in refused("a.tgz")

@@ -131,7 +131,7 @@ def test_files_as_people_save_them(tmp_path, text):
         ("Gull,train\n", "no header"),
         ("class,split\n", "no classes"),
         ("class,split\nGul,train\n", "line 2.*Did you mean 'Gull'"),
-        ("class,split\nGull,dev\n", "line 2.*'dev'"),
+        ("class,split\nGull,held\n", "line 2.*'held'"),
         ("class,split\nGull,train\nGull,test\n", "line 3.*both train and test"),
     ],
 )

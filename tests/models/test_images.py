@@ -111,3 +111,24 @@ def test_a_box_past_the_edge_is_clipped(tmp_path):
     assert (decode(tmp_path / "a.png", 4, (20, -5, 60, 70)) == (0, 0, 255)).all()
     with pytest.raises(UnreadableImage, match="outside"):
         decode(tmp_path / "a.png", 4, (50, 50, 60, 60))
+
+
+def test_odd_exif_spoils_no_photograph():
+    text_for_a_number = b"\x01\x1a\x00\x02\x00\x00\x00\x0372\x00\x00"
+    turned = b"\x01\x12\x00\x03\x00\x00\x00\x01\x00\x06\x00\x00"
+    tiff = b"MM\x00*\x00\x00\x00\x08\x00\x02" + turned + text_for_a_number + bytes(4)
+    for exif, corner in ((tiff, (255, 0, 0)), (b"not a header", (0, 0, 255))):
+        halves().save("a.jpg", exif=b"Exif\0\0" + exif, dpi=(72, 72))
+        assert np.abs(decode("a.jpg", 10)[0, -1].astype(int) - corner).max() < 20
+
+
+def test_deep_greys_that_are_inverted_transparent_or_of_no_known_range():
+    Image.new("I;16", (9, 5), 0x0300).save("a.png", transparency=0x0300)
+    assert (decode("a.png", 4) == 255).all()
+    Image.new("I;16", (9, 5), 0x0300).save("a.tif")
+    black_is_zero = b"\x06\x01\x03\x00\x01\x00\x00\x00\x01"
+    data = Path("a.tif").read_bytes().replace(black_is_zero, black_is_zero[:-1] + b"\x00")
+    assert (decode(data, 4) == 252).all()
+    Image.new("I", (9, 5), 200).save("a.tif")
+    with pytest.raises(UnreadableImage, match="32-bit"):
+        decode("a.tif", 4)

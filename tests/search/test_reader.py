@@ -167,3 +167,14 @@ def test_a_slip_of_the_hand_gives_a_space_or_a_message():
             refusals += 1
             assert "space.yaml" in str(error)
     assert 200 < refusals < 500
+
+
+def test_empty_sections_other_separators_and_decimal_commas(tmp_path):
+    (path := tmp_path / "space.yaml").write_text(
+        "settings: {protocol: LRPABN 1}\nmethods: {ndpnet: null, lrpabn: None}"
+    )
+    space = read_space(str(path))
+    assert (space.settings, list(space.methods)) == ({"protocol": "lrpabn-1"}, ["ndpnet", "lrpabn"])
+    path.write_text("settings: {weight_decay: [0,001, 0,01]}")
+    with pytest.raises(InputError, match="decimal commas"):
+        read_space(str(path))

@@ -18,6 +18,8 @@ def read_source(root: Path, boxes: bool = False) -> Source:
     """The first layout that `root` fits. Without `boxes`, a layout may leave them unread."""
     if root.is_file() and root.suffix.lower() in SHEETS:
         return read_label_file(root)
+    if not root.exists():
+        raise InputError(f"{root} does not exist. Check the path.")
     if not root.is_dir():
         raise InputError(
             f"{root} is not a folder. Give one with a subfolder for each class, or a zip or "

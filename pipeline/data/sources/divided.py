@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from ....models.errors import listing
+from ....models.errors import InputError, listing
 from ..names import SPELLINGS, Splits
 from .base import LabelledImage, Source
 from .folders import has_images, read_class_folders, subfolders
@@ -28,6 +28,13 @@ def read_divided(root: Path) -> Source | None:
         part = read_class_folders(folder)
         images += part.images
         classes[split] = sorted({*classes.get(split, []), *part.classes})
+    spellings: dict[str, str] = {}
+    for name in (name for names in classes.values() for name in names):
+        if (first := spellings.setdefault(name.casefold(), name)) != name:
+            raise InputError(
+                f"{root} has the classes {first!r} and {name!r}, which differ only in case. Spell "
+                "them alike if they are one class, or else rename one."
+            )
     others = sorted(set(folders) - {folder for _, folder in parts})
     if unread := [folder.name for folder in others if has_images(folder)]:
         log.warning(

@@ -85,7 +85,8 @@ def read_class_folders(root: Path) -> Source:
 def warn_if_too_high(source: Source) -> Source:
     """A data set beside another folder of pictures would be read as one class."""
     if len(source.classes) < _FEW_CLASSES:
-        for folder in subfolders(source.root):
+        tops = subfolders(source.root)
+        for folder in (*tops, *(inner for top in tops for inner in subfolders(top))):
             if (count := sum(map(has_images, subfolders(folder)))) >= _FEW_CLASSES:
                 message = (
                     "%s is read as one class. If its %d folders are the classes, give it alone."

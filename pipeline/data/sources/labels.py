@@ -1,5 +1,7 @@
 """Images beside a CSV of `filename,label`, or beside `train.csv`, `val.csv` and `test.csv`."""
 
+import logging
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import takewhile
@@ -9,7 +11,9 @@ from ....models.errors import InputError, listing
 from ..names import SPELLINGS, Split, class_name, split_named
 from ..sheets import NotSuchSheet, Row, read_sheet
 from .base import LabelledImage, Source
-from .folders import has_images, image_files, is_picture, subfolders, visible
+from .folders import has_images, image_files, subfolders, visible
+
+log = logging.getLogger(__name__)
 
 SHEETS = (".csv", ".tsv")
 
@@ -17,43 +21,53 @@ _COLUMNS = {
     "filename": ("filename", "file", "filepath", "path", "image", "imagename", "imagepath"),
     "label": ("label", "class", "classname", "category", "species"),
 }
-_SPLIT = {"split": ("split",)}
+_SPLIT = {"split": ("split",), "set": ("set", "subset")}
 
 
 def read_labelled(root: Path) -> Source | None:
     """None unless `root` has label files, of which those that name no image there do not count."""
-    sheets: dict[Path, list[Row]] = {}
-    faults = []
-    for path in visible(root):
-        if path.suffix.lower() in SHEETS and path.is_file():
-            try:
-                sheets[path] = read_sheet(path, _COLUMNS, _SPLIT)
-            except NotSuchSheet as fault:
-                faults.append((path, fault))
+    sheets, faults = _read_sheets(root)
     if not sheets and not faults:
         return None
     index, holders = _Index(root), list(filter(has_images, subfolders(root)))
     if len(holders) > 1:  # perhaps class folders, beside a sheet that is about something else
-        sheets = {path: rows for path, rows in sheets.items() if any(map(index.matches, rows))}
-    if not sheets:
-        is_flat = len(holders) < 2 and not any(
-            has_images(s) for h in holders for s in subfolders(h)
-        )
-        if faults and is_flat and (holders or any(map(is_picture, visible(root)))):
-            raise faults[0][1]
-        return None
+        for path in [path for path, rows in sheets.items() if not any(map(index.matches, rows))]:
+            faults[path] = NotSuchSheet(f"{path} names no image that is there.")
+            del sheets[path]
     parts = {path: rows for path, rows in sheets.items() if _split_of(path)}
-    if len(parts) > 1:
-        # A split's file that is passed over would lose its classes.
-        for error in (fault for path, fault in faults if _split_of(path)):
-            raise error
-        return _source(root, parts, index)
-    if len(sheets) > 1:
+    is_flat = len(holders) < 2 and not any(has_images(s) for h in holders for s in subfolders(h))
+    for path, fault in faults.items():
+        # Without it, there would be no classes, or none of its split.
+        if (not sheets and is_flat and has_images(root)) or (len(parts) > 1 and _split_of(path)):
+            raise fault
+        log.warning("Not read as labels: %s", fault)
+    if not sheets:
+        return None
+    if len(sheets) > 1 and len(parts) < 2:
         raise InputError(
             f"{root} has several label files: {listing(path.name for path in sheets)}. Give the "
             "one to use in place of the folder."
         )
-    return _source(root, sheets, index)
+    source = _source(root, parts if len(parts) > 1 else sheets, index)
+    labelled = {image.path.relative_to(root).parts[0] for image in source.images}
+    if len(missed := [folder.name for folder in holders if folder.name not in labelled]) > 1:
+        raise InputError(
+            f"The {source.layout} name no image in {listing(missed)}. To pack only the images that "
+            f"they name, give the file in place of {root}. To go by the folders, move it away."
+        )
+    return source
+
+
+def _read_sheets(root: Path) -> tuple[dict[Path, list[Row]], dict[Path, NotSuchSheet]]:
+    sheets, faults = {}, {}
+    lists = [folder for folder in subfolders(root) if folder.name.lower() in ("split", "splits")]
+    for path in (path for folder in (root, *lists) for path in visible(folder)):
+        if path.suffix.lower() in SHEETS and path.is_file():
+            try:
+                sheets[path] = read_sheet(path, _COLUMNS, _SPLIT)
+            except NotSuchSheet as fault:
+                faults[path] = fault
+    return sheets, faults
 
 
 def read_label_file(path: Path) -> Source:
@@ -61,7 +75,9 @@ def read_label_file(path: Path) -> Source:
 
 
 def _split_of(path: Path) -> Split | None:
-    return SPELLINGS.get(path.stem.strip().lower())
+    """As in `val.csv` or `birds_val.csv`."""
+    named = {SPELLINGS.get(word) for word in re.findall("[a-z]+", path.stem.lower())} - {None}
+    return named.pop() if len(named) == 1 else None
 
 
 def _source(root: Path, sheets: dict[Path, list[Row]], index: "_Index") -> Source:
@@ -69,6 +85,9 @@ def _source(root: Path, sheets: dict[Path, list[Row]], index: "_Index") -> Sourc
     classes: dict[Split, set[str]] = defaultdict(set)
     spellings: dict[str, str] = {}
     for path, rows in sheets.items():
+        # A column called "set" may be about something else.
+        has_sets = all(row.cells.get("set", "").lower() in SPELLINGS for row in rows)
+        column = "set" if has_sets else "split"
         for row in rows:
             label = row.cells["label"]
             if not label or not row.cells["filename"]:
@@ -80,8 +99,8 @@ def _source(root: Path, sheets: dict[Path, list[Row]], index: "_Index") -> Sourc
                     "spaces. Spell them alike if they are one class, or else rename one."
                 )
             split = _split_of(path) if len(sheets) > 1 else None
-            if split is None and "split" in row.cells:
-                split = split_named(row.cells["split"], row.where)
+            if split is None and column in row.cells:
+                split = split_named(row.cells[column], row.where)
             images[LabelledImage(index.find(row, split), label)] = None
             if split:
                 classes[split].add(label)
@@ -99,7 +118,9 @@ class _Index:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._named: dict[str, list[Path]] = defaultdict(list)
+        self._folders: set[str] = set()
         for path in image_files(root):
+            self._folders.add(_folded(path.relative_to(root).parent.name))
             for name in {path.name, path.stem}:
                 self._named[_folded(name)].append(path)
 
@@ -121,11 +142,13 @@ class _Index:
                 len(above) == len(folders),
             )
 
-        # Not a namesake in another of the root's folders.
+        # Not a namesake in another folder.
         inside = folders and self._root.joinpath(*folders).is_dir()
         if inside and (exact := self._root.joinpath(*folders, written.name)).is_file():
             return exact
-        fits = {p: fit(p) for p in self.matches(row) if not inside or fit(p)[0] == len(folders)}
+        is_known = bool(folders) and _folded(folders[-1]) in self._folders
+        least = len(folders) if inside else int(is_known)
+        fits = {path: fit(path) for path in self.matches(row) if fit(path)[0] >= least}
         top = max(fits.values(), default=None)
         best = [path for path in fits if fits[path] == top]
         if len(best) > 1:
