@@ -1,4 +1,5 @@
-# Both methods: bilinear dimension, alignment loss, nearest neighbours and projection factors.
+# Both methods: bilinear dimension, alignment loss, nearest neighbours and projection factors,
+# and the encoder under NDPNet's head.
 sampler: tpe
 settings:
   shot: 1
@@ -9,6 +10,7 @@ methods:
     bilinear_dim: [16, 32, 64, 128, 256, 512, 1024, 2048]
     alignment_loss: [none, niv, cpt, cos]
   ndpnet:
+    encoder: [frae, conv64f, conv64]
     k: [1, 3, 5]
     alpha: {low: 0.25, high: 2}
     beta: {low: 0.25, high: 2}

@@ -20,6 +20,7 @@ from .space import Domain, Range, Space, is_ordered
 MAX_BYTES = 100_000
 MAX_GRID = 100_000
 
+_PRESETS = Path(__file__).parent
 _SECTIONS = ("sampler", "pruning", "settings", "methods")
 
 
@@ -48,7 +49,7 @@ class _Loader(yaml.BaseLoader):
 
 
 def presets() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
+    return {path.stem: path for path in sorted(_PRESETS.glob("*.yaml"))}
 
 
 def read_space(source: str, overrides: Mapping[str, Value] | None = None) -> Space:
@@ -60,13 +61,21 @@ def read_space(source: str, overrides: Mapping[str, Value] | None = None) -> Spa
         )
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over {MAX_BYTES:,} bytes, the limit for a space.")
+    former = _PRESETS / "former" / path.name
     try:
-        with path.open("rb") as file:
-            return _space(yaml.load(file, _Loader), dict(overrides or {}), path.parent)
+        space = _read(path, overrides)
+        if path.parent == _PRESETS and former.is_file():
+            return space.model_copy(update={"former": _read(former, overrides)})
+        return space
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{source} is not valid YAML: {error}") from None
     except InputError as error:
         raise InputError(f"Space {source}: {error}") from None
+
+
+def _read(path: Path, overrides: Mapping[str, Value] | None) -> Space:
+    with path.open("rb") as file:
+        return _space(yaml.load(file, _Loader), dict(overrides or {}), path.parent)
 
 
 def _space(document: Any, overrides: dict[str, Value], folder: Path) -> Space:

@@ -4,7 +4,7 @@ import itertools
 import math
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from ..models.code import MethodCode
 from ..models.pretrained.names import is_pretrained
@@ -28,6 +28,9 @@ class Space(BaseModel, frozen=True):
     settings: dict[str, Domain]  # for every method that does not give its own
     methods: dict[str, dict[str, Domain]]
     code: dict[str, MethodCode] = {}  # of the methods that are users' own
+    former: "Space | None" = Field(
+        default=None, exclude=True
+    )  # a preset, as it was before it changed
 
     def domains(self, method: str) -> dict[str, Domain]:
         return self.settings | self.methods[method]

@@ -47,6 +47,11 @@ class ProjectedHead(Head):
         )
         self.scale = nn.Parameter(torch.tensor(_INITIAL_SCALE), settings.score == "mean")
 
+    @property
+    def ranks_by_magnitude(self) -> bool:
+        # A kernel is positive, so it is its own absolute value.
+        return self.settings.ranking != "signed" and self.settings.similarity != "gaussian"
+
     def prepare_support(self, support: Support) -> Support:
         rows = self._project(support.features, self.log_beta)
         if self.settings.similarity == "gaussian":
@@ -65,9 +70,7 @@ class ProjectedHead(Head):
     def compare(self, support: Support, queries: Tensor) -> Tensor:
         settings = self.settings
         gaussian = settings.similarity == "gaussian"
-        # A kernel is positive, so it is its own absolute value.
-        absolute = settings.ranking != "signed" and not gaussian
-        similarities = nearest_products(support, queries, settings.k, absolute)
+        similarities = nearest_products(support, queries, settings.k, self.ranks_by_magnitude)
         if gaussian:
             similarities = (similarities / settings.kernel_width**2).exp()
         elif settings.ranking == "absolute":

@@ -4,13 +4,15 @@ import logging
 import os
 import signal
 import sys
+import tempfile
+from pathlib import Path
 from types import FrameType
 
 import typer
 
 from ...models.errors import FewsweepError, InputError
 from ..search.stopping import SIGNALS, Interrupted, exit_if_stuck
-from . import champion, data, end_to_end, models, search, sweeping
+from . import champion, data, end_to_end, models, report, search, sweeping
 from .output import NoteHandler
 
 _QUIET_LIBRARIES = {
@@ -37,6 +39,7 @@ for command in (
     sweeping.sweep,
     search.status,
     search.ui,
+    report.report,
     champion.promote,
     champion.rollback,
     models.evaluate,
@@ -61,6 +64,9 @@ def main() -> None:
 def run() -> None:
     for name, value in _QUIET_LIBRARIES.items():
         os.environ.setdefault(name, value)
+    # Matplotlib's list of fonts, which it would otherwise leave in the user's home.
+    fonts = Path(tempfile.gettempdir(), f"fewsweep_fonts_{os.getuid()}")
+    os.environ.setdefault("MPLCONFIGDIR", str(fonts))
     log = logging.getLogger("fewsweep")
     log.handlers, log.propagate = [NoteHandler()], False
     for number in SIGNALS:

@@ -180,6 +180,7 @@ def _next_commands(workspace: Workspace, pack: "Pack", images: Path) -> list[str
     champion = "models:/demo@champion"
     commands: list[list[str | Path]] = [
         ["ui"],
+        ["report", "demo", "--out", images.with_name("report")],
         ["predict", champion, "--support", support, queries],
         ["evaluate", champion, "--pack", pack.folder, "--shot", "5"],
         ["run", "YOUR_IMAGES"],

@@ -74,10 +74,13 @@ def ui(
     workspace: opt.WorkspacePath = DEFAULT_WORKSPACE,
 ) -> None:
     """Compare the trials in MLflow's UI, served on this machine only."""
-    from ..tracking.ui import serve_ui
+    from ..tracking.ui import serve_ui, view_links
 
     say(errors(), "Starting MLflow's UI")
-    with serve_ui(Workspace(workspace), port) as (address, server):
-        print(f"MLflow is at {address}" + (" (Ctrl-C stops it)" if server else ""), flush=True)
+    home = Workspace(workspace)
+    with serve_ui(home, port) as (address, server):
+        links = (f"  {name}: {link}" for name, link in view_links(home, address).items())
+        where = f"MLflow is at {address}" + (" (Ctrl-C stops it)" if server else "")
+        print(where, *links, sep="\n", flush=True)
         if server and server.wait():
             raise FewsweepError("MLflow's UI stopped. Its output is in the workspace's ui.log.")

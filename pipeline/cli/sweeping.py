@@ -116,11 +116,11 @@ def watch_sweep(
 ) -> "Sweep":
     """Run a sweep, shown on the terminal and mirrored to MLflow."""
     from ..reporting.live import SweepDisplay
+    from ..reporting.report.in_mlflow import ReportingMirror
     from ..search.sweep import run_sweep
-    from ..tracking.mirror import Mirror
 
     console = errors()
-    with Mirror(workspace) as mirror, SweepDisplay(console) as display:
+    with ReportingMirror(workspace) as mirror, SweepDisplay(console) as display:
 
         def observe(sweep: "Sweep") -> None:
             mirror(sweep)

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from ..search.seeds import Spread
     from ..tracking.promotion import Promotion
     from ..tracking.versions import Version
+    from .report.writing import Report
 
 Document = dict[str, Any]
 
@@ -91,4 +92,22 @@ def promotion_document(promotion: "Promotion", spread: "Spread | None") -> Docum
         ],
         "comparison": decision.comparison.model_dump() if decision.comparison else None,
         "seeds": spread.model_dump() if spread else None,
+    }
+
+
+def report_document(report: "Report") -> Document:
+    return {
+        "report": str(report.page),
+        "files": list(map(str, report.files)),
+        "test": [
+            {
+                "sweep": result.sweep.name,
+                "trial": result.trial.number,
+                "method": result.trial.method,
+                "pretrained": result.trial.pretrained,
+                **result.test.model_dump(),
+                "digest": result.pack.manifest.digest,
+            }
+            for result in report.results
+        ],
     }

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from rich.cells import cell_len, set_cell_size
 
-from .tables import printable
+from .tables import printable, spreadsheet_text
 
 if TYPE_CHECKING:
     from ...models.labelling import Prediction
@@ -25,10 +25,18 @@ def write_table(found: Iterable["Prediction"], classes: Sequence[str], out: Text
 
 def write_csv(found: Iterable["Prediction"], classes: Sequence[str], out: TextIO) -> None:
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(["image", "label", "probability", *(_cell(f"p({name})") for name in classes)])
+    writer.writerow(
+        ["image", "label", "probability", *(spreadsheet_text(f"p({name})") for name in classes)]
+    )
     for one in found:
         chances = (one.scores[name] for name in (one.label, *classes))
-        writer.writerow([_cell(str(one.image)), _cell(one.label), *(f"{p:.6g}" for p in chances)])
+        writer.writerow(
+            [
+                spreadsheet_text(str(one.image)),
+                spreadsheet_text(one.label),
+                *(f"{p:.6g}" for p in chances),
+            ]
+        )
 
 
 def write_json(found: Iterable["Prediction"], unreadable: list[str], out: TextIO) -> None:
@@ -37,9 +45,3 @@ def write_json(found: Iterable["Prediction"], unreadable: list[str], out: TextIO
     for place, one in enumerate(found):
         out.write(f"{',' * bool(place)}\n {json.dumps(asdict(one))}")
     out.write(f'\n], "unreadable": {json.dumps(unreadable)}}}\n')
-
-
-def _cell(text: str) -> str:
-    """After an apostrophe, a spreadsheet does not run it as a formula."""
-    text = text.encode(errors="backslashreplace").decode()
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

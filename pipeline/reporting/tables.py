@@ -39,6 +39,12 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def spreadsheet_text(text: str) -> str:
+    """After an apostrophe, a spreadsheet does not run it as a formula."""
+    text = text.encode(errors="backslashreplace").decode()
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+
+
 def marked(text: str, pretrained: str | None) -> str:
     return f"{text} †" if pretrained else text
 

@@ -4,7 +4,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -65,6 +65,8 @@ def _open(path: Path, home: Home, local: Sweep | None, aim: Aim, lease: Lease) -
     before, stored = current(home, local)
     # Until it has a trial, a sweep is bound to nothing: its first command may have been mistaken.
     if before and before.trials:
+        if aim.space.former == before.record.space:
+            aim = replace(aim, space=before.record.space)
         _require_same(before.record, aim)
     record = SweepRecord(
         id=before.record.id if before else uuid.uuid4().hex,

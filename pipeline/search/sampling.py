@@ -7,6 +7,12 @@ from functools import cached_property
 
 import numpy as np
 import optuna
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
 from optuna.samplers import BaseSampler, PartialFixedSampler, RandomSampler, TPESampler
 
 from ...models.settings import Value
@@ -61,9 +67,7 @@ class Proposer:
             method, point = self._planned[number]
             fixed: dict[str, Value] = {"method": method}
             for key, domain in self._space.searched(method).items():
-                ranked = isinstance(domain, list) and is_ordered(domain)
-                value = domain.index(point[key]) if ranked else point[key]  # type: ignore[union-attr]
-                fixed[self._parameter(method, key)] = value
+                fixed[self._parameter(method, key)] = stored_value(domain, point[key])
             return PartialFixedSampler(fixed, RandomSampler(seed))
         if self._space.sampler == "random":
             return RandomSampler(seed)
@@ -90,12 +94,28 @@ class Proposer:
         return f"{method}.{key}" if key in self._space.methods[method] else key
 
 
-def _suggest(trial: optuna.Trial, name: str, domain: list[Value] | Range) -> Value:
+def distribution(domain: list[Value] | Range) -> BaseDistribution:
     if isinstance(domain, Range):
         if isinstance(domain.low, int) and isinstance(domain.high, int):
-            return trial.suggest_int(name, domain.low, domain.high, log=domain.log)
-        return trial.suggest_float(name, domain.low, domain.high, log=domain.log)
+            return IntDistribution(domain.low, domain.high, domain.log)
+        return FloatDistribution(domain.low, domain.high, domain.log)
     if is_ordered(domain):
         # By rank, so that the sampler knows 256 lies between 128 and 512.
-        return domain[trial.suggest_int(name, 0, len(domain) - 1)]
+        return IntDistribution(0, len(domain) - 1)
+    return CategoricalDistribution(domain)
+
+
+def stored_value(domain: list[Value] | Range, value: Value) -> Value:
+    """As Optuna holds it."""
+    return domain.index(value) if isinstance(domain, list) and is_ordered(domain) else value
+
+
+def _suggest(trial: optuna.Trial, name: str, domain: list[Value] | Range) -> Value:
+    kind = distribution(domain)
+    if isinstance(kind, FloatDistribution):
+        return trial.suggest_float(name, kind.low, kind.high, log=kind.log)
+    if isinstance(kind, IntDistribution):
+        number = trial.suggest_int(name, kind.low, kind.high, log=kind.log)
+        return domain[number] if isinstance(domain, list) else number
+    assert isinstance(domain, list)
     return domain[domain.index(trial.suggest_categorical(name, domain))]  # type: ignore[arg-type]

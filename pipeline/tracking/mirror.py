@@ -5,6 +5,7 @@ from ..search.lease import read_lease
 from ..search.records import Sweep
 from ..search.stored import Home
 from ..workspace import Workspace
+from .parent import ParentRun
 from .runs import SweepRuns
 
 
@@ -24,7 +25,11 @@ class Mirror(Follower):
             return
         runs = runs or SweepRuns(self._workspace, sweep, is_driver=True)
         runs.write(sweep)
+        self.write_parent(runs.parent, sweep, last)
         self._runs = runs
+
+    def write_parent(self, parent: ParentRun, sweep: Sweep, last: bool) -> None:
+        """For the layer above, which makes tables and figures."""
 
     def _is_replaced(self, sweep: Sweep) -> bool:
         """A driver that was cut off would take its successor's runs for stale ones."""

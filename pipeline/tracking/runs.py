@@ -8,9 +8,10 @@ from mlflow.entities import Metric, Param, Run, RunTag
 from ..search.records import Sweep, TrialRecord
 from ..training.results import kept
 from ..workspace import Workspace
+from .parent import SWEEP_TAG, ParentRun
 from .store import experiment_id, open_client
+from .views import save_view
 
-SWEEP_TAG = "fewsweep.sweep"
 TRIAL_TAG = "fewsweep.trial"
 STATE_TAG = "fewsweep.state"
 DIGEST_TAG = "fewsweep.pack_digest"
@@ -54,7 +55,9 @@ class SweepRuns:
                     self._shown[number] = (run.info.status, len(sweep.trials[number].history))
         self._parent = parent or self._create(sweep.name, sweep.record.started, {})
         self._parent_shown: tuple[str, int | None] | None = None
-        self.client.log_text(self._parent, sweep.record.space_yaml(), "space.yaml")
+        self.parent = ParentRun(self.client, self._parent)
+        self.parent.attach("space.yaml", sweep.record.space_yaml())
+        save_view(self.client, self._experiment, sweep)
 
     def run_id(self, number: int) -> str:
         return self._run_ids[number]

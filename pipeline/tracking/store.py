@@ -22,9 +22,13 @@ def tracking_uri(workspace: Workspace) -> str:
     return _given_uri() or sqlite_uri(workspace.mlflow_db)
 
 
+def has_store(workspace: Workspace) -> bool:
+    return bool(_given_uri()) or workspace.mlflow_db.is_file()
+
+
 def existing_tracking_uri(workspace: Workspace) -> str:
     """For commands that only read, and should not make an empty store in a mistyped place."""
-    if not _given_uri() and not workspace.mlflow_db.is_file():
+    if not has_store(workspace):
         raise InputError(
             f"{workspace.root} has no MLflow store. Give the --workspace that a sweep ran in."
         )

@@ -9,11 +9,15 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from mlflow.exceptions import MlflowException
+
 from ...models.errors import FewsweepError, InputError
 from ..workspace import Workspace
-from .store import existing_tracking_uri
+from .store import existing_tracking_uri, open_client
+from .views import view_path
 
 _HOST = "127.0.0.1"
+_MOST_LINKS = 10
 
 
 @contextmanager
@@ -56,6 +60,16 @@ def serve_ui(
         with suppress(ProcessLookupError):
             os.killpg(server.pid, signal.SIGKILL)
         server.wait()
+
+
+def view_links(workspace: Workspace, address: str) -> dict[str, str]:
+    """The latest sweeps, each with the address of its saved view."""
+    try:
+        latest = open_client(workspace).search_experiments(max_results=_MOST_LINKS)
+    except MlflowException:  # a server may let in the user's browser, and not this process
+        return {}
+    paths = {experiment.name: view_path(experiment) for experiment in latest}
+    return {name: address.rstrip("/") + path for name, path in paths.items() if path}
 
 
 def _answers(port: int) -> bool:

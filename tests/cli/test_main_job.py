@@ -8,6 +8,7 @@ import signal
 import time
 import urllib.request
 from contextlib import suppress
+from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
@@ -137,6 +138,7 @@ def test_the_demo_learns_and_its_next_commands_work(cli, tmp_path):
     assert "draws its own images" in demo.err
     assert demo.json()["promote"]["test_accuracy"] > 0.4
     commands = [shlex.split(line)[1:] for line in demo.err.split("Try next:\n")[1].splitlines()]
-    assert [command[0] for command in commands] == ["ui", "predict", "evaluate", "run"]
-    assert len(cli(*commands[1], "--json").json()["predictions"]) == 5
-    assert cli(*commands[2], "--episodes", 20, "--json").json()["shot"] == 5
+    assert [command[0] for command in commands] == ["ui", "report", "predict", "evaluate", "run"]
+    assert Path(cli(*commands[1], "--json").json()["report"]).is_file()
+    assert len(cli(*commands[2], "--json").json()["predictions"]) == 5
+    assert cli(*commands[3], "--episodes", 20, "--json").json()["shot"] == 5

@@ -218,3 +218,14 @@ def test_a_broken_gpu_does_not_use_up_the_trials():
             driver.receive(Report(number=trial.number, failure="CUDA error", is_gpu_error=True))
     assert "a GPU of h" in str(driver.error)
     assert read_sweep(home(), "s").count("failed") == 3
+
+
+def test_a_sweep_of_a_presets_former_space_resumes_with_that_space():
+    former = read_space("joint", {"episodes": 8}).former
+    assert "encoder" not in former.methods["ndpnet"]
+    with launch(2, former) as driver:
+        play_all(driver)
+    with launch(12) as driver:
+        assert {t.params["encoder"] for t in play_all(driver) if t.method == "ndpnet"} == {"frae"}
+    with pytest.raises(InputError, match="another space"), launch(12, shot=5):
+        pass

@@ -1,0 +1,1 @@
+"""`report`: one page about some sweeps, with its tables and figures as files."""

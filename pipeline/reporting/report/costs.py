@@ -1,0 +1,123 @@
+"""Size and time for each query beside accuracy, as in LRPABN's Table V."""
+
+import statistics
+import time
+
+import torch
+
+from ....models.errors import InputError
+from ....models.heads.base import Support
+from ....models.network import Network
+from ....models.settings import Value
+from ...data.pack import Pack
+from ...search.records import Sweep, TrialRecord
+from ...training.config import TrialConfig
+from ...training.runtime import best_device
+from ...training.trainer import pack_preprocessing
+from ..tables import pretrained_note
+from .course import legend, series
+from .drawing import ACCURACY, colour, panels, shape
+from .parts import Figure, Part, Table
+from .standings import described, method_of
+
+_MOST_ROWS = 24
+_ROUNDS, _MOST_SECONDS = 5, 2.0
+
+
+@torch.no_grad()
+def cost(config: TrialConfig, pack: Pack) -> tuple[int, float]:
+    """Trained parameters, and seconds for a query. Neither needs the trial's checkpoint."""
+    recipe, size = config.recipe, pack.manifest.size
+    network = Network(config.method, size).to(best_device()).eval()
+    batch = min(recipe.way * recipe.queries, pack_preprocessing(pack, recipe.eval_view).batch_size)
+    examples, queries = (
+        torch.rand(count, 3, size, size, device=network.device)
+        for count in (recipe.way * recipe.shot, batch)
+    )
+    head = network.head
+    times: list[float] = []
+    support = head.prepare_support(Support(network.encode(examples), recipe.scoring_shape.counts))
+    # The first round warms up, and is not counted.
+    while len(times) < 2 or (len(times) <= _ROUNDS and sum(times) < _MOST_SECONDS):
+        began = time.perf_counter()
+        head.compare(support, head.prepare_queries(network.encode(queries))).cpu()
+        times.append(time.perf_counter() - began)
+    return network.parameter_count(), statistics.median(times[1:]) / batch
+
+
+def costs(sweep: Sweep, pack: Pack) -> list[Part]:
+    wanted = [*sweep.leaders, *(t for t in sweep.ranking if t.is_default), *sweep.ranking]
+    numbers = [*dict.fromkeys(trial.number for trial in wanted)][:_MOST_ROWS]
+    trials = [trial for trial in sweep.ranking if trial.number in numbers]
+    measured: list[tuple[TrialRecord, int, float]] = []
+    faults: list[Part] = []
+    for trial in sorted(trials, key=lambda trial: bool(trial.pretrained)):
+        try:
+            config = TrialConfig.parse(trial.params, sweep.record.space.code.get(trial.method))
+            measured.append((trial, *cost(config, pack)))
+        except InputError as error:
+            faults.append(f"Trial {trial.number} was not timed. {error}")
+    return (
+        [_table(sweep, pack, measured), _figure(sweep, measured), *faults] if measured else faults
+    )
+
+
+def _table(sweep: Sweep, pack: Pack, measured: list[tuple[TrialRecord, int, float]]) -> Table:
+    rows: list[dict[str, str]] = []
+    records: list[dict[str, Value | None]] = []
+    for trial, size, seconds in measured:
+        assert trial.score
+        rows.append(
+            {
+                "Trial": str(trial.number),
+                "Method": method_of(trial),
+                "Accuracy": trial.score.brief.replace("%", ""),
+                "Parameters": f"{size:,}",
+                "ms a query": f"{seconds * 1000:.2f}",
+                "Settings": described(sweep, trial),
+            }
+        )
+        records.append(
+            {
+                "trial": trial.number,
+                "method": trial.method,
+                "pretrained": trial.pretrained,
+                "val_accuracy": trial.score.accuracy,
+                "ci95": trial.score.ci95,
+                "parameters": size,
+                "seconds_per_query": seconds,
+            }
+        )
+    is_cpu = best_device().type == "cpu"
+    where = (
+        f"a CPU (threads: {torch.get_num_threads()})" if is_cpu else torch.cuda.get_device_name()
+    )
+    notes = [
+        "Validation accuracy in percent, and the parameters that are trained. The time is that of "
+        f"encoding and scoring a {pack.manifest.size} px query in a batch, once the support set is "
+        f"prepared. It was measured for this report, on {where}."
+        + " The sweep was running, which may have slowed it."
+        * bool(sweep.driver),
+        *pretrained_note(trial.pretrained for trial, *_ in measured),
+    ]
+    if len(sweep.ranking) > _MOST_ROWS:
+        notes.append("These are each method's best and defaults, and then the best of the others.")
+    return Table("costs", "Size and time beside accuracy", rows, records, notes)
+
+
+def _figure(sweep: Sweep, measured: list[tuple[TrialRecord, int, float]]) -> Figure:
+    figure, (by_size, by_time) = panels(2, 4.6, 3.2)
+    names = series(sweep)
+    for trial, size, seconds in measured:
+        assert trial.score
+        place, y = names.index(method_of(trial)), 100 * trial.score.accuracy
+        for panel, x in ((by_size, size / 1000), (by_time, seconds * 1000)):
+            panel.errorbar(x, y, 100 * trial.score.ci95, fmt=shape(place), color=colour(place))
+            if trial in sweep.leaders or trial.is_default:
+                panel.annotate(str(trial.number), (x, y), (5, 3), textcoords="offset points")
+    by_size.set(xlabel="Parameters (thousands)", ylabel=ACCURACY, xlim=(0, None))
+    by_time.set(xlabel="Time for a query (ms)", xlim=(0, None))
+    handles = legend(sweep, [trial for trial, *_ in measured])
+    figure.legend(handles=handles, loc="outside lower center", ncols=5)
+    caption = "The same trials, with 95% intervals. Each method's best and defaults are numbered."
+    return Figure("costs", "Accuracy against size and time", figure, caption)

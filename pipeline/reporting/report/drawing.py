@@ -1,0 +1,84 @@
+"""The look that all figures share, and turning one into a file."""
+
+import io
+import logging
+import math
+import textwrap
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import matplotlib
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ..tables import printable
+
+log = logging.getLogger(__name__)
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers, and then others.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#000000", "#e69f00", "#56b4e9", "#8c564b")
+COLUMNS = 3
+GREY = "#666666"
+ACCURACY = "Validation accuracy (%)"
+
+_SHAPES = "osD^v"
+# For scripts that matplotlib's own font lacks.
+_WIDE_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Arial Unicode MS", "Droid Sans Fallback")
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    """Figures are made and rendered inside it."""
+    installed = font_manager.get_font_names()
+    with matplotlib.rc_context():
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(
+            {
+                "text.parse_math": False,  # a $ in a class's name is a $
+                "font.family": ["DejaVu Sans", *(f for f in _WIDE_FONTS if f in installed)],
+                "font.size": 9,
+                "axes.titlesize": 10,
+                "axes.spines.top": False,
+                "axes.spines.right": False,
+                "legend.frameon": False,
+                "pdf.fonttype": 42,  # publishers refuse Type 3
+            }
+        )
+        yield
+
+
+def panels(
+    count: int, width: float, height: float, columns: int = COLUMNS
+) -> tuple[Figure, list[Axes]]:
+    """Each panel takes `width` by `height` inches."""
+    columns = min(count, columns)
+    rows = math.ceil(count / columns)
+    figure = Figure((width * columns, height * rows), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+
+
+def colour(place: int) -> str:
+    return COLOURS[place % len(COLOURS)]
+
+
+def shape(place: int) -> str:
+    """Tells series apart once the colours have run out."""
+    return _SHAPES[place // len(COLOURS) % len(_SHAPES)]
+
+
+def label(text: str, width: int = 40, lines: int = 1) -> str:
+    """A user's text, cut to fit."""
+    wrapped = textwrap.wrap(printable(text), width)
+    return "\n".join(wrapped[:lines]) + "…" * (len(wrapped) > lines)
+
+
+def render(figure: Figure, kind: str) -> bytes:
+    out = io.BytesIO()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        figure.savefig(out, format=kind, dpi=150)
+    if kind == "png" and any("Glyph" in str(warning.message) for warning in caught):
+        log.warning("No installed font has all of a figure's letters, so it shows boxes for some.")
+    return out.getvalue()

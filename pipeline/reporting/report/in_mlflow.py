@@ -1,0 +1,52 @@
+"""What a running sweep puts in its parent run: its leaderboard, and at its end a short report."""
+
+import math
+import time
+from dataclasses import replace
+
+from ...search.records import Sweep
+from ...tracking.mirror import Mirror
+from ...tracking.parent import ParentRun
+from ...workspace import Workspace
+from .parts import Chapter, Section, Table
+from .standings import leaderboards, summary
+from .table_files import markdown, table_files
+
+_PERIOD_SECONDS = 15.0
+_ROWS_SHOWN = 10
+
+
+class ReportingMirror(Mirror):
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace)
+        self._shown: list[str] = []
+        self._due = -math.inf
+
+    def write_parent(self, parent: ParentRun, sweep: Sweep, last: bool) -> None:
+        is_done = not sweep.remaining
+        if time.monotonic() < self._due and not last and not is_done:
+            return
+        if (words := summary(sweep)) != self._shown:
+            tables = [part for part in leaderboards(sweep) if isinstance(part, Table)]
+            ranked = [table for table in tables if table.name.startswith("leaderboard")]
+            for table in ranked:
+                for name, text in table_files(table).items():
+                    parent.attach(name, text)
+            tops = (markdown(replace(table, rows=table.rows[:_ROWS_SHOWN])) for table in ranked)
+            parent.describe("\n\n".join([*words, *tops]))
+            self._shown, self._due = words, time.monotonic() + _PERIOD_SECONDS
+        if is_done and not parent.has_report(sweep):
+            _attach_report(parent, sweep)
+
+
+def _attach_report(parent: ParentRun, sweep: Sweep) -> None:
+    # Imported late, since matplotlib would delay the first trial.
+    from .drawing import styled
+    from .page import PAGE, report_files
+    from .study_sections import study_sections
+
+    more = f"For their sizes, speeds and photographs, run: fewsweep report {sweep.name} --out DIR"
+    with styled():
+        sections = [*study_sections(sweep), Section("The models", [more])]
+        page = report_files(sweep.name, [Chapter("", sweep.name, sections)], ["png"])[PAGE]
+    parent.attach_report(sweep, PAGE, page.decode())

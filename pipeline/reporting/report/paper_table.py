@@ -1,0 +1,131 @@
+"""The table that papers print: methods by data set and shot, with published figures beside ours."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from ....models.settings import Value
+from ..tables import marked, pretrained_note
+from .parts import Table
+from .published import DATA_SETS, SOURCES, WAY, data_set, differences, published
+from .standings import counted, duration, seconds
+from .testing import Result
+
+Records = list[dict[str, Value | None]]
+Rows = dict[str, dict[str, str]]  # by the row's name and the column's heading
+
+
+def paper_table(results: Sequence[Result]) -> Table:
+    """A column holds scores from the very same episodes, so packs are never mixed in one."""
+    packs = [*dict.fromkeys(result.pack.manifest.digest for result in results)]
+    by_key = defaultdict(list)
+    for result in results:
+        test = result.test
+        task = (test.way, test.shot, test.queries, test.episodes, result.recipe.eval_seed)
+        by_key[packs.index(result.pack.manifest.digest), task].append(result)
+    columns = {
+        f"{_data_name(each[0])}, {each[0].test.way}-way {each[0].test.shot}-shot [{number}]": each
+        for number, (_, each) in enumerate(sorted(by_key.items()), 1)
+    }
+    ours, records = _ours(columns)
+    theirs, more_records, marks = _theirs(columns)
+    rows = [
+        {"Method": name, **{heading: cells.get(heading, "–") for heading in columns}}
+        for name, cells in (ours | theirs).items()
+    ]
+    notes = [
+        "Accuracy on the test classes in percent, with its 95% interval over episodes. Each of "
+        "ours is one run: its method's best on validation. In brackets is that method's search "
+        "budget, in trials and workers' time.",
+        *(f"[{n}] {_described(each[0])}" for n, each in enumerate(columns.values(), 1)),
+        *marks,
+        *pretrained_note(result.trial.pretrained for result in results),
+    ]
+    return Table("comparison", "Methods by data set and shot", rows, records + more_records, notes)
+
+
+def _data_name(result: Result) -> str:
+    return DATA_SETS.get(data_set(result.pack.manifest) or "", result.pack.folder.name)
+
+
+def _described(result: Result) -> str:
+    manifest, test = result.pack.manifest, result.test
+    return (
+        f"Pack {manifest.digest[:12]}: {manifest.size} px, "
+        f"{'cut to boxes' if manifest.crop else 'uncropped'}, "
+        f"{len(manifest.splits['test'].classes)} test classes; split: "
+        f"{manifest.split_origin.description}. {test.episodes:,} episodes with {test.queries} "
+        f"queries, from seed {result.recipe.eval_seed}."
+    )
+
+
+def _method(result: Result) -> str:
+    trial = result.trial
+    encoder = f" on {trial.pretrained}" if trial.pretrained else ""
+    return marked(trial.method + encoder, trial.pretrained)
+
+
+def _ours(columns: dict[str, list[Result]]) -> tuple[Rows, Records]:
+    """Two sweeps of one cell each get a row, so that no test score picks between them."""
+    cells = [(heading, result) for heading, each in columns.items() for result in each]
+    sharing = Counter((heading, _method(result)) for heading, result in cells)
+    shared = {method for (_, method), count in sharing.items() if count > 1}
+    rows: Rows = defaultdict(dict)
+    records: Records = []
+    for heading, result in sorted(cells, key=lambda cell: bool(cell[1].trial.pretrained)):
+        sweep, trial, test, name = result.sweep, result.trial, result.test, _method(result)
+        spent = sum(map(seconds, result.rivals))
+        budget = f"{counted(len(result.rivals), 'trial')}, {duration(spent)}"
+        budget += ", still running" if sweep.driver else ""
+        name += f" (sweep {sweep.name})" if name in shared else ""
+        rows[name][heading] = f"{test.accuracy * 100:.2f} ± {test.ci95 * 100:.2f} ({budget})"
+        records.append(
+            {
+                "method": trial.method,
+                "pretrained": trial.pretrained,
+                "data": _data_name(result),
+                **test.model_dump(exclude={"transductive"}),
+                "source": "fewsweep",
+                "digest": result.pack.manifest.digest,
+                "sweep": sweep.name,
+                "trial": trial.number,
+                "trials": len(result.rivals),
+                "episodes_trained": sum(rival.episodes for rival in result.rivals),
+                "seconds": round(spent, 1),
+                "running": sweep.driver is not None,
+            }
+        )
+    return rows, records
+
+
+def _theirs(columns: dict[str, list[Result]]) -> tuple[Rows, Records, list[str]]:
+    rows: Rows = defaultdict(dict)
+    records: Records = []
+    marks: dict[str, str] = {}
+    for heading, results in columns.items():
+        manifest, test = results[0].pack.manifest, results[0].test
+        for figure in published(result.trial.method for result in results):
+            if (figure.data, WAY, figure.shot) != (data_set(manifest), test.way, test.shot):
+                continue
+            text = f"{figure.accuracy * 100:.2f}"
+            text += f" ± {figure.ci95 * 100:.2f}" if figure.ci95 else ""
+            found = "; ".join(differences(figure, manifest, [each.recipe for each in results]))
+            if found:
+                text += f" {marks.setdefault(found, f'[p{len(marks) + 1}]')}"
+            source = SOURCES[figure.source].title
+            rows[f"{figure.method}, published ({source})"][heading] = text
+            records.append(
+                {
+                    "method": figure.method,
+                    "data": DATA_SETS[figure.data],
+                    "accuracy": figure.accuracy,
+                    "ci95": figure.ci95,
+                    "way": WAY,
+                    "shot": figure.shot,
+                    "source": source,
+                    "digest": None,
+                    "differs_from": manifest.digest if found else None,
+                    "differences": found,
+                }
+            )
+    notes = [f"{mark} Not the same protocol. It had: {found}." for found, mark in marks.items()]
+    return rows, records, notes

@@ -1,0 +1,153 @@
+"""A sweep's trials as tables, and what they cost."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ....models.settings import Value
+from ...search.records import Sweep, TrialRecord
+from ...training.by_class import Comparison
+from ...training.results import kept
+from ..tables import marked, pretrained_note, settings_text, tally
+from .parts import Part, Table
+
+
+def method_of(trial: TrialRecord) -> str:
+    return marked(trial.method, trial.pretrained)
+
+
+def seconds(trial: TrialRecord) -> float:
+    """Of one worker, in training and scoring."""
+    last = trial.history[-1] if trial.history else None
+    return last.train_seconds + last.score_seconds if last else 0.0
+
+
+def duration(total: float) -> str:
+    if total < 100:
+        return f"{total:.0f} s"
+    return f"{total / 60:.0f} min" if total < 6000 else f"{total / 3600:,.1f} h"
+
+
+def counted(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'s' * (number != 1)}"
+
+
+def saved_by_pruning(sweep: Sweep) -> float:
+    """The share of the ended trials' episodes. A failed trial counts as spent in full."""
+    ended = [trial for trial in sweep.trials if trial.state != "unfinished"]
+    saved = sum(trial.budget - trial.episodes for trial in ended if trial.state == "pruned")
+    spent = sum(trial.budget if trial.state == "failed" else trial.episodes for trial in ended)
+    return saved / (saved + spent) if saved else 0.0
+
+
+def summary(sweep: Sweep) -> list[str]:
+    state = " It is still running." if sweep.driver else " It has stopped." * bool(sweep.remaining)
+    lines = [f"On pack {sweep.record.pack_digest[:12]}: {tally(sweep)}.{state}"]
+    if spent := sum(map(seconds, sweep.trials)):
+        episodes = counted(sum(trial.episodes for trial in sweep.trials), "episode")
+        saving = saved_by_pruning(sweep)
+        lines.append(
+            f"The trials trained for {episodes}, and took {duration(spent)} of workers' time."
+            + f" Pruning saved {saving:.0%} of the episodes." * bool(saving)
+        )
+    return lines
+
+
+def leaderboards(sweep: Sweep) -> list[Part]:
+    """Scores on a pretrained encoder, and those from fewer episodes, are not ranked with others."""
+    scratch = [trial for trial in sweep.ranking if not trial.pretrained]
+    aided = [trial for trial in sweep.ranking if trial.pretrained]
+    parts: list[Part] = [] if sweep.best else ["No trial is complete."]
+    if scratch:
+        parts.append(_ranked(sweep, scratch, "leaderboard", "Complete trials"))
+    if aided:
+        name = "leaderboard-pretrained" if scratch else "leaderboard"
+        parts.append(_ranked(sweep, aided, name, "Complete trials on a pretrained encoder"))
+    if pruned := [trial for trial in sweep.trials if trial.state == "pruned"]:
+        pruned.sort(key=lambda t: (bool(t.pretrained), -t.episodes, -(t.val_accuracy or 0)))
+        note = "Their scores are from when they were stopped, so they do not rank with the others."
+        parts.append(_unranked(sweep, pruned, "pruned", "Pruned trials", [note]))
+    for state in ("failed", "unfinished"):
+        if trials := [trial for trial in sweep.trials if trial.state == state]:
+            parts.append(_unranked(sweep, trials, state, f"{state.capitalize()} trials", []))
+    return parts
+
+
+def behind(best: TrialRecord, trial: TrialRecord, rivals: int) -> Comparison | None:
+    """By how much `best`, which was picked from `rivals`, is better."""
+    ours, theirs = kept(best.history), kept(trial.history)
+    if trial is best or not ours.by_class or not theirs.by_class:
+        return None
+    return Comparison.of(np.subtract(ours.by_class, theirs.by_class), ours.score.episodes, rivals)
+
+
+def _ranked(sweep: Sweep, trials: Sequence[TrialRecord], name: str, title: str) -> Table:
+    best, rows, records = trials[0], [], []
+    gaps = [behind(best, trial, len(trials)) for trial in trials]
+    for trial, gap in zip(trials, gaps, strict=True):
+        verdict = "" if gap is None else "worse" if gap.is_better else "tied"
+        verdict = "best" if trial is best else verdict
+        points = gap and f"{gap.gain * 100:.1f} ± {(gap.high - gap.gain) * 100:.1f}"
+        row = _row(sweep, trial)
+        settings = {"Settings": row.pop("Settings")}
+        rows.append(row | {"Behind the best": points or "", "Verdict": verdict} | settings)
+        bounds = {"behind_low": gap.low if gap else None, "behind_high": gap.high if gap else None}
+        records.append(_record(trial) | {"verdict": verdict, **bounds} | trial.params)
+    assert best.score
+    notes = [
+        f"Accuracy on the validation classes in percent ({best.score.task}), with its 95% interval "
+        "over episodes. The best of many scores runs high."
+    ]
+    if gap := next(filter(None, gaps), None):
+        notes.append(
+            "A trial is tied if it cannot be told from the best: its gap, a mean over the "
+            f"{gap.classes} classes, is within its {gap.confidence * 100:.4g}% interval over them. "
+            "That leaves out the luck of the training seed."
+        )
+    if gaps.count(None) > 1:
+        notes.append("A trial has no verdict if its or the best's scores by class were not stored.")
+    return Table(name, title, rows, records, notes + pretrained_note(t.pretrained for t in trials))
+
+
+def _unranked(
+    sweep: Sweep, trials: Sequence[TrialRecord], name: str, title: str, notes: list[str]
+) -> Table:
+    rows = []
+    for trial in trials:
+        row = _row(sweep, trial)
+        if trial.state == "failed":
+            row["Reason"] = trial.reason or ""
+        elif trial.state == "unfinished":
+            row["State"] = sweep.activity(trial)
+        rows.append(row)
+    records = [_record(trial) | {"reason": trial.reason} | trial.params for trial in trials]
+    return Table(name, title, rows, records, notes + pretrained_note(t.pretrained for t in trials))
+
+
+def described(sweep: Sweep, trial: TrialRecord) -> str:
+    drawn = settings_text(sweep.searched(trial))
+    return f"{drawn} (defaults)".strip() if trial.is_default else drawn
+
+
+def _row(sweep: Sweep, trial: TrialRecord) -> dict[str, str]:
+    return {
+        "Trial": str(trial.number),
+        "Method": method_of(trial),
+        "Episodes": f"{trial.episodes:,}",
+        "Accuracy": trial.score.brief.replace("%", "") if trial.score else "",
+        "Settings": described(sweep, trial),
+    }
+
+
+def _record(trial: TrialRecord) -> dict[str, Value | None]:
+    return {
+        "trial": trial.number,
+        "method": trial.method,
+        "pretrained": trial.pretrained,
+        "state": trial.state,
+        "val_accuracy": trial.val_accuracy,
+        "ci95": trial.score.ci95 if trial.score else None,
+        "episodes_trained": trial.episodes,
+        "seconds": round(seconds(trial), 1),
+        "defaults": trial.is_default,
+    }

@@ -1,0 +1,72 @@
+"""A table as Markdown, LaTeX and CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable
+
+from ..tables import printable, spreadsheet_text
+from .parts import Table
+
+_LATEX = str.maketrans(
+    {
+        **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+        # After the line break that ends a row, [ and * would be read as its options.
+        **{sign: f"{{{sign}}}" for sign in "[]*"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "`": r"\textasciigrave{}",
+        "±": r"$\pm$",
+        "×": r"$\times$",
+        "−": "$-$",
+        "†": r"\dag{}",
+    }
+)
+
+
+def table_files(table: Table) -> dict[str, str]:
+    formats = {"md": markdown, "tex": latex, "csv": comma_separated}
+    return {f"{table.name}.{suffix}": write(table) for suffix, write in formats.items()}
+
+
+def markdown(table: Table) -> str:
+    def line(cells: Iterable[str]) -> str:
+        return f"| {' | '.join(cells)} |"
+
+    rule = line("--:" if right else "---" for right in table.numeric)
+    head, *body = (line(map(_markdown_text, row)) for row in (table.headings, *table.cells))
+    return "\n\n".join(["\n".join([head, rule, *body]), *map(_markdown_text, table.notes)]) + "\n"
+
+
+def _markdown_text(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", printable(text))
+
+
+def latex(table: Table) -> str:
+    """To be `\\input` into a table environment. It needs the package booktabs."""
+    head, *body = (
+        " & ".join(map(_latex_text, row)) + r" \\" for row in (table.headings, *table.cells)
+    )
+    columns = "".join("r" if right else "l" for right in table.numeric)
+    notes = (rf"\par{{\footnotesize {_latex_text(note)}\par}}" for note in table.notes)
+    tabular = [r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
+    return "\n".join([rf"\begin{{tabular}}{{{columns}}}", *tabular, r"\end{tabular}", *notes, ""])
+
+
+def _latex_text(text: str) -> str:
+    # Two hyphens would become a dash.
+    return re.sub("-(?=-)", "-{}", printable(text).translate(_LATEX))
+
+
+def comma_separated(table: Table) -> str:
+    out = io.StringIO()
+    keys = list(dict.fromkeys(key for record in table.records for key in record))
+    for record in (dict(zip(keys, keys, strict=True)), *table.records):
+        row = map(record.get, keys)
+        cells = (spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row)
+        csv.writer(out).writerow(cells)
+    return out.getvalue()

@@ -1,0 +1,71 @@
+"""Writing a report, and a copy of it into each sweep's parent run."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ....models.errors import InputError, listing
+from ....models.files import write_whole
+from ...data.pack import Pack
+from ...data.plan import Progress
+from ...search.records import Sweep
+from ...search.retrieval import sweep_pack
+from ...tracking.parent import find_parent
+from ...workspace import Workspace
+from .chapters import Data, comparison_chapter, sweep_chapter
+from .drawing import styled
+from .page import PAGE, report_files, require_replaceable
+from .testing import Result
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Report:
+    page: Path
+    files: list[Path]
+    results: list[Result]  # every reading of the test classes
+
+
+def write_report(
+    workspace: Workspace,
+    sweeps: Sequence[Sweep],
+    folder: Path,
+    moved_packs: Sequence[Pack],
+    test: bool,
+    progress: Progress,
+) -> Report:
+    require_replaceable(folder)
+    given = {pack.manifest.digest: pack for pack in moved_packs}
+    for digest in given.keys() - {sweep.record.pack_digest for sweep in sweeps}:
+        raise InputError(f"No sweep that was named ran on {given[digest].folder}. Check --pack.")
+    folder.mkdir(parents=True, exist_ok=True)
+    data = [(s, given.get(s.record.pack_digest) or _pack(workspace, s)) for s in sweeps]
+    results: list[Result] = []
+    with styled():
+        chapters = [sweep_chapter(workspace, sweep, pack, progress) for sweep, pack in data]
+        if test:
+            comparison, results = comparison_chapter(workspace, data, progress)
+            chapters.insert(0, comparison)
+        progress("Drawing", 0, 1)
+        files = report_files(listing(sweep.name for sweep in sweeps), chapters)
+    write_whole({folder / name: contents for name, contents in files.items()})
+    _attach(workspace, sweeps, files[PAGE])
+    return Report(folder / PAGE, [folder / name for name in files if name != PAGE], results)
+
+
+def _pack(workspace: Workspace, sweep: Sweep) -> Data:
+    try:
+        return sweep_pack(workspace, sweep)[1]
+    except InputError as error:
+        return str(error)
+
+
+def _attach(workspace: Workspace, sweeps: Sequence[Sweep], page: bytes) -> None:
+    try:
+        for sweep in sweeps:
+            if parent := find_parent(workspace, sweep):
+                parent.attach_report(sweep, PAGE, page.decode())
+    except Exception as error:  # each store fails in a way of its own, and the report stands
+        log.warning("MLflow did not take the report. %s", str(error).partition("\n")[0])
