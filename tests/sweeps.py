@@ -11,6 +11,7 @@ from fewsweep.pipeline.data.storage import LocalFolder
 from fewsweep.pipeline.search.driver import Driver
 from fewsweep.pipeline.search.messages import Report
 from fewsweep.pipeline.search.ownership import Aim, drive_study
+from fewsweep.pipeline.search.records import Sweep, SweepRecord, TrialRecord
 from fewsweep.pipeline.search.retrieval import copy_checkpoint
 from fewsweep.pipeline.search.stored import read_sweep
 from fewsweep.pipeline.tracking.store import open_client
@@ -19,7 +20,7 @@ from fewsweep.pipeline.training.state import training_record
 from fewsweep.pipeline.training.trainer import Trainer
 from fewsweep.pipeline.workspace import Workspace, sqlite_uri, trial_path
 from fewsweep.search_spaces.reader import read_space
-from helpers import CPU, TINY, make_trainer
+from helpers import CPU, TINY, evaluation, make_trainer
 
 HERE = Path("fewsweep-workspace")
 
@@ -70,9 +71,9 @@ def sweep_here(workspace, name, pack, trials=1, space="ndpnet", **settings):
             folder = home.study(name).parent / trial_path(trial.number)
             config = TrialConfig.parse(trial.params, searched.code.get(trial.method))
             trainer = Trainer(config, pack, LocalFolder(folder), home.cache, CPU)
-            for episodes, evaluation in trainer.run():
+            for episodes, scored in trainer.run():
                 is_last = episodes >= trainer.record.budget
-                report = Report(number=trial.number, evaluation=evaluation, is_last=is_last)
+                report = Report(number=trial.number, evaluation=scored, is_last=is_last)
                 if not driver.receive(report):
                     break
         return study.snapshot()
@@ -120,3 +121,25 @@ def assert_as_if_undisturbed(workspace, sweep, number, pack, folder):
     ]
     weights = checkpoint(workspace, sweep, number).card.weights_sha256
     assert weights == load_model(folder, CPU).card.weights_sha256
+
+
+def made_up_sweep(endings, space="joint", **fields):
+    """Without training. Each ending is a state, the accuracies by class, episodes and settings."""
+    searched, trials = read_space(space, {"episodes": 8}), []
+    for number, (state, by_class, episodes, settings) in enumerate(endings):
+        scored = evaluation(episodes, sum(by_class) / len(by_class))
+        history = [scored.model_copy(update={"by_class": by_class, "time": number})]
+        trials.append(
+            TrialRecord(
+                number=number,
+                params=TrialConfig.parse({"episodes": 8} | settings).flat(),
+                is_default=number == 0,
+                started=0,
+                state=state,
+                history=history if episodes else [],
+            )
+        )
+    record = SweepRecord(
+        id="id", started=0, space=searched, pack="pack", pack_digest="digest", target=len(trials)
+    )
+    return Sweep("made-up", record, tuple(trials), **fields)

@@ -9,9 +9,9 @@ from ..workspace import Workspace
 from .store import has_store, open_client
 
 SWEEP_TAG = "fewsweep.sweep"
+LONGEST_TAG = 5000  # that any store takes
 
 _REPORTED_TAG = "fewsweep.trials_in_report"
-_LONGEST_TAG = 5000
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class ParentRun:
         self.client.log_text(self.run_id, text, name)
 
     def describe(self, markdown: str) -> None:
-        self.client.set_tag(self.run_id, "mlflow.note.content", markdown[:_LONGEST_TAG])
+        self.client.set_tag(self.run_id, "mlflow.note.content", markdown[:LONGEST_TAG])
 
     def attach_report(self, sweep: Sweep, name: str, page: str) -> None:
         self.attach(name, page)

@@ -5,6 +5,7 @@ import time
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 
+from ...search_spaces.space import Space
 from ..search.records import Sweep, TrialRecord
 from ..training.results import kept
 from ..workspace import Workspace
@@ -34,6 +35,7 @@ class SweepRuns:
 
     def __init__(self, workspace: Workspace, sweep: Sweep, is_driver: bool = False) -> None:
         """Only a driver knows the sweep's latest state, so only it deletes runs that are stale."""
+        self._space = sweep.record.space
         self.client = open_client(workspace)
         self._experiment = experiment_id(self.client, workspace, sweep.name)
         self._tags = {SWEEP_TAG: sweep.record.id, DIGEST_TAG: sweep.record.pack_digest}
@@ -74,7 +76,9 @@ class SweepRuns:
             return
         if trial.number not in self._run_ids:
             tags = {TRIAL_TAG: str(trial.number), "mlflow.parentRunId": self._parent}
-            self._run_ids[trial.number] = self._create(run_name(trial), trial.started, tags)
+            self._run_ids[trial.number] = self._create(
+                run_name(self._space, trial), trial.started, tags
+            )
         run_id = self._run_ids[trial.number]
         tags = {STATE_TAG: activity}
         if trial.reason:
@@ -102,7 +106,9 @@ class SweepRuns:
         if shown == self._parent_shown:
             return
         if best and best.score:
-            self.client.set_tag(self._parent, "fewsweep.best", f"{run_name(best)}: {best.score}")
+            self.client.set_tag(
+                self._parent, "fewsweep.best", f"{run_name(self._space, best)}: {best.score}"
+            )
         ends = [trial.ended for trial in sweep.trials if trial.ended and not sweep.remaining]
         self._set_status(self._parent, status, max(ends, default=None))
         self._parent_shown = shown
@@ -118,9 +124,11 @@ class SweepRuns:
             self.client.set_terminated(run_id, status, _millis(ended or time.time()))
 
 
-def run_name(trial: TrialRecord) -> str:
+def run_name(space: Space, trial: TrialRecord) -> str:
     """Such as `012-lrpabn-d256-cpt`."""
     parts = [f"{trial.number:03d}", trial.method]
+    if "encoder" in space.searched(trial.method):
+        parts.append(str(trial.params["encoder"]).rpartition("/")[2])
     for key, short in _SHORT_KEYS.items():
         if (value := trial.params.get(key)) is not None:
             parts.append(f"{short}{value:.2g}" if isinstance(value, float) else f"{short}{value}")

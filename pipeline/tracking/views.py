@@ -11,13 +11,13 @@ from mlflow import MlflowClient
 from mlflow.entities import Experiment
 
 from ..search.records import Sweep
-from .parent import SWEEP_TAG
+from .parent import LONGEST_TAG, SWEEP_TAG
 
 _KEY = "fewsweep"
 _TAG = f"mlflow.sharedViewState.{_KEY}"
 _SCORE = "val_accuracy"
 _CURVES = (_SCORE, "val_accuracy_current", "train_loss")
-_MOST_CHARTS, _MOST_AXES, _MOST_COLUMNS = 4, 10, 20  # so that it fits in a tag
+_MOST_CHARTS = 4
 
 
 def save_view(client: MlflowClient, experiment: str, sweep: Sweep) -> None:
@@ -27,25 +27,27 @@ def save_view(client: MlflowClient, experiment: str, sweep: Sweep) -> None:
         for method in space.methods
     }
     keys = [*dict.fromkeys(key for each in searched.values() for key in each)]
-    keys = sorted(keys, key=lambda key: key in space.settings)[:_MOST_COLUMNS]
+    keys = sorted(keys, key=lambda key: key in space.settings)
     columns = [f"metrics.`{_SCORE}`", "metrics.`val_ci95`", "tags.`fewsweep.state`"]
     columns += ["tags.`fewsweep.pretrained`"] * any(trial.pretrained for trial in sweep.trials)
-    columns += [f"params.`{key}`" for key in ("method", *keys)]
+    columns += [f"params.`{key}`" for key in keys]
     # This kind of chart drops a run that lacks one of its axes, so each method has its own.
     charts: list[dict[str, Any]] = [
-        {"type": "PARALLEL", "selectedParams": axes[:_MOST_AXES], "selectedMetrics": [_SCORE]}
+        {"type": "PARALLEL", "selectedParams": axes, "selectedMetrics": [_SCORE]}
         | {"showAllRuns": True}
         for axes in searched.values()
         if axes
     ][:_MOST_CHARTS]
-    charts += [{"type": "LINE", "metricKey": key, "xAxisKey": "step"} for key in _CURVES]
+    curve = {"type": "LINE", "xAxisKey": "step", "lineSmoothness": 0}
+    charts += [curve | {"metricKey": key} for key in _CURVES]
     state = {
         "orderByKey": f"metrics.`{_SCORE}`",
         "orderByAsc": False,
         "searchFilter": f"params.method != '' and tags.`{SWEEP_TAG}` = '{sweep.record.id}'",
         "selectedColumns": columns,
+        "columnOrder": columns,
         "runsHiddenMode": "FIRST_20_RUNS",
-        "compareRunSections": [{"uuid": _KEY, "name": "The sweep", "display": True}],
+        "compareRunSections": [{"uuid": _KEY, "name": "The sweep", "display": True, "columns": 1}],
         "compareRunCharts": [
             chart | {"uuid": f"{_KEY}{place}", "metricSectionId": _KEY}
             for place, chart in enumerate(charts)
@@ -54,11 +56,13 @@ def save_view(client: MlflowClient, experiment: str, sweep: Sweep) -> None:
     }
     made = round(sweep.record.started * 1000)
     view = {"name": "Trials", "createdAt": made, "state": json.dumps(state, separators=(",", ":"))}
-    client.set_experiment_tag(experiment, _TAG, json.dumps(view))
+    if len(text := json.dumps(view)) <= LONGEST_TAG:
+        client.set_experiment_tag(experiment, _TAG, text)
 
 
 def view_path(experiment: Experiment) -> str | None:
     """What follows the UI's address, if the experiment is a sweep."""
     if _TAG not in experiment.tags:
         return None
-    return f"/#/experiments/{experiment.experiment_id}/runs?viewStateShareKey={_KEY}"
+    query = f"viewStateShareKey={_KEY}&workflowType=machine_learning"
+    return f"/#/experiments/{experiment.experiment_id}/runs?{query}"

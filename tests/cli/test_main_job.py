@@ -89,6 +89,12 @@ def test_each_trial_is_one_mlflow_run(swept, pack):
     assert [point.step for point in curve] == list(range(1, 9))
 
 
+def test_the_parent_run_holds_the_space_the_leaderboard_and_a_report(swept):
+    client, runs = trial_runs(swept.workspace, "birds")
+    held = client.list_artifacts(runs[0].data.tags["mlflow.parentRunId"])
+    assert {"space.yaml", "leaderboard.csv", "report.html"} <= {file.path for file in held}
+
+
 def test_a_lost_store_is_rebuilt_without_training(swept, tmp_path):
     workspace = tmp_path / "copy"
     shutil.copytree(swept.workspace / "sweeps", workspace / "sweeps")

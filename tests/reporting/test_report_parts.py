@@ -1,0 +1,167 @@
+"""The numbers behind a report's tables and figures."""
+
+import csv
+import io
+
+import numpy as np
+import pytest
+import torch
+from markdown_it import MarkdownIt
+from scipy import stats
+
+from fewsweep.models.heads.base import FeatureShape, Support
+from fewsweep.models.heads.projected import ProjectedHead, ProjectedSettings
+from fewsweep.models.network import Network
+from fewsweep.pipeline.data.manifest import SplitOrigin
+from fewsweep.pipeline.reporting.report import published
+from fewsweep.pipeline.reporting.report.confusion import confusions
+from fewsweep.pipeline.reporting.report.course import compute_at_ends
+from fewsweep.pipeline.reporting.report.effects import against_settings, importances
+from fewsweep.pipeline.reporting.report.embedding import comparative_features
+from fewsweep.pipeline.reporting.report.parts import Table
+from fewsweep.pipeline.reporting.report.photographs import matches
+from fewsweep.pipeline.reporting.report.standings import leaderboards, saved_by_pruning
+from fewsweep.pipeline.reporting.report.table_files import comma_separated, latex, markdown
+from fewsweep.pipeline.training.config import TrialConfig
+from sweeps import made_up_sweep
+
+BEST = (0.9, 0.5, 0.7, 0.6, 0.8)
+ENDINGS = [
+    ("complete", (0.89, 0.49, 0.689, 0.591, 0.79), 8, {}),  # a point behind on every class
+    ("complete", BEST, 8, {}),
+    ("complete", (0.6, 0.7, 0.5, 0.8, 0.7), 8, {}),  # four behind, by luck with the classes
+    ("pruned", (1.0,) * 5, 2, {}),
+    ("failed", BEST, 1, {}),
+    ("unfinished", BEST, 0, {}),
+    ("complete", (1.0,) * 5, 8, {"encoder": "timm:resnet18.a1_in1k"}),
+]
+
+
+def test_ties_go_by_classes_and_other_trials_are_kept_apart():
+    tables = {table.name: table for table in leaderboards(made_up_sweep(ENDINGS))}
+    listed = {name: [row["trial"] for row in table.records] for name, table in tables.items()}
+    assert listed == {
+        "leaderboard": [1, 0, 2],
+        "leaderboard-pretrained": [6],
+        "pruned": [3],
+        "failed": [4],
+        "unfinished": [5],
+    }
+    assert [row["Verdict"] for row in tables["leaderboard"].rows] == ["best", "worse", "tied"]
+    tied = tables["leaderboard"].records[2]
+    expected = stats.ttest_rel(BEST, ENDINGS[2][1]).confidence_interval(1 - 2 * 0.05 / 3)
+    assert (tied["behind_low"], tied["behind_high"]) == pytest.approx(tuple(expected))
+
+
+def test_a_sweep_without_scores_by_class_gets_no_verdicts():
+    sweep = made_up_sweep(ENDINGS[:2])
+    for trial in sweep.trials:
+        trial.history[0].__dict__["by_class"] = ()
+    (table,) = leaderboards(sweep)
+    assert [row["Verdict"] for row in table.rows] == ["best", ""]
+    assert "no verdict" in table.notes[-1]
+
+
+def test_only_pruning_saves_episodes_and_all_trials_cost_compute():
+    sweep = made_up_sweep(ENDINGS)
+    assert saved_by_pruning(sweep) == 6 / 48
+    assert compute_at_ends(sweep) == {0: 1, 1: 2, 2: 3, 6: 6}
+
+
+def test_importance_finds_the_setting_that_matters():
+    random, endings = np.random.default_rng(0), []
+    for alpha, beta in random.uniform(0.25, 2, (60, 2)).tolist():
+        settings = {"alpha": alpha, "beta": beta, "k": int(random.choice([1, 3, 5]))}
+        # A pruned trial's early score must not put it above those that went on.
+        state, episodes, score = ("complete", 8, 0.6) if beta < 1 else ("pruned", 1, 1.0)
+        endings.append((state, (score - beta / 10,), episodes, settings))
+    sweep = made_up_sweep(endings)
+    shares = importances(sweep, sweep.trials)
+    assert shares["beta"] > 0.6 and sum(shares.values()) == pytest.approx(1)
+
+
+def test_each_trial_is_drawn_at_its_own_setting():
+    lrpabn = {"method": "lrpabn", "bilinear_dim": 64, "alignment_loss": "cos"}
+    sweep = made_up_sweep([("complete", (0.4,), 8, lrpabn), ("pruned", (0.3,), 1, {"k": 5})])
+    (figure,) = against_settings(sweep)
+    found = {}
+    for panel in figure.drawing.axes[:3]:
+        ((x, y),) = np.concatenate([line.get_xydata() for line in panel.lines])
+        found[panel.get_xlabel()] = panel.get_xticklabels()[round(x)].get_text(), round(y)
+    assert found == {"bilinear_dim": ("64", 40), "alignment_loss": ("cos", 40), "k": ("5", 30)}
+
+
+def test_confusion_is_a_share_of_the_episodes_that_had_both():
+    classes = np.array([[2, 0], [1, 2], [0, 2]])
+    chosen = np.array([[[1, 1], [1, 1]], [[0, 0], [1, 0]], [[0, 1], [0, 1]]])
+    shares, meetings = confusions(classes, chosen, 3)
+    assert shares[[2, 0, 2, 1], [0, 2, 1, 2]].tolist() == [0.75, 0.25, 0.5, 0]
+    assert (meetings[0, 2], meetings[0, 1]) == (2, 0)
+
+
+def test_a_planted_patch_is_the_first_match():
+    torch.manual_seed(0)
+    examples, query = torch.randn(4, 64, 3, 3), torch.randn(64, 3, 3)
+    examples[3, :, 2, 1] = query[:, 0, 2]
+    examples[::2, :, 0, 0] = query[:, 1, 1]  # in both classes, so it speaks for neither
+    head = ProjectedHead(FeatureShape(64, 3, 3), ProjectedSettings())
+    assert matches(head, Support(examples, (2, 2)), query, own=1)[0] == (2, 1, 7)
+
+
+@pytest.mark.parametrize(
+    ("settings", "width"),
+    [
+        ({"method": "lrpabn", "bilinear_dim": 8}, 8),
+        ({"method": "lrpabn", "bilinear_dim": 8, "transform": "pairwise"}, 8),
+        ({"method": "hybrid", "bilinear_dim": 8}, 8),
+        ({"method": "relationnet"}, 256),
+    ],
+)
+@torch.no_grad()
+def test_comparative_features_have_one_row_for_each_query(settings, width):
+    network = Network(TrialConfig.parse(settings).method, 32).eval()
+    support, queries = network.encode_episode(torch.rand(10, 3, 32, 32), (1, 1, 1))
+    features = comparative_features(network.head, support, queries)
+    assert features.shape == (7, 3 * width)
+    alone = comparative_features(network.head, support, queries[4:5])
+    torch.testing.assert_close(features[4:5], alone, atol=1e-4, rtol=1e-3)
+
+
+def test_published_figures_are_marked_by_what_differs(pack):
+    figure = next(f for f in published.published(["lrpabn"]) if (f.data, f.shot) == ("dogs", 1))
+    assert figure == ("lrpabn-4", "lrpabn_cpt", "dogs", 1, 0.4572, 0.0075)
+    origin = SplitOrigin(description="dogs-dn4, as published with DN4", official=True)
+    dogs = pack.manifest.model_copy(update={"size": 84, "split_origin": origin})
+    assert (published.data_set(dogs), published.data_set(pack.manifest)) == ("dogs", None)
+
+    def differences(manifest, **settings):
+        recipe = TrialConfig.parse({"protocol": "lrpabn-2", **settings}).recipe
+        return published.differences(figure, manifest, [recipe])
+
+    assert differences(dogs, seed=3) == []
+    assert differences(dogs, episodes=3000) == ["other training (protocol=lrpabn-2)"]
+    assert differences(pack.manifest.model_copy(update={"crop": True})) == [
+        "another split of the classes (dogs-dn4)",
+        "84 px images",
+        "uncropped images",
+    ]
+
+
+def test_text_stays_text_in_each_format():
+    texts = ["<b>&_%$=1+1", "=1+1", "[1] a|b --\\x{^~#}", "*`a`*"]
+    rows = [{"name": text, "gap": "-1.5 ± 2"} for text in texts]
+    table = Table("t", "T", rows, [{"name": text, "gap": -1.5} for text in texts], texts[:1])
+    assert list(csv.reader(io.StringIO(comma_separated(table))))[1:3] == [
+        ["<b>&_%$=1+1", "-1.5"],
+        ["'=1+1", "-1.5"],
+    ]
+    assert latex(table).splitlines()[4:7] == [
+        r"\textless{}b\textgreater{}\&\_\%\$=1+1 & -1.5 $\pm$ 2 \\",
+        r"=1+1 & -1.5 $\pm$ 2 \\",
+        r"{[}1{]} a\textbar{}b -{}-\textbackslash{}x\{\textasciicircum{}\textasciitilde{}\#\}"
+        r" & -1.5 $\pm$ 2 \\",
+    ]
+    tokens = MarkdownIt().enable("table").parse(markdown(table))
+    spans = [span for token in tokens for span in token.children or []]
+    assert {span.type for span in spans} == {"text"}
+    assert [span.content for span in spans[2::2]] == [*texts, texts[0]]

@@ -1,0 +1,77 @@
+"""MLflow's UI in a real browser."""
+
+from pathlib import Path
+
+from selenium.webdriver import ActionChains, Keys
+
+from browser import chromium
+from fewsweep.pipeline.reporting.report.in_mlflow import ReportingMirror
+from fewsweep.pipeline.tracking.parent import find_parent
+from fewsweep.pipeline.workspace import Workspace
+from processes import Command, free_port
+from sweeps import HERE, sweep_here
+
+AXES = ["bilinear_dim", "alignment_loss", "k", "alpha", "beta"]
+
+
+def test_a_user_compares_trials_and_finds_the_report_and_the_champion(pack, cli, tmp_path):
+    sweep = sweep_here(HERE, "birds", pack, 6, "joint", episodes=2)
+    with ReportingMirror(Workspace(HERE)) as mirror:
+        mirror(sweep)
+    winner = cli("promote", "birds", "--json").json()["trial"]
+    parent = find_parent(Workspace(HERE), sweep)
+    address = f"http://127.0.0.1:{(port := free_port())}"
+    with chromium() as browser:
+        ui = Command("ui", "--port", port, cwd=tmp_path)
+        ui.wait_for("birds: ")
+        browser.set_window_size(2600, 1400)
+        browser.get(ui.out.split()[-1])
+        browser.wait_for("000-lrpabn-d512-cpt", "001-ndpnet-frae-k1-a1-b1", "val_ci95", "complete")
+        columns = {text.strip() for text in browser.texts(".ag-header-cell")}
+        shown = {"val_accuracy", "val_ci95", "fewsweep.state", "encoder", "learn_factors", "lr"}
+        assert columns - {"", "Run Name", "Created", "Duration"} == {*AXES, *shown}
+
+        browser.press("input[value=CHART]")
+        browser.wait(lambda: set(AXES) <= set(browser.texts(".parcoords .label")))
+        browser.press("input[value=TABLE]")
+        browser.press(".ag-header-select-all input")
+        browser.press("button", "Compare")
+        browser.wait_for("Comparing 6 Runs")
+        browser.press("button", "Clear All")
+        for label, keys in (("Parameters", AXES), ("Metrics", ["val_accuracy"])):
+            box = browser.find_element("xpath", f"//*[text()='{label}:']/following::input")
+            ActionChains(browser).click(box).perform()
+            for key in keys:
+                box.send_keys(key)
+                browser.press(f"[title={key}]")
+            box.send_keys(Keys.ESCAPE)
+        browser.wait(lambda: set(browser.texts(".pcp-plot .axis-title")) == {*AXES, "val_accuracy"})
+
+        browser.get(f"{address}/#/experiments/1/runs/{parent.run_id}")
+        browser.wait_for("6 of 6 trials ended", "Behind the best")
+        browser.get(f"{address}/#/experiments/1/runs/{parent.run_id}/artifacts/report.html")
+        browser.wait_for("space.yaml", "leaderboard.csv")
+        browser.switch_to.frame(browser.wait(lambda: browser.all("iframe"))[0])
+        browser.wait_for("Complete trials", "Accuracy against each setting")
+        browser.switch_to.default_content()
+
+        browser.get(f"{address}/#/models/birds/versions/1")
+        browser.wait_for("champion", f"trial {winner} of the sweep birds", "Test:")
+
+
+def test_the_full_report_replaces_the_short_one_and_stays(pack, cli):
+    def attached():
+        parent = find_parent(Workspace(HERE), sweep)
+        return Path(parent.client.download_artifacts(parent.run_id, "report.html")).read_text()
+
+    def mirrored():
+        with ReportingMirror(Workspace(HERE)) as mirror:
+            mirror(sweep)
+        return attached()
+
+    sweep = sweep_here(HERE, "s", pack)
+    assert "run: fewsweep report s" in mirrored()
+    cli("report", "s", "--out", "r")
+    assert attached() == mirrored() == Path("r/report.html").read_text()
+    sweep = sweep_here(HERE, "s", pack, 2)
+    assert "2 of 2 trials ended" in mirrored()
