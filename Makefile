@@ -5,17 +5,20 @@ INSTALLED := $(VENV)/.installed
 # Two files at a time: a sweep spends most of its start-up on one core.
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-recovery lint install
+.PHONY: demo test test-recovery test-readme lint install
 
 demo: $(INSTALLED)
 	$(BIN)/fewsweep demo
 
 test: $(INSTALLED)
-	$(PYTEST) --ignore tests/recovery
+	$(PYTEST) --ignore tests/recovery --ignore tests/readme
 
 # Real sweeps through kills, lost nodes and full disks. They take as long as all the rest.
 test-recovery: $(INSTALLED)
 	$(PYTEST) tests/recovery
+
+test-readme: $(INSTALLED)
+	$(BIN)/pytest tests/readme
 
 # mypy does not read setuptools' package-dir, so it gets a tree of links in the installed shape.
 lint: $(INSTALLED)

@@ -1,0 +1,55 @@
+"""The README's commands, as they stand there, with options added that make them small."""
+
+import re
+import shlex
+import shutil
+import signal
+from pathlib import Path
+
+from helpers import TINY, sets
+from processes import Command, free_port
+
+ROOT = Path(__file__).parents[2]
+BLOCKS = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+LINES = [shlex.split(line, comments=True) for block in BLOCKS for line in block.splitlines()]
+
+
+def test_ci_makes_what_the_readme_makes():
+    made = (ROOT / ".ci/run").read_text().splitlines()[-1].split()
+    assert [words[1] for words in LINES if words[0] == "make" and words[1] in made] == [
+        "demo",
+        "test",
+    ]
+    assert {words[0] for words in LINES} == {"make", "fewsweep"}
+
+
+def test_its_commands_run_in_order(images, encoders, tmp_path):
+    shutil.copytree(images, "photos")
+    for folder in sorted(path for path in images.iterdir() if path.is_dir())[:2]:
+        shutil.copytree(folder, Path("examples", folder.name))
+    shutil.copy(next(folder.iterdir()), "unknown.jpg")
+    search = ["--trials", 2, *sets(**TINY)]
+    smaller = {"run": ["--size", 32, *search], "pack": ["--size", 32], "sweep": search}
+    for _, name, *words in (words for words in LINES if words[0] == "fewsweep"):
+        words += smaller.get(name, [])
+        if "pretrained" in words:
+            words += sets(encoder=encoders / "dino")
+        if name == "ui":
+            ui = Command(name, *words, "--port", free_port(), cwd=tmp_path)
+            ui.wait_for("birds: http")
+            ui.process.terminate()
+            ui.finish(128 + signal.SIGTERM)
+        else:
+            assert Command(name, *words, cwd=tmp_path).finish().out
+    assert Path("report/report.html").is_file() and Path("birds-model/MLmodel").is_file()
+
+
+def test_the_manuals_links_lead_somewhere():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for file, anchor in re.findall(r"\]\(([\w/.-]*)(?:#([\w-]+))?\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.is_file(), f"{page.name} links to {file}"
+            if anchor:
+                titles = re.findall("^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+                assert anchor in anchors, f"{page.name} links to {file}#{anchor}"
