@@ -1,17 +1,19 @@
-# Both methods: bilinear dimension, alignment loss, nearest neighbours and projection factors,
-# and the encoder under NDPNet's head.
+# Both methods: bilinear dimension, alignment loss, nearest neighbours and projection factors.
+# Beside them are the two other choices that moved accuracy most: the view, and NDPNet's encoder.
 sampler: tpe
 settings:
   shot: 1
   episodes: 20000
-  lr: {low: 1e-4, high: 3e-3, log: true}
+  # Lower rates start fast and end behind, so they get the better ones pruned.
+  lr: {low: 3e-4, high: 2e-3, log: true}
+  eval_view: [crop, resize]
 methods:
   lrpabn:
     bilinear_dim: [16, 32, 64, 128, 256, 512, 1024, 2048]
     alignment_loss: [none, niv, cpt, cos]
   ndpnet:
-    encoder: [frae, conv64f, conv64]
+    encoder: [frae, conv64]
     k: [1, 3, 5]
-    alpha: {low: 0.25, high: 2}
-    beta: {low: 0.25, high: 2}
+    alpha: {low: 0.5, high: 2}
+    beta: {low: 0.5, high: 2}
     learn_factors: [true, false]

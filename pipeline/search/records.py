@@ -123,9 +123,9 @@ class Sweep:
         return bool(self.trials) and self.count("failed") == len(self.trials)
 
     @property
-    def scored(self) -> int:
+    def judged(self) -> list[TrialRecord]:
         """The trials that the best was picked from."""
-        return self.count("complete") + self.count("pruned")
+        return [trial for trial in self.trials if trial.state in ("complete", "pruned")]
 
     def count(self, state: State) -> int:
         return sum(trial.state == state for trial in self.trials)

@@ -144,7 +144,7 @@ class _Hearing:
         pair = self._contenders("Comparing with the champion", [winner.model, holder])
         classes = self._pack.manifest.splits["val"].classes
         is_alike = training_record(holder.card).val_classes == classes
-        luck = chances(self._sweep.scored, champion.picked_from if is_alike else 1)
+        luck = chances(len(self._sweep.judged), champion.picked_from if is_alike else 1)
         comparison = self._gate.compare(pair[0], pair[1], luck)
         if comparison.is_better:
             verdict = "is promoted: it beats"
@@ -199,7 +199,7 @@ class _Hearing:
             classes={name: split.classes for name, split in manifest.splits.items()},
             validation=next(s.fresh for s in decision.standings if s.trial == winner.trial.number),
             test=test,
-            picked_from=sweep.scored,
+            picked_from=len(sweep.judged),
             finalists=decision.standings,
             comparison=decision.comparison,
             reason=decision.reason,

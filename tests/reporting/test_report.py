@@ -40,7 +40,7 @@ def odd(tmp_path_factory):
     rest = [f"{f.name},{'train' if n % 2 else 'test'}" for n, f in enumerate(folders[5:])]
     (root / "s.csv").write_text("\n".join(["class,split", *(f"{n},val" for n in NAMES), *rest]))
     pack = make_pack(root / "images", root / "pack", splits=str(root / "s.csv"))
-    sweep = sweep_here(root / "home", "odd", pack, 18, "joint", episodes=2, bilinear_dim=16)
+    sweep = sweep_here(root / "home", "odd", pack, 18, "joint", episodes=8, val_episodes=200)
     return SimpleNamespace(home=root / "home", sweep=sweep, pack=pack)
 
 
@@ -128,7 +128,8 @@ def test_several_sweeps_give_the_papers_table(pack, cli):
     assert ["lrpabn_cpt, published (LRPABN's Table IV)", "–", "–", "63.63 ± 0.77 [p1]"] in rows
     assert f"{alone['accuracy'] * 100:.2f} ± {alone['ci95'] * 100:.2f} (1 trial, " in text
     assert f"[3] Pack {cub.manifest.digest[:12]}: 32 px" in text
-    assert "another split of the classes (120/30/50); 84 px images; other training" in text
+    assert "(the 2011 edition); another split of the classes (120/30/50); 84 px images" in text
+    assert "lrpabn is trial 0 of cub, trained for 1 episode with bilinear_dim=8." in text
 
 
 def test_one_trial_then_without_its_checkpoint_and_without_its_pack(pack, cli):

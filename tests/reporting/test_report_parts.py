@@ -16,13 +16,17 @@ from fewsweep.pipeline.data.manifest import SplitOrigin
 from fewsweep.pipeline.reporting.report import published
 from fewsweep.pipeline.reporting.report.confusion import confusions
 from fewsweep.pipeline.reporting.report.course import compute_at_ends
-from fewsweep.pipeline.reporting.report.effects import against_settings, importances
+from fewsweep.pipeline.reporting.report.drawing import label
+from fewsweep.pipeline.reporting.report.effects import against_settings
 from fewsweep.pipeline.reporting.report.embedding import comparative_features
+from fewsweep.pipeline.reporting.report.importance import final_score, importances
 from fewsweep.pipeline.reporting.report.parts import Table
 from fewsweep.pipeline.reporting.report.photographs import matches
 from fewsweep.pipeline.reporting.report.standings import leaderboards, saved_by_pruning
 from fewsweep.pipeline.reporting.report.table_files import comma_separated, latex, markdown
 from fewsweep.pipeline.training.config import TrialConfig
+from fewsweep.search_spaces.reader import read_space
+from helpers import evaluation
 from sweeps import made_up_sweep
 
 BEST = (0.9, 0.5, 0.7, 0.6, 0.8)
@@ -47,7 +51,11 @@ def test_ties_go_by_classes_and_other_trials_are_kept_apart():
         "failed": [4],
         "unfinished": [5],
     }
-    assert [row["Verdict"] for row in tables["leaderboard"].rows] == ["best", "worse", "tied"]
+    assert [row["Verdict"] for row in tables["leaderboard"].rows] == [
+        "best",
+        "worse",
+        "within noise",
+    ]
     tied = tables["leaderboard"].records[2]
     expected = stats.ttest_rel(BEST, ENDINGS[2][1]).confidence_interval(1 - 2 * 0.05 / 3)
     assert (tied["behind_low"], tied["behind_high"]) == pytest.approx(tuple(expected))
@@ -68,16 +76,44 @@ def test_only_pruning_saves_episodes_and_all_trials_cost_compute():
     assert compute_at_ends(sweep) == {0: 1, 1: 2, 2: 3, 6: 6}
 
 
-def test_importance_finds_the_setting_that_matters():
-    random, endings = np.random.default_rng(0), []
-    for alpha, beta in random.uniform(0.25, 2, (60, 2)).tolist():
-        settings = {"alpha": alpha, "beta": beta, "k": int(random.choice([1, 3, 5]))}
-        # A pruned trial's early score must not put it above those that went on.
-        state, episodes, score = ("complete", 8, 0.6) if beta < 1 else ("pruned", 1, 1.0)
-        endings.append((state, (score - beta / 10,), episodes, settings))
-    sweep = made_up_sweep(endings)
-    shares = importances(sweep, sweep.trials)
-    assert shares["beta"] > 0.6 and sum(shares.values()) == pytest.approx(1)
+def test_importance_goes_by_the_size_of_an_effect():
+    def shares(score):
+        grid = read_space("alignment").grid("lrpabn")
+        endings = [("complete", (score(point),), 8, {"method": "lrpabn"} | point) for point in grid]
+        sweep = made_up_sweep(endings, "alignment")
+        return importances(sweep, sweep.trials)
+
+    def score(point):
+        return (
+            0.6
+            - 0.3 * (point["alignment_loss"] == "cos")
+            + 0.002 * (point["transform"] == "shared")
+        )
+
+    assert shares(score)["alignment_loss"] > 0.9
+    assert shares(lambda point: 0.5) == {}
+
+
+def test_a_pruned_trial_is_credited_with_what_others_went_on_to_gain():
+    complete, pruned = made_up_sweep(
+        [("complete", (0.6,), 8, {}), ("pruned", (0.3,), 2, {})]
+    ).trials
+    history = (evaluation(1, 0.3), evaluation(2, 0.35), *complete.history)
+    complete = complete.model_copy(update={"history": history})
+    assert [final_score(t, [complete]) for t in (complete, pruned)] == pytest.approx([0.6, 0.55])
+
+
+def test_a_key_may_be_a_word_for_one_method_and_a_range_for_another():
+    sweep = made_up_sweep([("complete", (0.4,), 8, {"method": m}) for m in ("lrpabn", "ndpnet")])
+    sweep.record.space.methods["lrpabn"]["alpha"] = ["rbf", "linear"]
+    sweep.trials[0].params["alpha"] = "rbf"
+    (panel,) = (p for p in against_settings(sweep)[0].drawing.axes if p.get_xlabel() == "alpha")
+    assert [text.get_text() for text in panel.get_xticklabels()] == ["rbf", "linear", "1"]
+
+
+def test_long_names_keep_both_ends():
+    assert label("Red-tailed Hawk (Light morph immature)", 20) == "Red-taile… immature)"
+    assert label("Arctic Tern", 6, 2) == "Arctic\nTern"
 
 
 def test_each_trial_is_drawn_at_its_own_setting():
@@ -131,16 +167,19 @@ def test_published_figures_are_marked_by_what_differs(pack):
     figure = next(f for f in published.published(["lrpabn"]) if (f.data, f.shot) == ("dogs", 1))
     assert figure == ("lrpabn-4", "lrpabn_cpt", "dogs", 1, 0.4572, 0.0075)
     origin = SplitOrigin(description="dogs-dn4, as published with DN4", official=True)
-    dogs = pack.manifest.model_copy(update={"size": 84, "split_origin": origin})
+    whole = {"train": pack.manifest.splits["train"].model_copy(update={"counts": [20_500]})}
+    dogs = pack.manifest.model_copy(update={"size": 84, "split_origin": origin, "splits": whole})
     assert (published.data_set(dogs), published.data_set(pack.manifest)) == ("dogs", None)
 
     def differences(manifest, **settings):
-        recipe = TrialConfig.parse({"protocol": "lrpabn-2", **settings}).recipe
-        return published.differences(figure, manifest, [recipe])
+        config = TrialConfig.parse({"method": "lrpabn", "protocol": "lrpabn-2", **settings})
+        return published.differences(figure, manifest, [config])
 
     assert differences(dogs, seed=3) == []
+    assert differences(dogs, transform="none") == ["the method's own settings"]
     assert differences(dogs, episodes=3000) == ["other training (protocol=lrpabn-2)"]
     assert differences(pack.manifest.model_copy(update={"crop": True})) == [
+        "20,580 images",
         "another split of the classes (dogs-dn4)",
         "84 px images",
         "uncropped images",
@@ -155,7 +194,7 @@ def test_text_stays_text_in_each_format():
         ["<b>&_%$=1+1", "-1.5"],
         ["'=1+1", "-1.5"],
     ]
-    assert latex(table).splitlines()[4:7] == [
+    assert latex(table).splitlines()[5:8] == [
         r"\textless{}b\textgreater{}\&\_\%\$=1+1 & -1.5 $\pm$ 2 \\",
         r"=1+1 & -1.5 $\pm$ 2 \\",
         r"{[}1{]} a\textbar{}b -{}-\textbackslash{}x\{\textasciicircum{}\textasciitilde{}\#\}"

@@ -28,8 +28,8 @@ def test_a_user_compares_trials_and_finds_the_report_and_the_champion(pack, cli,
         browser.get(ui.out.split()[-1])
         browser.wait_for("000-lrpabn-d512-cpt", "001-ndpnet-frae-k1-a1-b1", "val_ci95", "complete")
         columns = {text.strip() for text in browser.texts(".ag-header-cell")}
-        shown = {"val_accuracy", "val_ci95", "fewsweep.state", "encoder", "learn_factors", "lr"}
-        assert columns - {"", "Run Name", "Created", "Duration"} == {*AXES, *shown}
+        shown = {"val_accuracy", "val_ci95", "fewsweep.state", "encoder", "learn_factors"}
+        assert columns - {"", "Run Name", "Created", "Duration"} == {*AXES, *shown, "lr", "eval_view"}
 
         browser.press("input[value=CHART]")
         browser.wait(lambda: set(AXES) <= set(browser.texts(".parcoords .label")))
@@ -48,7 +48,7 @@ def test_a_user_compares_trials_and_finds_the_report_and_the_champion(pack, cli,
         browser.wait(lambda: set(browser.texts(".pcp-plot .axis-title")) == {*AXES, "val_accuracy"})
 
         browser.get(f"{address}/#/experiments/1/runs/{parent.run_id}")
-        browser.wait_for("6 of 6 trials ended", "Behind the best")
+        browser.wait_for("6 of 6 trials ended", "Gap by class")
         browser.get(f"{address}/#/experiments/1/runs/{parent.run_id}/artifacts/report.html")
         browser.wait_for("space.yaml", "leaderboard.csv")
         browser.switch_to.frame(browser.wait(lambda: browser.all("iframe"))[0])

@@ -80,5 +80,5 @@ def _matrix(matrix: NDArray[np.float64], names: list[str]) -> Figure:
     panel.set_yticks(range(len(names)), texts)
     panel.tick_params(labelsize=7)
     panel.set(xlabel="Taken for", ylabel="Class")
-    caption = f"The same, among the {len(names)} classes that were most confused. Grey is no data."
+    caption = f"The same, among the {len(names)} most confused classes. Grey pairs seldom met."
     return Figure("confusion", "Confusion between classes", figure, caption)

@@ -16,7 +16,7 @@ from ...training.runtime import best_device
 from ...training.trainer import pack_preprocessing
 from ..tables import pretrained_note
 from .course import legend, series
-from .drawing import ACCURACY, colour, panels, shape
+from .drawing import ACCURACY, add_legend, colour, panels, shape
 from .parts import Figure, Part, Table
 from .standings import described, method_of
 
@@ -26,7 +26,7 @@ _ROUNDS, _MOST_SECONDS = 5, 2.0
 
 @torch.no_grad()
 def cost(config: TrialConfig, pack: Pack) -> tuple[int, float]:
-    """Trained parameters, and seconds for a query. Neither needs the trial's checkpoint."""
+    """Parameters, and seconds for a query. Neither needs the trial's checkpoint."""
     recipe, size = config.recipe, pack.manifest.size
     network = Network(config.method, size).to(best_device()).eval()
     batch = min(recipe.way * recipe.queries, pack_preprocessing(pack, recipe.eval_view).batch_size)
@@ -42,7 +42,9 @@ def cost(config: TrialConfig, pack: Pack) -> tuple[int, float]:
         began = time.perf_counter()
         head.compare(support, head.prepare_queries(network.encode(queries))).cpu()
         times.append(time.perf_counter() - began)
-    return network.parameter_count(), statistics.median(times[1:]) / batch
+    frozen = network.pretrained.backbone.parameters() if network.pretrained else ()
+    parameters = network.parameter_count() + sum(weight.numel() for weight in frozen)
+    return parameters, statistics.median(times[1:]) / batch
 
 
 def costs(sweep: Sweep, pack: Pack) -> list[Part]:
@@ -93,7 +95,7 @@ def _table(sweep: Sweep, pack: Pack, measured: list[tuple[TrialRecord, int, floa
         f"a CPU (threads: {torch.get_num_threads()})" if is_cpu else torch.cuda.get_device_name()
     )
     notes = [
-        "Validation accuracy in percent, and the parameters that are trained. The time is that of "
+        "Validation accuracy in percent. Parameters include a frozen encoder's. The time is of "
         f"encoding and scoring a {pack.manifest.size} px query in a batch, once the support set is "
         f"prepared. It was measured for this report, on {where}."
         + " The sweep was running, which may have slowed it."
@@ -117,7 +119,6 @@ def _figure(sweep: Sweep, measured: list[tuple[TrialRecord, int, float]]) -> Fig
                 panel.annotate(str(trial.number), (x, y), (5, 3), textcoords="offset points")
     by_size.set(xlabel="Parameters (thousands)", ylabel=ACCURACY, xlim=(0, None))
     by_time.set(xlabel="Time for a query (ms)", xlim=(0, None))
-    handles = legend(sweep, [trial for trial, *_ in measured])
-    figure.legend(handles=handles, loc="outside lower center", ncols=5)
+    add_legend(figure, legend(sweep, [trial for trial, *_ in measured]))
     caption = "The same trials, with 95% intervals. Each method's best and defaults are numbered."
     return Figure("costs", "Accuracy against size and time", figure, caption)

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from ...search.records import Sweep, TrialRecord
-from .drawing import ACCURACY, GREY, colour, label, panels, shape
+from .drawing import ACCURACY, GREY, add_legend, colour, label, panels, shape
 from .parts import Figure, Part
 from .standings import method_of
 
@@ -57,7 +57,7 @@ def course(sweep: Sweep) -> list[Part]:
             "trials. The line is the best so far, and a star is a method's defaults. "
             f"Right: {caption[0].lower()}{caption[1:]}"
         )
-    figure.legend(handles=legend(sweep, scored), loc="outside lower center", ncols=5)
+    add_legend(figure, legend(sweep, scored))
     return [Figure("progress", "The best score against compute", figure, caption)]
 
 

@@ -3,6 +3,7 @@
 import io
 import logging
 import math
+import re
 import textwrap
 import warnings
 from collections.abc import Iterator
@@ -12,7 +13,9 @@ import matplotlib
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
+from ....models.errors import listing
 from ..tables import printable
 
 log = logging.getLogger(__name__)
@@ -32,7 +35,8 @@ _WIDE_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Arial Unicode MS", "Droi
 def styled() -> Iterator[None]:
     """Figures are made and rendered inside it."""
     installed = font_manager.get_font_names()
-    with matplotlib.rc_context():
+    with matplotlib.rc_context(), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(
             {
@@ -47,6 +51,10 @@ def styled() -> Iterator[None]:
             }
         )
         yield
+    codes = (re.match(r"Glyph (\d+)", str(warning.message)) for warning in caught)
+    if missing := sorted({chr(int(code[1])) for code in codes if code}):
+        message = "Figures show boxes for %s. Noto Sans CJK, if installed, is used for its scripts."
+        log.warning(message, listing(missing))
 
 
 def panels(
@@ -69,16 +77,22 @@ def shape(place: int) -> str:
 
 
 def label(text: str, width: int = 40, lines: int = 1) -> str:
-    """A user's text, cut to fit."""
-    wrapped = textwrap.wrap(printable(text), width)
-    return "\n".join(wrapped[:lines]) + "…" * (len(wrapped) > lines)
+    """A user's text, shortened in the middle: look-alike names often differ at the end."""
+    whole = printable(text)
+    for kept in range(min(len(whole), width * lines), 0, -1):
+        short = f"{whole[: kept // 2]}…{whole[-((kept + 1) // 2) :]}"
+        if len(wrapped := textwrap.wrap(whole if kept == len(whole) else short, width)) <= lines:
+            return "\n".join(wrapped)
+    return whole
+
+
+def add_legend(figure: Figure, handles: list[Line2D]) -> None:
+    widest = max(len(str(handle.get_label())) for handle in handles)
+    columns = max(1, int(figure.get_figwidth() / (0.7 + 0.075 * widest)))
+    figure.legend(handles=handles, loc="outside lower center", ncols=columns)
 
 
 def render(figure: Figure, kind: str) -> bytes:
     out = io.BytesIO()
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        figure.savefig(out, format=kind, dpi=150)
-    if kind == "png" and any("Glyph" in str(warning.message) for warning in caught):
-        log.warning("No installed font has all of a figure's letters, so it shows boxes for some.")
+    figure.savefig(out, format=kind, dpi=150)
     return out.getvalue()

@@ -4,9 +4,18 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from ....models.settings import Value
-from ..tables import marked, pretrained_note
+from ..tables import marked, pretrained_note, settings_text
 from .parts import Table
-from .published import DATA_SETS, SOURCES, WAY, data_set, differences, published
+from .published import (
+    DATA_SETS,
+    SOURCES,
+    WAY,
+    changed_settings,
+    data_set,
+    differences,
+    published,
+    row_name,
+)
 from .standings import counted, duration, seconds
 from .testing import Result
 
@@ -20,7 +29,7 @@ def paper_table(results: Sequence[Result]) -> Table:
     by_key = defaultdict(list)
     for result in results:
         test = result.test
-        task = (test.way, test.shot, test.queries, test.episodes, result.recipe.eval_seed)
+        task = (test.way, test.shot, test.queries, test.episodes, result.config.recipe.eval_seed)
         by_key[packs.index(result.pack.manifest.digest), task].append(result)
     columns = {
         f"{_data_name(each[0])}, {each[0].test.way}-way {each[0].test.shot}-shot [{number}]": each
@@ -36,7 +45,7 @@ def paper_table(results: Sequence[Result]) -> Table:
         "Accuracy on the test classes in percent, with its 95% interval over episodes. Each of "
         "ours is one run: its method's best on validation. In brackets is that method's search "
         "budget, in trials and workers' time.",
-        *(f"[{n}] {_described(each[0])}" for n, each in enumerate(columns.values(), 1)),
+        *(f"[{n}] {_described(each)}" for n, each in enumerate(columns.values(), 1)),
         *marks,
         *pretrained_note(result.trial.pretrained for result in results),
     ]
@@ -47,15 +56,29 @@ def _data_name(result: Result) -> str:
     return DATA_SETS.get(data_set(result.pack.manifest) or "", result.pack.folder.name)
 
 
-def _described(result: Result) -> str:
+def _described(results: list[Result]) -> str:
+    result = results[0]
     manifest, test = result.pack.manifest, result.test
     return (
         f"Pack {manifest.digest[:12]}: {manifest.size} px, "
         f"{'cut to boxes' if manifest.crop else 'uncropped'}, "
         f"{len(manifest.splits['test'].classes)} test classes; split: "
         f"{manifest.split_origin.description}. {test.episodes:,} episodes with {test.queries} "
-        f"queries, from seed {result.recipe.eval_seed}."
+        f"queries, from seed {result.config.recipe.eval_seed}. "
+    ) + " ".join(map(_origin, results))
+
+
+def _origin(result: Result) -> str:
+    trial, changed = result.trial, _changed(result)
+    return (
+        f"{trial.method} is trial {trial.number} of {result.sweep.name}, trained for "
+        f"{counted(trial.episodes, 'episode')}{f' with {changed}' if changed else ''}."
     )
+
+
+def _changed(result: Result) -> str:
+    searched = result.sweep.searched(result.trial) if not result.trial.is_default else {}
+    return settings_text(changed_settings(result.config) | searched)
 
 
 def _method(result: Result) -> str:
@@ -68,7 +91,6 @@ def _ours(columns: dict[str, list[Result]]) -> tuple[Rows, Records]:
     """Two sweeps of one cell each get a row, so that no test score picks between them."""
     cells = [(heading, result) for heading, each in columns.items() for result in each]
     sharing = Counter((heading, _method(result)) for heading, result in cells)
-    shared = {method for (_, method), count in sharing.items() if count > 1}
     rows: Rows = defaultdict(dict)
     records: Records = []
     for heading, result in sorted(cells, key=lambda cell: bool(cell[1].trial.pretrained)):
@@ -76,7 +98,7 @@ def _ours(columns: dict[str, list[Result]]) -> tuple[Rows, Records]:
         spent = sum(map(seconds, result.rivals))
         budget = f"{counted(len(result.rivals), 'trial')}, {duration(spent)}"
         budget += ", still running" if sweep.driver else ""
-        name += f" (sweep {sweep.name})" if name in shared else ""
+        name += f" (sweep {sweep.name})" if sharing[heading, name] > 1 else ""
         rows[name][heading] = f"{test.accuracy * 100:.2f} ± {test.ci95 * 100:.2f} ({budget})"
         records.append(
             {
@@ -88,6 +110,7 @@ def _ours(columns: dict[str, list[Result]]) -> tuple[Rows, Records]:
                 "digest": result.pack.manifest.digest,
                 "sweep": sweep.name,
                 "trial": trial.number,
+                "settings": _changed(result),
                 "trials": len(result.rivals),
                 "episodes_trained": sum(rival.episodes for rival in result.rivals),
                 "seconds": round(spent, 1),
@@ -108,7 +131,8 @@ def _theirs(columns: dict[str, list[Result]]) -> tuple[Rows, Records, list[str]]
                 continue
             text = f"{figure.accuracy * 100:.2f}"
             text += f" ± {figure.ci95 * 100:.2f}" if figure.ci95 else ""
-            found = "; ".join(differences(figure, manifest, [each.recipe for each in results]))
+            ours = [r.config for r in results if row_name(r.trial.method) == figure.method]
+            found = "; ".join(differences(figure, manifest, ours))
             if found:
                 text += f" {marks.setdefault(found, f'[p{len(marks) + 1}]')}"
             source = SOURCES[figure.source].title

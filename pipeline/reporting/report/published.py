@@ -1,11 +1,13 @@
 """Published 5-way accuracies, and how each one's protocol differs from ours."""
 
 import csv
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from ....models.settings import Value
 from ...data.manifest import Manifest
 from ...training.config import Recipe, TrialConfig
 
@@ -20,7 +22,9 @@ _DOWNLOADS = {
     ("Stanford Cars", 196): "cars",
     ("NABirds", 555): "nabirds",
 }
+_IMAGES = {"cub": 11_788, "dogs": 20_580, "cars": 16_185, "nabirds": 48_562}
 _CUB_2010_IMAGES = 6033
+_LEFT_OUT = 0.03  # the most that copies and damaged files account for
 # The papers' rows that are methods with their defaults.
 _ROWS = {"lrpabn": "lrpabn_cpt", "pabn": "pabn_cpt"}
 
@@ -61,8 +65,12 @@ class Published(NamedTuple):
     ci95: float | None
 
 
+def row_name(method: str) -> str:
+    return _ROWS.get(method, method)
+
+
 def published(methods: Iterable[str]) -> list[Published]:
-    wanted = {_ROWS.get(method, method) for method in methods}
+    wanted = set(map(row_name, methods))
     with Path(__file__).with_suffix(".csv").open() as file:
         _, *rows = csv.reader(file)
     return [
@@ -77,7 +85,7 @@ def _share(percent: str) -> float:
 
 
 def data_set(manifest: Manifest) -> str | None:
-    """Which of the papers' data sets the pack holds all of, if any."""
+    """Which of the papers' data sets the pack has the classes of, if any."""
     named = _split_name(manifest).partition("-")[0]
     if manifest.split_origin.official and named in DATA_SETS:
         return named
@@ -88,12 +96,14 @@ def _split_name(manifest: Manifest) -> str:
     return manifest.split_origin.description.partition(",")[0]
 
 
-def differences(figure: Published, manifest: Manifest, recipes: Iterable[Recipe]) -> list[str]:
-    """What the publication did, wherever the pack or any of the recipes did otherwise."""
+def differences(figure: Published, manifest: Manifest, configs: Sequence[TrialConfig]) -> list[str]:
+    """What the publication did, wherever the pack or any of our trials did otherwise."""
     source, found = SOURCES[figure.source], []
-    edition = 2010 if manifest.images <= _CUB_2010_IMAGES else 2011
-    if figure.data == "cub" and edition != source.cub_edition:
-        found.append(f"CUB's {source.cub_edition} edition")
+    is_2010 = figure.data == "cub" and source.cub_edition == 2010
+    images = _CUB_2010_IMAGES if is_2010 else _IMAGES[figure.data]
+    if not math.isclose(manifest.images, images, rel_tol=_LEFT_OUT):
+        edition = f" (the {source.cub_edition} edition)" * (figure.data == "cub")
+        found.append(f"{images:,} images{edition}")
     split = source.splits[figure.data]
     if not manifest.split_origin.official or _split_name(manifest) != split:
         found.append(f"another split of the classes ({split})")
@@ -101,9 +111,19 @@ def differences(figure: Published, manifest: Manifest, recipes: Iterable[Recipe]
         found.append(f"{_SIZE} px images")
     if manifest.crop != source.crop:
         found.append("images cut to their boxes" if source.crop else "uncropped images")
-    if not all(_follows(recipe, source.protocol) for recipe in recipes):
+    if any(changed_settings(config) for config in configs):
+        found.append("the method's own settings")
+    if not all(_follows(config.recipe, source.protocol) for config in configs):
         found.append("other training" + f" (protocol={source.protocol})" * bool(source.protocol))
     return found
+
+
+def changed_settings(config: TrialConfig) -> dict[str, Value]:
+    """Those of the method that are not its defaults, under the trial's protocol."""
+    method, recipe = config.method, config.recipe
+    task: dict[str, Value] = {"protocol": recipe.protocol, "way": recipe.way, "shot": recipe.shot}
+    usual = TrialConfig.parse({"method": method.name, **task}, method.method_code).method
+    return {key: value for key, value in method if value != getattr(usual, key)}
 
 
 def _follows(recipe: Recipe, protocol: str | None) -> bool:

@@ -85,12 +85,12 @@ def _ranked(sweep: Sweep, trials: Sequence[TrialRecord], name: str, title: str) 
     best, rows, records = trials[0], [], []
     gaps = [behind(best, trial, len(trials)) for trial in trials]
     for trial, gap in zip(trials, gaps, strict=True):
-        verdict = "" if gap is None else "worse" if gap.is_better else "tied"
+        verdict = "" if gap is None else "worse" if gap.is_better else "within noise"
         verdict = "best" if trial is best else verdict
         points = gap and f"{gap.gain * 100:.1f} ± {(gap.high - gap.gain) * 100:.1f}"
         row = _row(sweep, trial)
         settings = {"Settings": row.pop("Settings")}
-        rows.append(row | {"Behind the best": points or "", "Verdict": verdict} | settings)
+        rows.append(row | {"Gap by class": points or "", "Verdict": verdict} | settings)
         bounds = {"behind_low": gap.low if gap else None, "behind_high": gap.high if gap else None}
         records.append(_record(trial) | {"verdict": verdict, **bounds} | trial.params)
     assert best.score
@@ -100,9 +100,9 @@ def _ranked(sweep: Sweep, trials: Sequence[TrialRecord], name: str, title: str) 
     ]
     if gap := next(filter(None, gaps), None):
         notes.append(
-            "A trial is tied if it cannot be told from the best: its gap, a mean over the "
-            f"{gap.classes} classes, is within its {gap.confidence * 100:.4g}% interval over them. "
-            "That leaves out the luck of the training seed."
+            f"The gap to the best weighs each of the {gap.classes} classes equally, so it differs "
+            f"from that of the accuracies. A trial within its {gap.confidence * 100:.4g}% interval "
+            "over them cannot be told from the best. That leaves out the luck of the training seed."
         )
     if gaps.count(None) > 1:
         notes.append("A trial has no verdict if its or the best's scores by class were not stored.")

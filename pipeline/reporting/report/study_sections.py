@@ -2,7 +2,8 @@
 
 from ...search.records import Sweep
 from .course import course
-from .effects import against_settings, factor_plane, importance
+from .effects import against_settings, factor_plane
+from .importance import importance
 from .parts import Section
 from .standings import leaderboards, summary
 

@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from ..tables import printable, spreadsheet_text
 from .parts import Table
 
+_LONGEST_CELL = 24  # characters
+_EM, _EM_BETWEEN = 0.52, 0.75  # of a character, and between two columns
 _LATEX = str.maketrans(
     {
         **{sign: f"\\{sign}" for sign in "&%$#_{}"},
@@ -51,10 +53,22 @@ def latex(table: Table) -> str:
     head, *body = (
         " & ".join(map(_latex_text, row)) + r" \\" for row in (table.headings, *table.cells)
     )
-    columns = "".join("r" if right else "l" for right in table.numeric)
-    notes = (rf"\par{{\footnotesize {_latex_text(note)}\par}}" for note in table.notes)
-    tabular = [r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
-    return "\n".join([rf"\begin{{tabular}}{{{columns}}}", *tabular, r"\end{tabular}", *notes, ""])
+    notes = (rf"\par {_latex_text(note)}" for note in table.notes)
+    rows = [r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
+    tabular = [rf"\begin{{tabular}}{{{_latex_columns(table)}}}", *rows, r"\end{tabular}"]
+    return "\n".join([r"{\footnotesize\setlength{\tabcolsep}{3pt}", *tabular, *notes, "\\par}\n"])
+
+
+def _latex_columns(table: Table) -> str:
+    """Columns of long texts wrap, and share the width that the others leave."""
+    lengths = [max(map(len, column)) for column in zip(table.headings, *table.cells, strict=True)]
+    taken = sum(_EM * length * (length <= _LONGEST_CELL) + _EM_BETWEEN for length in lengths)
+    wrapped = sum(length > _LONGEST_CELL for length in lengths)
+    paragraph = rf"p{{\dimexpr(\linewidth-{taken:.0f}em)/{wrapped}\relax}}"
+    return "".join(
+        paragraph if length > _LONGEST_CELL else "r" if right else "l"
+        for length, right in zip(lengths, table.numeric, strict=True)
+    )
 
 
 def _latex_text(text: str) -> str:

@@ -6,11 +6,10 @@ from pathlib import Path
 from ....models.checkpoint import Model
 from ...data.pack import Pack
 from ...search.records import Sweep, TrialRecord
-from ...training.config import Recipe
+from ...training.config import TrialConfig
 from ...training.evaluation import evaluate
 from ...training.protocols import PROTOCOLS
 from ...training.results import Score
-from ...training.state import training_record
 
 
 @dataclass(frozen=True)
@@ -18,7 +17,7 @@ class Result:
     sweep: Sweep
     pack: Pack
     trial: TrialRecord
-    recipe: Recipe
+    config: TrialConfig
     test: Score
 
     @property
@@ -30,7 +29,8 @@ class Result:
 
 def tested(sweep: Sweep, pack: Pack, trial: TrialRecord, model: Model, cache: Path) -> Result:
     """As its paper tests, if it has a protocol; otherwise on the episodes that `promote` uses."""
-    recipe = training_record(model.card).recipe
+    config = TrialConfig.parse(trial.params, model.card.code)
+    recipe = config.recipe
     shape, testing = recipe.scoring_shape, PROTOCOLS[recipe.protocol](recipe.shot).testing
     score = evaluate(
         model,
@@ -42,4 +42,4 @@ def tested(sweep: Sweep, pack: Pack, trial: TrialRecord, model: Model, cache: Pa
         seed=recipe.eval_seed,
         cache=cache,
     )
-    return Result(sweep, pack, trial, recipe, score)
+    return Result(sweep, pack, trial, config, score)
