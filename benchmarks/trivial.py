@@ -16,7 +16,7 @@ from fewsweep.pipeline.training.results import Evaluation, Score
 
 from .memory import resident
 
-_EVALUATIONS = 8
+_EVALUATIONS, _CLASSES = 8, 20
 
 
 def reports(job: Job) -> Iterator[Report]:
@@ -35,6 +35,7 @@ def reports(job: Job) -> Iterator[Report]:
             train_seconds=1,
             time=time.time(),
             curves={},
+            by_class=(round(accuracy, 4),) * _CLASSES,
         )
         yield Report(number=job.number, episodes=episodes, evaluation=evaluation)
 

@@ -1,6 +1,7 @@
 # Both methods: bilinear dimension, alignment loss, nearest neighbours and projection factors.
 # Beside them are the two other choices that moved accuracy most: the view, and NDPNet's encoder.
 sampler: tpe
+pruning: strict
 settings:
   shot: 1
   episodes: 20000

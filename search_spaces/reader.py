@@ -26,7 +26,7 @@ _SECTIONS = ("sampler", "pruning", "settings", "methods")
 
 class _Options(Settings):
     sampler: Literal["tpe", "random", "grid"] = "tpe"
-    pruning: Literal["asha", "none"] = "asha"
+    pruning: Literal["asha", "strict", "none"] = "asha"
 
 
 class _Scale(Settings):

@@ -24,7 +24,7 @@ Domain = Value | list[Value] | Range
 
 class Space(BaseModel, frozen=True):
     sampler: Literal["tpe", "random", "grid"] = "tpe"
-    pruning: Literal["asha", "none"] = "asha"
+    pruning: Literal["asha", "strict", "none"] = "asha"
     settings: dict[str, Domain]  # for every method that does not give its own
     methods: dict[str, dict[str, Domain]]
     code: dict[str, MethodCode] = {}  # of the methods that are users' own

@@ -26,7 +26,8 @@ _OUT_OF_MEMORY = "Out of memory: Ray kept killing it to save its node. Raise --c
 class Driver:
     def __init__(self, study: Study, observe: Observer, holder: str = "this process") -> None:
         self._study, self._observe, self._holder = study, observe, holder
-        self._proposer, self._pruner = Proposer(study), Pruner()
+        self._proposer = Proposer(study)
+        self._pruner = Pruner(study.record.space.pruning == "strict")
         self.error: Exception | None = None  # why the launch must stop
         self.out: dict[int, Start | None] = {}  # trials handed out, and where they have started
         self._running: dict[int, int] = {}
@@ -124,7 +125,7 @@ class Driver:
         )
 
     def _should_prune(self, trial: TrialRecord) -> bool:
-        return self._study.record.space.pruning == "asha" and self._pruner.should_stop(trial)
+        return self._study.record.space.pruning != "none" and self._pruner.should_stop(trial)
 
     def _end(
         self, number: int, state: State, reason: str | None = None, traceback: str | None = None

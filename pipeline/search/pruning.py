@@ -12,15 +12,18 @@ from .records import TrialRecord
 _EIGHTHS = 8
 
 
-def _rungs() -> ASHAScheduler:
-    """At 1/8, 1/4 and 1/2 of a trial's episodes, the worse half is stopped."""
+def _rungs(power: int) -> ASHAScheduler:
+    """At 1/8, 1/4 and 1/2 of a trial's episodes, all but the best 1 in 2 ** `power` are stopped.
+
+    ASHA has one factor for that share and for the rungs' spacing, so it gets a power of our time.
+    """
     return ASHAScheduler(
-        time_attr="eighths",
+        time_attr="time",
         metric="accuracy",
         mode="max",
         grace_period=1,
-        reduction_factor=2,
-        max_t=_EIGHTHS - 1,
+        reduction_factor=2**power,
+        max_t=_EIGHTHS**power - 1,
         stop_last_trials=False,
     )
 
@@ -30,8 +33,11 @@ class Pruner:
     same pretrained encoder or on none.
     """
 
-    def __init__(self) -> None:
-        self._methods: dict[tuple[str, str | None], ASHAScheduler] = defaultdict(_rungs)
+    def __init__(self, is_strict: bool) -> None:
+        self._power = 2 if is_strict else 1
+        self._methods: dict[tuple[str, str | None], ASHAScheduler] = defaultdict(
+            lambda: _rungs(self._power)
+        )
 
     def replay(self, trial: TrialRecord) -> None:
         """Put back on the rungs what a trial scored in an earlier launch."""
@@ -45,7 +51,7 @@ class Pruner:
         entrant: Any = SimpleNamespace(trial_id=trial.number)
         controller: Any = None
         result = {
-            "eighths": _EIGHTHS * trial.episodes / trial.budget,
+            "time": (_EIGHTHS * trial.episodes / trial.budget) ** self._power,
             "accuracy": kept(trial.history).score.accuracy,
         }
         rungs.on_trial_add(controller, entrant)

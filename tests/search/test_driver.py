@@ -11,6 +11,8 @@ from fewsweep.models.errors import InputError
 from fewsweep.pipeline.search.driver import Driver
 from fewsweep.pipeline.search.messages import Report, Start
 from fewsweep.pipeline.search.ownership import Aim, drive_study
+from fewsweep.pipeline.search.pruning import Pruner
+from fewsweep.pipeline.search.records import TrialRecord
 from fewsweep.pipeline.search.stored import read_sweep
 from fewsweep.pipeline.workspace import Workspace, sqlite_uri
 from fewsweep.search_spaces.reader import read_space
@@ -229,3 +231,24 @@ def test_a_sweep_of_a_presets_former_space_resumes_with_that_space():
         assert {t.params["encoder"] for t in play_all(driver) if t.method == "ndpnet"} == {"frae"}
     with pytest.raises(InputError, match="another space"), launch(12, shot=5):
         pass
+
+
+@pytest.mark.parametrize(("pruning", "episodes"), [("asha", [8, 8, 8]), ("strict", [1, 2, 4])])
+def test_strict_pruning_wants_the_best_quarter_at_each_rung(pruning, episodes):
+    def stopped_at(slump):
+        pruner = Pruner(pruning == "strict")
+
+        def enter(number, score):
+            trial = TrialRecord(number=number, params=params, is_default=False, started=0)
+            for step in range(1, 9):
+                trial = trial.model_copy(update={"history": [evaluation(step, score(step))]})
+                if pruner.should_stop(trial) and number == 5:
+                    break
+            return step
+
+        for number in range(5):
+            enter(number, lambda step, number=number: number / 10)
+        return enter(5, lambda step: 0.25 if step >= slump else 0.9)
+
+    params = {"method": "ndpnet", "episodes": 8}
+    assert [stopped_at(slump) for slump in (1, 2, 3)] == episodes

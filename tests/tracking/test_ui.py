@@ -29,7 +29,12 @@ def test_a_user_compares_trials_and_finds_the_report_and_the_champion(pack, cli,
         browser.wait_for("000-lrpabn-d512-cpt", "001-ndpnet-frae-k1-a1-b1", "val_ci95", "complete")
         columns = {text.strip() for text in browser.texts(".ag-header-cell")}
         shown = {"val_accuracy", "val_ci95", "fewsweep.state", "encoder", "learn_factors"}
-        assert columns - {"", "Run Name", "Created", "Duration"} == {*AXES, *shown, "lr", "eval_view"}
+        assert columns - {"", "Run Name", "Created", "Duration"} == {
+            *AXES,
+            *shown,
+            "lr",
+            "eval_view",
+        }
 
         browser.press("input[value=CHART]")
         browser.wait(lambda: set(AXES) <= set(browser.texts(".parcoords .label")))
