@@ -58,12 +58,12 @@ def confusion(specimen: Specimen) -> list[Part]:
         {
             "Class": str(each["class"]),
             "Taken for": str(each["taken_for"]),
-            "Share of its queries": f"{each['share']:.1%}",
-            "Episodes with both": f"{each['episodes']:,}",
+            "Share": f"{each['share']:.1%}",
+            "Episodes": f"{each['episodes']:,}",
         }
         for each in records
     ]
-    note = f"In those of {len(logits):,} validation episodes that had both classes."
+    note = f"The share of a class's queries, in those of {len(logits):,} episodes that had both."
     table = Table("confusion", "The classes most often confused", rows, records, [note])
     shown = sorted([*dict.fromkeys(pairs.ravel().tolist())][:_CLASSES])
     matrix = np.ma.masked_where(~is_known, 100 * shares)[np.ix_(shown, shown)]

@@ -76,12 +76,16 @@ def shape(place: int) -> str:
     return _SHAPES[place // len(COLOURS) % len(_SHAPES)]
 
 
+class _Wrapper(textwrap.TextWrapper):
+    wordsep_re = re.compile(r"(\s+|(?<=[_-]))")  # folders' names have underscores for spaces
+
+
 def label(text: str, width: int = 40, lines: int = 1) -> str:
     """A user's text, shortened in the middle: look-alike names often differ at the end."""
-    whole = printable(text)
+    whole, wrapper = printable(text), _Wrapper(width)
     for kept in range(min(len(whole), width * lines), 0, -1):
         short = f"{whole[: kept // 2]}…{whole[-((kept + 1) // 2) :]}"
-        if len(wrapped := textwrap.wrap(whole if kept == len(whole) else short, width)) <= lines:
+        if len(wrapped := wrapper.wrap(whole if kept == len(whole) else short)) <= lines:
             return "\n".join(wrapped)
     return whole
 

@@ -84,11 +84,14 @@ def behind(best: TrialRecord, trial: TrialRecord, rivals: int) -> Comparison | N
 def _ranked(sweep: Sweep, trials: Sequence[TrialRecord], name: str, title: str) -> Table:
     best, rows, records = trials[0], [], []
     gaps = [behind(best, trial, len(trials)) for trial in trials]
+    is_even = all(trial.episodes == best.episodes for trial in trials)
     for trial, gap in zip(trials, gaps, strict=True):
         verdict = "" if gap is None else "worse" if gap.is_better else "within noise"
         verdict = "best" if trial is best else verdict
         points = gap and f"{gap.gain * 100:.1f} ± {(gap.high - gap.gain) * 100:.1f}"
         row = _row(sweep, trial)
+        if is_even:
+            del row["Episodes"]
         settings = {"Settings": row.pop("Settings")}
         rows.append(row | {"Gap by class": points or "", "Verdict": verdict} | settings)
         bounds = {"behind_low": gap.low if gap else None, "behind_high": gap.high if gap else None}
@@ -97,6 +100,8 @@ def _ranked(sweep: Sweep, trials: Sequence[TrialRecord], name: str, title: str) 
     notes = [
         f"Accuracy on the validation classes in percent ({best.score.task}), with its 95% interval "
         "over episodes. The best of many scores runs high."
+        + f" Each trained for {counted(best.episodes, 'episode')}."
+        * is_even
     ]
     if gap := next(filter(None, gaps), None):
         notes.append(

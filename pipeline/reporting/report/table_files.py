@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Iterable
 
@@ -9,7 +10,7 @@ from ..tables import printable, spreadsheet_text
 from .parts import Table
 
 _LONGEST_CELL = 24  # characters
-_EM, _EM_BETWEEN = 0.52, 0.75  # of a character, and between two columns
+_EM, _EM_BETWEEN = 0.48, 0.75  # of a character, and between two columns
 _LATEX = str.maketrans(
     {
         **{sign: f"\\{sign}" for sign in "&%$#_{}"},
@@ -61,14 +62,17 @@ def latex(table: Table) -> str:
 
 def _latex_columns(table: Table) -> str:
     """Columns of long texts wrap, and share the width that the others leave."""
-    lengths = [max(map(len, column)) for column in zip(table.headings, *table.cells, strict=True)]
-    taken = sum(_EM * length * (length <= _LONGEST_CELL) + _EM_BETWEEN for length in lengths)
-    wrapped = sum(length > _LONGEST_CELL for length in lengths)
-    paragraph = rf"p{{\dimexpr(\linewidth-{taken:.0f}em)/{wrapped}\relax}}"
-    return "".join(
-        paragraph if length > _LONGEST_CELL else "r" if right else "l"
-        for length, right in zip(lengths, table.numeric, strict=True)
-    )
+    columns = list(zip(table.headings, *table.cells, strict=True))
+    lengths = [max(map(len, column)) for column in columns]
+    wraps = [
+        length > _LONGEST_CELL >= max(map(len, " ".join(column).split()))
+        for length, column in zip(lengths, columns, strict=True)
+    ]
+    fixed = sum(length for length, wrap in zip(lengths, wraps, strict=True) if not wrap)
+    taken = math.ceil(_EM * fixed + _EM_BETWEEN * len(columns))
+    paragraph = rf"p{{\dimexpr(\linewidth-{taken}em)/{sum(wraps)}\relax}}"
+    kinds = zip(wraps, table.numeric, strict=True)
+    return "".join(paragraph if wrap else "r" if right else "l" for wrap, right in kinds)
 
 
 def _latex_text(text: str) -> str:
