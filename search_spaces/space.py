@@ -28,9 +28,8 @@ class Space(BaseModel, frozen=True):
     settings: dict[str, Domain]  # for every method that does not give its own
     methods: dict[str, dict[str, Domain]]
     code: dict[str, MethodCode] = {}  # of the methods that are users' own
-    former: "Space | None" = Field(
-        default=None, exclude=True
-    )  # a preset, as it was before it changed
+    # A preset, as it was before it changed.
+    former: "Space | None" = Field(default=None, exclude=True, repr=False)
 
     def domains(self, method: str) -> dict[str, Domain]:
         return self.settings | self.methods[method]

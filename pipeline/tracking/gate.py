@@ -4,24 +4,70 @@ import hashlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import BaseModel
+from scipy.special import stdtrit
 
 from ..data.sampling import BlockKey, EpisodeShape, Indices, draw_block
-from ..training.by_class import Comparison, class_accuracies
+from ..training.by_class import class_accuracies
 from ..training.results import Score
 
 FINALISTS = 5
 PICKING_EPISODES = 600
 COMPARING_EPISODES = 1000
 
+_RISK = 0.05  # of calling a model better that is not
+_USUAL_TAIL = 0.025  # of a 95% interval
+
 
 class Contender(NamedTuple):
     digest: str
     # From episodes to [episodes, way]: each class's queries that it labels right.
     hits: Callable[[Indices], NDArray[np.float64]]
+
+
+class Comparison(BaseModel, frozen=True):
+    """One model's accuracy less another's, as a mean over classes.
+
+    More episodes still reuse the same few classes, so an interval over episodes is too narrow.
+    """
+
+    gain: float
+    low: float
+    high: float
+    confidence: float
+    classes: int
+    episodes: int
+
+    @classmethod
+    def of(cls, gains: NDArray[np.float64], episodes: int, chances: int) -> Self:
+        """A model that was picked on these classes would get through a plain 95% interval too
+        often, by its luck with them. So the risk is shared out among its `chances` of luck.
+        """
+        tail = min(_USUAL_TAIL, _RISK / chances)
+        margin = stdtrit(len(gains) - 1, 1 - tail) * gains.std(ddof=1) / math.sqrt(len(gains))
+        return cls(
+            gain=gains.mean(),
+            low=gains.mean() - margin,
+            high=gains.mean() + margin,
+            confidence=1 - 2 * tail,
+            classes=len(gains),
+            episodes=episodes,
+        )
+
+    @property
+    def is_better(self) -> bool:
+        return self.low > 0
+
+    def __str__(self) -> str:
+        return (
+            f"{self.gain * 100:+.1f} points, with a {self.confidence * 100:.4g}% interval of "
+            f"{self.low * 100:+.1f} to {self.high * 100:+.1f} "
+            f"over {self.classes} validation classes"
+        )
 
 
 def chances(trials: int, champions_trials: int) -> int:

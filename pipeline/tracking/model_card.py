@@ -10,9 +10,9 @@ from ...models.errors import listing
 from ...models.pretrained.names import CAVEAT
 from ...models.settings import Value
 from ..data.names import Split
-from ..training.by_class import Comparison
 from ..training.results import Score, kept
 from ..training.state import training_record
+from .gate import Comparison
 
 
 class Standing(BaseModel, frozen=True):

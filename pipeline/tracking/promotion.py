@@ -17,13 +17,12 @@ from ..data.storage import LocalFolder
 from ..data.transfer import open_pack, require_pack
 from ..search.records import Sweep
 from ..search.retrieval import sweep_pack
-from ..training.by_class import Comparison
 from ..training.evaluation import calibrated, evaluate, model_inputs, score_episodes
 from ..training.state import training_record
 from ..workspace import Workspace, check_name
 from .bundle import write_bundle
 from .finalists import Finalist, fetch_finalists, why_incomparable
-from .gate import Contender, Gate, chances
+from .gate import Comparison, Contender, Gate, chances
 from .model_card import Record, Standing
 from .runs import SweepRuns
 from .versions import Version, Versions, changing

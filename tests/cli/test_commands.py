@@ -93,7 +93,7 @@ def test_classes_of_six_images_train_and_score(cli, tmp_path, shot, queries):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("pack nowhere p", "nowhere is not a folder"),
+        ("pack nowhere p", "nowhere does not exist"),
         ("pack . p", "no class folders"),
         ("pack IMAGES p --size 16", "--size must be from 32"),
         ("train --pack . --out m", "not a pack"),
@@ -113,7 +113,7 @@ def test_classes_of_six_images_train_and_score(cli, tmp_path, shot, queries):
         ("predict MODEL --support IMAGES IMAGES --csv --json", "not both"),
         ("ui", "no MLflow store"),
         ("evaluate . --pack PACK", "not a model"),
-        ("evaluate MODEL --pack PACK --split dev", "train, val or test"),
+        ("evaluate MODEL --pack PACK --split held", "train, val or test"),
         ("evaluate models:/x@champion --pack PACK", "no MLflow store"),
         ("predict MODEL --support IMAGES lost.jpg", "lost.jpg does not exist"),
     ],

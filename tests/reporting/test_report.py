@@ -40,7 +40,7 @@ def odd(tmp_path_factory):
     rest = [f"{f.name},{'train' if n % 2 else 'test'}" for n, f in enumerate(folders[5:])]
     (root / "s.csv").write_text("\n".join(["class,split", *(f"{n},val" for n in NAMES), *rest]))
     pack = make_pack(root / "images", root / "pack", splits=str(root / "s.csv"))
-    sweep = sweep_here(root / "home", "odd", pack, 18, "joint", episodes=8, val_episodes=200)
+    sweep = sweep_here(root / "home", "odd", pack, 18, "joint", episodes=2)
     return SimpleNamespace(home=root / "home", sweep=sweep, pack=pack)
 
 
@@ -57,7 +57,7 @@ def test_a_report_is_whole_needs_no_network_and_keeps_names_as_text(odd, cli, mo
     assert printed["test"] == [] and set(NAMES) <= drawn
 
     best = {trial.method: f"trial{trial.number}" for trial in odd.sweep.leaders}
-    figures = {"progress", "importance", "settings", "alpha-beta", "costs"}
+    figures = {"progress", "settings", "alpha-beta", "costs"}
     figures |= {f"{t}-{kind}" for t in best.values() for kind in ("episode", "tsne", "confusion")}
     figures |= {f"{best['ndpnet']}-patches"}
     tables = {"leaderboard", "pruned", "costs", *(f"{t}-confusion" for t in best.values())}

@@ -19,7 +19,7 @@ from fewsweep.pipeline.reporting.report.course import compute_at_ends
 from fewsweep.pipeline.reporting.report.drawing import label
 from fewsweep.pipeline.reporting.report.effects import against_settings
 from fewsweep.pipeline.reporting.report.embedding import comparative_features
-from fewsweep.pipeline.reporting.report.importance import final_score, importances
+from fewsweep.pipeline.reporting.report.importance import final_score, importance
 from fewsweep.pipeline.reporting.report.parts import Table
 from fewsweep.pipeline.reporting.report.photographs import matches
 from fewsweep.pipeline.reporting.report.standings import leaderboards, saved_by_pruning
@@ -80,8 +80,12 @@ def test_importance_goes_by_the_size_of_an_effect():
     def shares(score):
         grid = read_space("alignment").grid("lrpabn")
         endings = [("complete", (score(point),), 8, {"method": "lrpabn"} | point) for point in grid]
-        sweep = made_up_sweep(endings, "alignment")
-        return importances(sweep, sweep.trials)
+        (part,) = importance(made_up_sweep(endings, "alignment"))
+        if isinstance(part, str):
+            return {}
+        (panel,) = part.drawing.axes
+        keys = (text.get_text() for text in panel.get_yticklabels())
+        return dict(zip(keys, (bar.get_width() for bar in panel.patches), strict=True))
 
     def score(point):
         return (

@@ -41,7 +41,7 @@ def test_joint_has_all_four_axes():
     space = read_space("joint")
     assert {"bilinear_dim", "alignment_loss"} <= space.searched("lrpabn").keys()
     assert {"k", "alpha", "beta"} <= space.searched("ndpnet").keys()
-    assert space.settings["lr"] == Range(low=0.0001, high=0.003, log=True)
+    assert space.settings["lr"] == Range(low=0.0003, high=0.002, log=True)
     assert isinstance(space.methods["ndpnet"]["alpha"].high, float)
 
 

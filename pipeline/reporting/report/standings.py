@@ -6,7 +6,7 @@ import numpy as np
 
 from ....models.settings import Value
 from ...search.records import Sweep, TrialRecord
-from ...training.by_class import Comparison
+from ...tracking.gate import Comparison
 from ...training.results import kept
 from ..tables import marked, pretrained_note, settings_text, tally
 from .parts import Part, Table
