@@ -37,6 +37,7 @@ _SWITCHES = {
 }
 # Not $TMPDIR: Ray's sockets need a path of at most 43 bytes.
 _TEMP, _TEMP_PREFIX, _OWNER = Path("/tmp"), "fewsweep-", "driver.lock"
+_TOKEN = secrets.token_hex(32)  # Ray keeps the first that a process gives it
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,7 @@ def _copy_package(scratch: Path) -> Path:
 
 def _start_private(stack: ExitStack, scratch: Path) -> None:
     os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # binds to loopback only
-    os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)  # or Ray writes one into the user's home
+    os.environ["RAY_AUTH_TOKEN"] = _TOKEN  # or Ray writes one into the user's home
     from ray._private.node import Node
 
     stack.callback(_shut_down, set(psutil.Process().children(recursive=True)))

@@ -15,7 +15,7 @@ from fewsweep.pipeline.tracking import promotion
 from fewsweep.pipeline.tracking.registry import model_folder, open_model
 from fewsweep.pipeline.tracking.store import open_client
 from fewsweep.pipeline.workspace import Workspace
-from helpers import make_pack
+from helpers import TINY, make_pack, sets
 from processes import Command, Program
 from sweeps import HERE, scripted, sweep_here
 
@@ -279,6 +279,12 @@ def test_seeds_train_the_winner_again_through_ray(promote, cli, tmp_path):
     assert "standard deviation" in cli("promote", "good", "--seeds", 2).out
     tags = client().get_model_version("good", "1").tags
     assert json.loads(tags["fewsweep.seeds"])["mean"] == spread["mean"]
+
+
+def test_run_starts_ray_again_for_its_seeds(images, tmp_path):
+    small = ("--size", 32, "--trials", 1, *sets(**TINY), "--workspace", tmp_path / "new")
+    printed = Command("run", images, *small, "--seeds", 2, "--json", cwd=tmp_path).finish().json()
+    assert printed["promote"]["seeds"]["std"] is not None
 
 
 def test_the_decision_is_printed_though_the_seeds_cannot_run(promote, cli):
