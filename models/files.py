@@ -49,8 +49,12 @@ def write_whole(contents: Mapping[Path, bytes]) -> None:
 
 
 def file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    """`hashlib.file_digest` clears a large buffer for each file, which slows small ones."""
+    digest = hashlib.sha256()
+    with path.open("rb", buffering=0) as file:
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+    return digest.hexdigest()
 
 
 def unchanged_sha256(path: Path) -> str:

@@ -30,6 +30,7 @@ Progress = Callable[[str, int, int], None]
 
 _THREADS = min((os.cpu_count() or 1) + 2, 64)  # two more, to wait for the disk
 _AHEAD = min(32 * _THREADS, 512)  # enough to keep them busy while a shard is written
+_HASHED_TOGETHER = 16  # handing one small file to a thread costs more than hashing it
 
 
 def no_progress(stage: str, done: int, total: int) -> None:
@@ -95,7 +96,7 @@ def plan_pack(root: Path, options: PackOptions, progress: Progress = no_progress
             f"--crop needs bounding boxes, and {boxless[0]} has none ({source.layout}). "
             "Leave --crop out, or give the data set's folder as it was downloaded."
         )
-    digests = in_parallel(_content_digest, images, "Reading", progress)
+    digests = in_parallel(_content_digest, images, "Reading", progress, _HASHED_TOGETHER)
     entries = [
         Entry(image, split_of[image.label], digest)
         for image, digest in zip(images, digests, strict=True)
@@ -118,18 +119,23 @@ def _unread(source: Source) -> tuple[dict[Path, str], dict[str, int]]:
 
 
 def in_parallel(
-    work: Callable[[Item], Result], items: Sequence[Item], stage: str, progress: Progress
+    work: Callable[[Item], Result],
+    items: Sequence[Item],
+    stage: str,
+    progress: Progress,
+    batch: int = 1,
 ) -> Iterator[Result]:
     """`map` on threads, with few results waiting. Decoding and hashing release the GIL."""
-    waiting: deque[Future[Result]] = deque()
-    upcoming = iter(items)
+    waiting: deque[Future[list[Result]]] = deque()
+    starts = range(0, len(items), batch)
+    upcoming = (map(work, items[start : start + batch]) for start in starts)
     with ThreadPoolExecutor(_THREADS) as pool:
-        for done in range(1, len(items) + 1):
-            for item in islice(upcoming, _AHEAD - len(waiting)):
-                waiting.append(pool.submit(work, item))
-            result = waiting.popleft().result()
-            progress(stage, done, len(items))
-            yield result
+        for start in starts:
+            for job in islice(upcoming, _AHEAD - len(waiting)):
+                waiting.append(pool.submit(list, job))
+            results = waiting.popleft().result()
+            progress(stage, start + len(results), len(items))
+            yield from results
 
 
 def _content_digest(image: LabelledImage) -> str:
