@@ -16,6 +16,8 @@ from fewsweep.pipeline.data.drawn import draw_species
 from helpers import make_pack, make_trainer
 
 torch.set_num_threads(1)
+# A shell's background job ignores Ctrl-C, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
