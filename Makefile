@@ -5,13 +5,16 @@ INSTALLED := $(VENV)/.installed
 # Two files at a time: a sweep spends most of its start-up on one core.
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-recovery test-readme lint install
+.PHONY: demo test test-slow test-recovery test-readme lint install
 
 demo: $(INSTALLED)
 	$(BIN)/fewsweep demo
 
 test: $(INSTALLED)
-	$(PYTEST) --ignore tests/recovery --ignore tests/readme
+	$(PYTEST) --ignore tests/recovery --ignore tests/readme -m "not slow"
+
+test-slow: $(INSTALLED)
+	$(PYTEST) -m slow
 
 # Real sweeps through kills, lost nodes and full disks. They take as long as all the rest.
 test-recovery: $(INSTALLED)

@@ -97,6 +97,7 @@ def test_the_check_of_a_graph_notices_stale_inputs(pack, tmp_path, monkeypatch, 
     assert ("graph gradient" in problems[0]) if is_stale else not problems
 
 
+@pytest.mark.slow
 def test_the_gpu_command_needs_no_install_and_goes_on_where_it_stopped(tmp_path):
     for part in ("benchmarks", "models", "pipeline"):
         shutil.copytree(ROOT / part, tmp_path / part)

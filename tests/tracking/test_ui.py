@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pytest
 from selenium.webdriver import ActionChains, Keys
 
 from browser import chromium
@@ -14,6 +15,7 @@ from sweeps import HERE, sweep_here
 AXES = ["bilinear_dim", "alignment_loss", "k", "alpha", "beta"]
 
 
+@pytest.mark.slow
 def test_a_user_compares_trials_and_finds_the_report_and_the_champion(pack, cli, tmp_path):
     sweep = sweep_here(HERE, "birds", pack, 6, "joint", episodes=2)
     with ReportingMirror(Workspace(HERE)) as mirror:
@@ -64,6 +66,7 @@ def test_a_user_compares_trials_and_finds_the_report_and_the_champion(pack, cli,
         browser.wait_for("champion", f"trial {winner} of the sweep birds", "Test:")
 
 
+@pytest.mark.slow
 def test_the_full_report_replaces_the_short_one_and_stays(pack, cli):
     def attached():
         parent = find_parent(Workspace(HERE), sweep)

@@ -166,6 +166,7 @@ def test_a_bad_encoder_is_named(cli, pack, encoders, monkeypatch, setting, cause
     assert cause in result.err
 
 
+@pytest.mark.slow
 def test_the_preset_goes_from_images_to_a_marked_champion(cli, images, encoders, tmp_path):
     encoder = f"hf:{encoders / 'dino'}"
     options = ["--space", "pretrained", "--splits", "10/5/5", "--name", "birds", "--trials", 4]
