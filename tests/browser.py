@@ -1,4 +1,8 @@
-"""Headless Chromium that can reach loopback only."""
+"""Headless Chromium that sends to loopback only.
+
+A trace still shows it and its driver connecting a UDP socket to a public IPv6 address. That only
+asks the kernel whether there is a route, and sends nothing.
+"""
 
 import os
 import shutil
