@@ -1,17 +1,21 @@
 PYTHON ?= python3
 VENV ?= .venv
+TESTS ?= tests
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 # Two files at a time: a sweep spends most of its start-up on one core.
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-slow test-recovery test-readme lint install
+.PHONY: demo test test-quick test-slow test-recovery test-readme test-rest lint install
 
 demo: $(INSTALLED)
 	$(BIN)/fewsweep demo
 
 test: $(INSTALLED)
 	$(PYTEST) --ignore tests/recovery --ignore tests/readme -m "not slow"
+
+test-quick: $(INSTALLED)
+	$(PYTEST) $(TESTS) --ignore $(TESTS)/recovery --ignore $(TESTS)/readme -m "not slow and not long"
 
 test-slow: $(INSTALLED)
 	$(PYTEST) -m slow
@@ -23,18 +27,24 @@ test-recovery: $(INSTALLED)
 test-readme: $(INSTALLED)
 	$(BIN)/pytest tests/readme
 
+# The last three together, which keeps both processes busy to the end.
+test-rest: $(INSTALLED)
+	$(PYTEST) tests -k "slow or recovery or readme"
+
 # mypy does not read setuptools' package-dir, so it gets a tree of links in the installed shape.
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	mkdir -p build/typed/fewsweep
-	touch build/typed/fewsweep/__init__.py
+	ln -sf ../../../src/fewsweep/__init__.py build/typed/fewsweep/
 	for part in models pipeline search_spaces; do ln -sfn ../../../$$part build/typed/fewsweep/$$part; done
 	MYPYPATH=build/typed $(BIN)/mypy -p fewsweep -p benchmarks
 
 install: $(INSTALLED)
 
+# Without the .pth file, a folder named fewsweep in the working folder would hide the package.
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --constraint constraints.txt --editable ".[dev,pretrained]"
+	echo "$(CURDIR)/src" > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/fewsweep-src.pth"
 	touch $@

@@ -38,18 +38,24 @@ available_node_types:
       InstanceType: g5.2xlarge
       InstanceMarketOptions: {MarketType: spot}
 
-# Run `ray up` in the checkout. The head passes it on to each worker.
+# Run `ray up` in the checkout. The head passes these on to each worker. Ray reads every file of a
+# mount to hash it, excluded or not, so the checkout's .venv and data must be outside them all.
 file_mounts:
-  ~/fewsweep: .
-rsync_exclude: ["**/.git"]
-rsync_filter: [.gitignore]
+  ~/fewsweep/pyproject.toml: pyproject.toml
+  ~/fewsweep/constraints.txt: constraints.txt
+  ~/fewsweep/README.md: README.md
+  ~/fewsweep/src: src
+  ~/fewsweep/models: models
+  ~/fewsweep/pipeline: pipeline
+  ~/fewsweep/search_spaces: search_spaces
+rsync_exclude: ["**/__pycache__"]
 
 setup_commands:
   - /usr/bin/python3 -m pip install --user uv
   - test -d ~/venv || /usr/bin/python3 -m uv venv --python 3.11 ~/venv
   - >-
     /usr/bin/python3 -m uv pip install --python ~/venv --reinstall-package fewsweep
-    --constraint ~/fewsweep/constraints.txt ~/fewsweep "ray[default]" boto3
+    --constraint ~/fewsweep/constraints.txt "$HOME/fewsweep[cluster,pretrained]"
   - >-
     grep -q RAY_AUTH_MODE ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH RAY_AUTH_MODE=token
     RAY_ADDRESS=auto RAY_USAGE_STATS_ENABLED=0' >> ~/.bashrc

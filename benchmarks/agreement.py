@@ -14,11 +14,11 @@ from torch import Tensor, nn
 
 from fewsweep.models.kernels.library import SWITCH
 from fewsweep.models.settings import Value
-from fewsweep.pipeline.training.graphs import WARM_UP
-from fewsweep.pipeline.training.runtime import tune_process
+from fewsweep.pipeline.training.cuda_graphs import WARM_UP
+from fewsweep.pipeline.training.process import tune_process
 from fewsweep.pipeline.training.trainer import Trainer
 
-from .ours import open_trainer
+from .ours import episodic_phase, open_trainer
 
 # Errors are relative to the norm. Rounding changes which of two near values a maximum picks, so
 # even float32 differs by more than its last digits. The encoder's gradient is measured by itself:
@@ -31,10 +31,23 @@ TOLERANCES = {
     "scores": 0.05,
     "accuracy": 0.05,
     "streamed images": 0.0,
+    "fused loss": 1e-3,
+    "fused gradient": 0.1,
     "graph gradient": 0.2,
     "graph adam": 0.5,
     "graph sgd": 0.5,
+    "compiled loss": 1e-3,
+    "compiled gradient": 0.1,
+    "all loss": 0.05,
+    "all gradient": 0.8,
 }
+# Each is checked and timed by itself, and then with all the others.
+FAST_PATHS: dict[str, dict[str, Value]] = {
+    "graph": {"cuda_graph": True},
+    "fused": {"fused_neighbours": True},
+    "compiled": {"compile_encoder": True},
+}
+FAST_PATHS["all"] = {key: True for path in FAST_PATHS.values() for key in path}
 # So small that every step, and LRPABN's second update in one, starts from the same weights.
 _STILL = 1e-12
 _STEPS = WARM_UP + 4
@@ -55,7 +68,10 @@ class Findings(NamedTuple):
         return beyond + ([self.fault] if self.fault else [])
 
 
-def check(pack: Path, method: str, device: str, threads: int) -> Findings:
+def check(
+    pack: Path, settings: dict[str, Value], device: str, threads: int, path: str | None = None
+) -> Findings:
+    """With `path`, only that fast path is checked."""
     torch.set_num_threads(threads)
     if device == "cuda":
         tune_process()
@@ -63,7 +79,9 @@ def check(pack: Path, method: str, device: str, threads: int) -> Findings:
     errors: dict[str, float] = {}
     try:
         with tempfile.TemporaryDirectory() as scratch:
-            for name, error in _errors(Trainers(pack, Path(scratch), method), device):
+            trainers = Trainers(pack, Path(scratch), settings)
+            found = path_errors(trainers, device, path) if path else _errors(trainers, device)
+            for name, error in found:
                 errors[name] = error
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
@@ -75,10 +93,10 @@ def check(pack: Path, method: str, device: str, threads: int) -> Findings:
 class Trainers(NamedTuple):
     pack: Path
     folder: Path
-    method: str
+    settings: dict[str, Value]
 
     def __call__(self, device: str, **settings: Value) -> Trainer:
-        given = {**_SMALL, "method": self.method, **settings}
+        given = _SMALL | self.settings | settings
         trainer = open_trainer(self.pack, self.folder, device, given)
         for module in trainer.network.modules():
             if isinstance(module, nn.Dropout):
@@ -99,9 +117,9 @@ def _errors(trainers: Trainers, device: str) -> Iterator[tuple[str, float]]:
     _train(reference, 1, _STEPS)  # so that batch norm has statistics
     trainer.network.load_state_dict(reference.network.state_dict())
     with patch.dict(os.environ, {SWITCH: "off"}):
-        scores, accuracy = _scores(trainer), trainer.validate().score.accuracy
+        scores, accuracy = _scores(trainer), trainer.validator.score().score.accuracy
     yield "scores", _error(scores, _scores(reference))
-    yield "accuracy", abs(accuracy - reference.validate().score.accuracy)
+    yield "accuracy", abs(accuracy - reference.validator.score().score.accuracy)
     if device == "cuda":
         yield from _feeding_errors(trainers(device))
         # Last, since a failed capture may spoil the process.
@@ -109,14 +127,14 @@ def _errors(trainers: Trainers, device: str) -> Iterator[tuple[str, float]]:
 
 
 def _feeding_errors(trainer: Trainer) -> Iterator[tuple[str, float]]:
-    feed = trainer.feed
-    assert feed.resident is not None, "The pack was not kept on the GPU."
-    images = feed.images(feed.load(0))
+    loader = episodic_phase(trainer).loader
+    assert loader.resident is not None, "The pack was not kept on the GPU."
+    images = loader.inputs(loader.load(0))
     _train(trainer, 0, 1)
     with _refusing_to_wait():
         _train(trainer, 1, 3)
-        feed.resident = None
-        streamed = feed.images(feed.load(0))
+        loader.resident = None
+        streamed = loader.inputs(loader.load(0))
     yield "streamed images", _error(streamed, images)
 
 
@@ -140,6 +158,14 @@ def graph_errors(trainers: Trainers, device: str) -> Iterator[tuple[str, float]]
         yield f"graph {optimiser}", _error(*updates)
 
 
+def path_errors(trainers: Trainers, device: str, path: str) -> Iterator[tuple[str, float]]:
+    """Against eager steps on the same device: in float32, and all together as they are used."""
+    precision = "auto" if path == "all" else "float32"
+    pair = [trainers(device, lr=_STILL, precision=precision, **on) for on in (FAST_PATHS[path], {})]
+    yield f"{path} loss", _error(*(_train(trainer, 0, _STEPS) for trainer in pair))
+    yield f"{path} gradient", _gradient_error(pair[0], pair[1], ["encoder"])
+
+
 @contextmanager
 def _refusing_to_wait() -> Iterator[None]:
     torch.cuda.set_sync_debug_mode("error")
@@ -161,16 +187,16 @@ def _gradient_error(trainer: Trainer, reference: Trainer, parts: list[str]) -> f
 
 
 def _train(trainer: Trainer, first: int, end: int) -> Tensor:
-    return torch.stack([trainer.step(range(n, n + 1)) for n in range(first, end)])
+    return torch.stack([episodic_phase(trainer).step(range(n, n + 1)) for n in range(first, end)])
 
 
 @torch.no_grad()
 def _scores(trainer: Trainer) -> Tensor:
     """An episode's logits, less what a query's row or a class's column has in common."""
-    network, episode = trainer.network.eval(), trainer.val_episodes[0]
-    pixels = torch.from_numpy(trainer.val_images.take(episode)).to(network.device)
-    images = trainer.preprocessing.evaluation_view(pixels)
-    logits = network(images, trainer.recipe.scoring_shape.counts).cpu().double()
+    network, episode = trainer.network.eval(), trainer.validator.episodes[0]
+    pixels = torch.from_numpy(trainer.validator.images.take(episode)).to(network.device)
+    images = trainer.validator.preprocessing.evaluation_view(pixels)
+    logits = network(images, trainer.validator.shape.counts).cpu().double()
     logits -= logits.mean(1, keepdim=True)
     return logits - logits.mean(0)
 

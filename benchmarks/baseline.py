@@ -4,7 +4,6 @@ Nothing of fewsweep is imported here, so none of its settings reaches these proc
 """
 
 import itertools
-import random
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -15,7 +14,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from .measuring import WAY, Data, Gauge, Job, Timing, pace
+from .measuring import WAY, Data, Gauge, Timing, Workload, pace
 from .textbook import NETWORKS, Textbook
 
 
@@ -48,7 +47,7 @@ def _loader(
     )
 
 
-def _best_pace(job: Job, use: Callable[[Tensor], object]) -> Timing:
+def _best_pace(job: Workload, use: Callable[[Tensor], object]) -> Timing:
     """At whichever count of workers is quickest. They may use cores beyond the job's threads."""
     torch.set_num_threads(job.threads)
     torch.backends.cudnn.benchmark = True
@@ -76,12 +75,12 @@ def _best_pace(job: Job, use: Callable[[Tensor], object]) -> Timing:
     return gauge.timing(*min((with_workers(workers), workers) for workers in job.workers))
 
 
-def _network(job: Job) -> tuple[Textbook, Tensor]:
+def _network(job: Workload) -> tuple[Textbook, Tensor]:
     labels = torch.arange(WAY * job.queries, device=job.device) // job.queries
     return NETWORKS[job.method](job.shot, job.data.size).to(job.device), labels
 
 
-def train(job: Job) -> Timing:
+def train(job: Workload) -> Timing:
     network, labels = _network(job)
     optimiser = torch.optim.Adam(network.parameters(), 1e-3)
 
@@ -95,15 +94,11 @@ def train(job: Job) -> Timing:
 
 
 @torch.no_grad()
-def score(job: Job) -> Timing:
+def score(job: Workload) -> Timing:
     """Every episode costs the same, so only the first few are timed."""
     network, labels = _network(job)
     network.eval()
     return _best_pace(job, lambda images: (network(images).argmax(1) == labels).sum().item())
-
-
-def load(job: Job) -> Timing:
-    return _best_pace(job, lambda images: None)
 
 
 def decode_all(data: Data, workers: tuple[int, ...]) -> Timing:
@@ -118,13 +113,3 @@ def decode_all(data: Data, workers: tuple[int, ...]) -> Timing:
         return time.perf_counter() - began
 
     return gauge.timing(*min((with_workers(count), count) for count in workers))
-
-
-def sample_episodes(class_sizes: list[int], images: int, seconds: float) -> Timing:
-    """As an episodic batch sampler draws them, kept nowhere."""
-    classes, gauge = [list(range(size)) for size in class_sizes], Gauge("cpu")
-
-    def draw() -> list[list[int]]:
-        return [random.sample(members, images) for members in random.sample(classes, WAY)]
-
-    return gauge.timing(pace(draw, seconds))

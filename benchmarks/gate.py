@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fewsweep.pipeline.data.sampling import EpisodeShape, Indices
-from fewsweep.pipeline.tracking.gate import FINALISTS, Contender, Gate, chances
+from fewsweep.pipeline.tracking.gate import FINALISTS, Contender, Gate
 
 CLASSES, IMAGES, ROUNDS = 20, 60, 2000
 SHAPE = EpisodeShape(5, 1, 15)
@@ -47,21 +47,24 @@ def promotion_rate(
         (champion,) = best(1, np.tile(classes, (champions_trials, 1)), theirs)
         gate = Gate(f"pack {number}", [IMAGES] * CLASSES, SHAPE)
         winner = finalists[gate.pick(finalists)[0]]
-        promoted += gate.compare(winner, champion, chances(len(gains), champions_trials)).is_better
+        promoted += gate.compare(winner, champion, len(gains)).is_better
     return promoted / rounds
 
 
 def main() -> None:
     for trials, champions_trials in ((5, 1), (20, 1), (20, 20), (200, 1), (200, 20)):
         equal = [0.0] * trials
-        false, worst, true = (
-            promotion_rate(gains, champions_trials, share)
-            for gains, share in ((equal, 0.5), (equal, 0.0), ([0.03, *equal[1:]], 0.5))
+        cases = {
+            "equal": (equal, 0.5),
+            "equal with a steady champion": (equal, 0.0),
+            "one 3 points better": ([0.03, *equal[1:]], 0.5),
+            "one 5 points better": ([0.05, *equal[1:]], 0.5),
+        }
+        rates = (
+            f"{case} {promotion_rate(gains, champions_trials, share):.1%}"
+            for case, (gains, share) in cases.items()
         )
-        print(
-            f"{trials} trials against the best of {champions_trials}: equal {false:.1%}, "
-            f"equal with a steady champion {worst:.1%}, one 3 points better {true:.1%}"
-        )
+        print(f"{trials} trials against the best of {champions_trials}: {', '.join(rates)}")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from . import ROOT
 
-Result = TypeVar("Result")
+T = TypeVar("T")
 
 
 class Failed(Exception):
@@ -31,7 +31,7 @@ class Stopped(Exception):
     """Time is up."""
 
 
-def isolated(is_up: Callable[[], bool], function: Callable[..., Result], *arguments: Any) -> Result:
+def isolated(is_up: Callable[[], bool], function: Callable[..., T], *arguments: Any) -> T:
     if is_up():
         raise Stopped
     with tempfile.TemporaryDirectory() as scratch:

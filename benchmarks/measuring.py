@@ -27,7 +27,7 @@ class Data:
 
 
 @dataclass(frozen=True)
-class Job:
+class Workload:
     data: Data
     method: str
     shot: int
@@ -38,7 +38,7 @@ class Job:
     episodes: NDArray[np.int32]
     seconds: float  # the least length of a timed round
     workers: tuple[int, ...]  # the counts that the baseline's loader tries
-    settings: dict[str, bool | int | str] = field(default_factory=dict)  # ours
+    settings: dict[str, bool | int | float | str] = field(default_factory=dict)  # ours
 
 
 class Timing(NamedTuple):

@@ -17,35 +17,46 @@ import torch
 from fewsweep.models.settings import Value
 from fewsweep.pipeline.data.pack import Pack
 from fewsweep.pipeline.data.storage import LocalFolder
+from fewsweep.pipeline.training.build import build_trainer
 from fewsweep.pipeline.training.config import TrialConfig
-from fewsweep.pipeline.training.evaluation import score_episodes
-from fewsweep.pipeline.training.graphs import WARM_UP
-from fewsweep.pipeline.training.results import Evaluation
-from fewsweep.pipeline.training.runtime import tune_process
+from fewsweep.pipeline.training.cuda_graphs import WARM_UP
+from fewsweep.pipeline.training.phases.episodic import EpisodicPhase
+from fewsweep.pipeline.training.process import tune_process
+from fewsweep.pipeline.training.scores import Evaluation
+from fewsweep.pipeline.training.scoring import score_episodes
 from fewsweep.pipeline.training.trainer import Trainer
 
-from .measuring import Gauge, Job, Timing, pace
+from .measuring import Gauge, Timing, Workload, pace
 
 
 def open_trainer(pack: Path, folder: Path, device: str, settings: dict[str, Value]) -> Trainer:
     config = TrialConfig.parse(settings)
-    return Trainer(config, Pack.open(pack), LocalFolder(folder), folder, torch.device(device))
+    return build_trainer(config, Pack.open(pack), LocalFolder(folder), folder, torch.device(device))
+
+
+def episodic_phase(trainer: Trainer) -> EpisodicPhase:
+    return next(phase for phase in trainer.phases if isinstance(phase, EpisodicPhase))
 
 
 @contextmanager
-def _trainer(job: Job) -> Iterator[Trainer]:
+def _trainer(job: Workload) -> Iterator[Trainer]:
     tune_process()
     torch.set_num_threads(job.threads)
     settings: dict[str, Value] = {"method": job.method, "shot": job.shot, "queries": job.queries}
     settings |= {"lr_halve_every": 0, **job.settings}
     with tempfile.TemporaryDirectory() as scratch:
         trainer = open_trainer(job.data.pack, Path(scratch), job.device, settings)
-        first = trainer.train_episodes[0] if job.split == "train" else trainer.val_episodes[0]
-        assert (first == job.episodes[0]).all(), "The baseline is given other episodes."
+        first = (
+            episodic_phase(trainer).loader.episodes[0]
+            if job.split == "train"
+            else trainer.validator.episodes[0]
+        )
+        if "train_way" not in job.settings:  # which no baseline is timed with
+            assert (first == job.episodes[0]).all(), "The baseline is given other episodes."
         yield trainer
 
 
-def _warmed(job: Job, work: Callable[[int], object]) -> Callable[[], object]:
+def _warmed(job: Workload, work: Callable[[int], object]) -> Callable[[], object]:
     """Each call of what it returns does the next episode."""
     numbers = itertools.count()
     for _ in range(WARM_UP + 1 if job.device == "cuda" else 2):
@@ -53,31 +64,28 @@ def _warmed(job: Job, work: Callable[[int], object]) -> Callable[[], object]:
     return lambda: work(next(numbers))
 
 
-def _median_pace(job: Job, work: Callable[[int], object]) -> Timing:
+def _median_pace(job: Workload, work: Callable[[int], object]) -> Timing:
     gauge, step = Gauge(job.device), _warmed(job, work)
     return gauge.timing(statistics.median(pace(step, job.seconds, job.device) for _ in range(3)))
 
 
-def train(job: Job) -> Timing:
+def train(job: Workload) -> Timing:
     with _trainer(job) as trainer:
-        return _median_pace(job, lambda episode: trainer.step(range(episode, episode + 1)))
+        return _median_pace(
+            job, lambda episode: episodic_phase(trainer).step(range(episode, episode + 1))
+        )
 
 
-def load(job: Job) -> Timing:
-    with _trainer(job) as trainer:
-        return _median_pace(job, lambda episode: trainer.feed.images(trainer.feed.load(episode)))
-
-
-def score(job: Job) -> Timing:
+def score(job: Workload) -> Timing:
     """All the episodes, with the encoding of their images."""
     with _trainer(job) as trainer:
         gauge, began = Gauge(job.device), time.perf_counter()
-        given = (trainer.preprocessing, trainer.val_images, job.episodes)
-        score_episodes(trainer.network, *given, trainer.recipe.scoring_shape)
+        given = (trainer.validator.preprocessing, trainer.validator.images, job.episodes)
+        score_episodes(trainer.network, *given, trainer.validator.shape)
         return gauge.timing((time.perf_counter() - began) / len(job.episodes))
 
 
-def time_round(job: Job, val_episodes: int) -> tuple[float, float]:
+def time_round(job: Workload, val_episodes: int) -> tuple[float, float]:
     """Seconds for a step and for an evaluation, to size a trial by."""
     settings = {"episodes": 8, "eval_every": 4, "val_episodes": val_episodes}
     with _trainer(replace(job, settings=dict(settings))) as trainer:
@@ -91,7 +99,7 @@ def learn(pack: Path, folder: Path, device: str, settings: dict[str, Value]) -> 
     return [each.evaluation for each in progress if each.evaluation]
 
 
-def train_together(job: Job, trials: int) -> Timing:
+def train_together(job: Workload, trials: int) -> Timing:
     """In a process each, as Ray runs them. The seconds are for an episode of any of them."""
     context = multiprocessing.get_context("spawn")
     with context.Manager() as manager, ProcessPoolExecutor(trials, context) as pool:
@@ -103,11 +111,13 @@ def train_together(job: Job, trials: int) -> Timing:
     return Timing(seconds, sum(t.peak for t in timings), sum(t.growth for t in timings))
 
 
-def _train_beside(job: Job, barrier: Barrier) -> tuple[Timing, float, int]:
+def _train_beside(job: Workload, barrier: Barrier) -> tuple[Timing, float, int]:
     """Also when it started, and how many episodes it did."""
     with _trainer(job) as trainer:
         gauge, done = Gauge(job.device), []
-        step = _warmed(job, lambda episode: trainer.step(range(episode, episode + 1)))
+        step = _warmed(
+            job, lambda episode: episodic_phase(trainer).step(range(episode, episode + 1))
+        )
         barrier.wait()
         start = time.monotonic()
         seconds = pace(lambda: done.append(step()), 3 * job.seconds, job.device)

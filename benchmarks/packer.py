@@ -1,12 +1,10 @@
-"""Packing and drawing episodes, in a process that loads no more than `fewsweep pack` does."""
+"""Packing, in a process that loads no more than `fewsweep pack` does."""
 
 import time
 from pathlib import Path
 
-from fewsweep.pipeline.data.episodes import write_block
 from fewsweep.pipeline.data.packing import write_pack
 from fewsweep.pipeline.data.plan import PackOptions, plan_pack
-from fewsweep.pipeline.data.sampling import BLOCK, BlockKey, EpisodeShape
 
 from .memory import resident
 
@@ -18,13 +16,3 @@ def pack(images: Path, folder: Path, options: PackOptions) -> tuple[float, float
     seconds = time.perf_counter() - began
     count = sum(sum(split.counts) for split in manifest.splits.values())
     return seconds, (time.process_time() - worked) / seconds, resident(), count
-
-
-def write_episodes(
-    folder: Path, class_sizes: list[int], shape: EpisodeShape, count: int
-) -> tuple[float, int]:
-    """Seconds and peak bytes."""
-    began = time.perf_counter()
-    for number in range(count // BLOCK):
-        write_block(folder, "", BlockKey("train", shape, 0, number), class_sizes)
-    return time.perf_counter() - began, resident()

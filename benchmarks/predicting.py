@@ -11,12 +11,12 @@ from . import ours
 from .bench import Bench
 from .measuring import WAY
 from .memory import resident
-from .rows import Row, duration, megabytes
+from .rows import BenchmarkRow, duration, megabytes
 
 _FEW, _MANY, _FLAT = 1000, 10_000, 1.1
 
 
-def prediction_rows(bench: Bench, name: str) -> list[Row]:
+def prediction_rows(bench: Bench, name: str) -> list[BenchmarkRow]:
     files = bench.data.files["val"]
     examples = list({file.parent: file for file in files}.values())[:WAY]
     with tempfile.TemporaryDirectory(dir=bench.folder) as folder:
@@ -30,7 +30,9 @@ def prediction_rows(bench: Bench, name: str) -> list[Row]:
     (_, few), (seconds, many) = results
     memory = f"{megabytes(many)}, which is {many / few:.2f}× that of {_FEW:,}"
     target = f"{_FLAT}× the memory"
-    return [Row(name, duration(seconds), memory=memory, target=target, met=many / few <= _FLAT)]
+    return [
+        BenchmarkRow(name, duration(seconds), memory=memory, target=target, met=many / few <= _FLAT)
+    ]
 
 
 def _link(files: list[Path], folders: list[Path]) -> None:
@@ -41,7 +43,7 @@ def _link(files: list[Path], folders: list[Path]) -> None:
 
 def _predict(folder: Path, count: int) -> tuple[float, int]:
     """Seconds and peak bytes."""
-    from fewsweep.pipeline.cli.models import predict
+    from fewsweep.pipeline.cli.serving import predict
 
     began, printed = time.perf_counter(), folder / "printed.csv"
     with printed.open("w") as out, redirect_stdout(out):

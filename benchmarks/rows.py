@@ -5,17 +5,16 @@ from typing import Self
 
 from .measuring import Timing
 
-_HEADERS = ("", "fewsweep", "Baseline", "Ratio", "Peak MB", "× limit", "Target", "Met")
+_HEADERS = ("", "fewsweep", "Baseline", "Ratio", "Peak MB", "Target", "Met")
 
 
 @dataclass(frozen=True)
-class Row:
+class BenchmarkRow:
     name: str
     ours: str
     baseline: str = ""
     ratio: str = ""
     memory: str = ""
-    limit: str = ""
     target: str = ""
     met: bool | None = None
     failed: bool = False  # it went wrong, which a missed target has not
@@ -51,10 +50,9 @@ def megabytes(size: int) -> str:
     return f"{size / 1e6:,.0f}"
 
 
-def markdown(rows: list[Row]) -> str:
+def markdown(rows: list[BenchmarkRow]) -> str:
     verdicts = {True: "yes", False: "**no**", None: ""}
     lines = [_HEADERS, ("---",) * len(_HEADERS)] + [
-        (r.name, r.ours, r.baseline, r.ratio, r.memory, r.limit, r.target, verdicts[r.met])
-        for r in rows
+        (r.name, r.ours, r.baseline, r.ratio, r.memory, r.target, verdicts[r.met]) for r in rows
     ]
     return "\n".join(f"| {' | '.join(c.replace('|', '/') for c in line)} |" for line in lines)

@@ -1,20 +1,20 @@
 """Whether a sweep's search paid: `python -m benchmarks.search SWEEP [--test]`.
 
-Its best trial and each method's defaults are trained again under new seeds, for as many episodes.
+Each method's best trial and its defaults are trained again under new seeds, on the same budget.
 The same command resumes those runs. Add --test only once nothing more is to be decided.
 """
 
 import argparse
 import statistics
 
-from fewsweep.pipeline.cli.sweeping import watch_sweep
-from fewsweep.pipeline.reporting.report.specimen import trial_model
-from fewsweep.pipeline.reporting.report.standings import described, saved_by_pruning
-from fewsweep.pipeline.reporting.report.testing import tested
-from fewsweep.pipeline.search.cluster import ClusterOptions
-from fewsweep.pipeline.search.retrieval import sweep_pack
-from fewsweep.pipeline.search.seeds import seeds_aim
-from fewsweep.pipeline.search.stored import read_sweep
+from fewsweep.pipeline.commands.sweep_runner import run_and_show_sweep
+from fewsweep.pipeline.reporting.report.final_scores import score_on_test
+from fewsweep.pipeline.reporting.report.leaderboards import described, saved_by_pruning
+from fewsweep.pipeline.reporting.report.validation_model import trial_model
+from fewsweep.pipeline.search.ray_tune.options import ClusterOptions
+from fewsweep.pipeline.search.seeds import seeds_request
+from fewsweep.pipeline.search.storage.lookup import read_sweep
+from fewsweep.pipeline.search.storage.retrieval import sweep_pack
 from fewsweep.pipeline.workspace import DEFAULT_WORKSPACE, Workspace
 
 SEEDS = 3
@@ -28,30 +28,36 @@ def spread(scores: list[float]) -> str:
 
 
 def main(name: str, test: bool) -> None:
-    home = Workspace(DEFAULT_WORKSPACE)
-    sweep = read_sweep(home, name)
-    location, pack = sweep_pack(home, sweep)
+    work_dir = Workspace(DEFAULT_WORKSPACE)
+    sweep = read_sweep(work_dir, name)
+    location, pack = sweep_pack(work_dir, sweep)
     assert sweep.best
-    trials = [sweep.best, *(t for t in sweep.ranking if t.is_default and t is not sweep.best)]
-    aims = [seeds_aim(sweep, trial, location, SEEDS) for trial in trials]
-    reruns = [watch_sweep(home, aim, pack, ClusterOptions(), None) for aim in aims]
+    leaders = sweep.best_by_method
+    trials = [*leaders, *(t for t in sweep.ranking if t.is_default and t not in leaders)]
+    requests = [
+        seeds_request(sweep, trial, None, location, SEEDS, ClusterOptions()) for trial in trials
+    ]
+    reruns = [run_and_show_sweep(work_dir, request) for request in requests]
     scores = {"validation": [[t.val_accuracy or 0 for t in runs.trials] for runs in reruns]}
     if test:
         scores["test"] = [
             [
-                tested(runs, pack, t, trial_model(home, runs, t), home.cache).test.accuracy
+                score_on_test(
+                    runs, pack, t, trial_model(work_dir, runs, t), work_dir.cache
+                ).test.accuracy
                 for t in runs.trials
             ]
             for runs in reruns
         ]
-    print(f"Pruning saved {saved_by_pruning(sweep):.1%} of the episodes.")
+    print(f"Pruning saved {saved_by_pruning(sweep):.1%} of the training.")
     for place, trial in enumerate(trials):
         print(f"Trial {trial.number}: {trial.method} {described(sweep, trial)}")
         for split, by_trial in scores.items():
             print(f"  {split}: {spread(by_trial[place])}")
-            if place:
-                gains = [a - b for a, b in zip(by_trial[0], by_trial[place], strict=True)]
-                print(f"    the winner's gain, seed by seed: {spread(gains)}")
+            for ahead, leader in enumerate(leaders[:place]):
+                if not ahead or leader.method == trial.method:
+                    gains = [a - b for a, b in zip(by_trial[ahead], by_trial[place], strict=True)]
+                    print(f"    trial {leader.number}'s gain, seed by seed: {spread(gains)}")
 
 
 if __name__ == "__main__":

@@ -8,20 +8,18 @@ import tempfile
 import time
 from pathlib import Path
 
-from fewsweep.pipeline.search.records import Sweep
-from fewsweep.pipeline.search.stored import read_sweep
+from fewsweep.pipeline.search.storage.lookup import read_sweep
+from fewsweep.pipeline.search.study.records import Sweep
 from fewsweep.pipeline.workspace import Workspace
 
 from . import ours
 from .bench import CORES, Bench
 from .isolation import Failed
-from .rows import Row, duration, megabytes
-from .trivial import run_trivially
+from .rows import BenchmarkRow, duration
 
 _NAME = "bench"
 _TRIAL_SECONDS, _TRIALS_EACH, _BUSY = 60, 10, 0.9
 _EVALUATIONS = 8
-_FEW, _MANY, _GROWTH = 200, 2000, 3
 _HELP_SECONDS, _STATUS_SECONDS = 0.5, 2
 
 
@@ -35,9 +33,9 @@ def _command(*words: object) -> float:
     return time.perf_counter() - began
 
 
-def _command_row(name: str, limit: float, *words: object) -> Row:
+def _command_row(name: str, limit: float, *words: object) -> BenchmarkRow:
     seconds = statistics.median(_command(*words) for _ in range(5))
-    return Row(name, duration(seconds), target=duration(limit), met=seconds < limit)
+    return BenchmarkRow(name, duration(seconds), target=duration(limit), met=seconds < limit)
 
 
 def _sweep_words(bench: Bench, space: object, workspace: str, trials: int) -> list[str]:
@@ -53,11 +51,11 @@ def _read(workspace: str, trials: int) -> Sweep:
     return sweep
 
 
-def help_rows(bench: Bench, name: str) -> list[Row]:
+def help_rows(bench: Bench, name: str) -> list[BenchmarkRow]:
     return [_command_row(name, _HELP_SECONDS, "--help")]
 
 
-def sweep_rows(bench: Bench, name: str) -> list[Row]:
+def sweep_rows(bench: Bench, name: str) -> list[BenchmarkRow]:
     """The share is of every core, from the command's start to its end."""
     job, trials = bench.job("ndpnet", 1, 1), _TRIALS_EACH * CORES
     step, scoring = bench.run(ours.time_round, job, val_episodes := 20)
@@ -74,36 +72,11 @@ def sweep_rows(bench: Bench, name: str) -> list[Row]:
         )
         seconds = _command(*_sweep_words(bench, space, workspace, trials))
         sweep = _read(workspace, trials)
+        words = ("status", _NAME, "--workspace", workspace)
+        status = _command_row("`status` of that sweep", _STATUS_SECONDS, *words)
     ends = [trial.history[-1] for trial in sweep.trials]
     working = sum(end.train_seconds + end.score_seconds for end in ends)
     share = working / (CORES * seconds)
     label = f"{name} ({trials}, of {duration(working / trials)})"
     result = f"{share:.0%} of {duration(seconds)}"
-    return [Row(label, result, target=f"{_BUSY:.0%}", met=share >= _BUSY)]
-
-
-def driver_rows(bench: Bench, name: str) -> list[Row]:
-    """From the first report until MLflow has every run, so start-up does not hide the growth."""
-    costs, peaks, statuses = {}, {}, []
-    for trials in (_FEW, _MANY):
-        with tempfile.TemporaryDirectory(dir=bench.data.pack.parent) as workspace:
-            words = _sweep_words(bench, "joint", workspace, trials)
-            ended, peaks[trials] = bench.run(run_trivially, words)
-            first = min(trial.history[0].time for trial in _read(workspace, trials).trials)
-            costs[trials] = (ended - first) / trials
-            label, status = (
-                f"`status`, {trials:,} trials",
-                ("status", _NAME, "--workspace", workspace),
-            )
-            statuses.append(_command_row(label, _STATUS_SECONDS, *status))
-    growth = costs[_MANY] / costs[_FEW]
-    driver = Row(
-        f"The driver, for each of {_MANY:,} trials",
-        duration(costs[_MANY]),
-        f"{duration(costs[_FEW])} at {_FEW}",
-        f"{growth:.1f}× the cost",
-        f"{megabytes(peaks[_MANY])} / {megabytes(peaks[_FEW])}",
-        target=f"{_GROWTH}× at most",
-        met=growth <= _GROWTH,
-    )
-    return [driver, *statuses]
+    return [BenchmarkRow(label, result, target=f"{_BUSY:.0%}", met=share >= _BUSY), status]

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,14 +14,15 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
-from .code import MethodCode
-from .errors import InputError
+from .calibration import Calibration
+from .errors import Damaged, InputError, listing
 from .files import parse_versioned
+from .method_code import MethodCode
 from .methods.base import Method
 from .network import Network
 from .preprocessing import Preprocessing
-from .pretrained.frozen import Frozen, Pretrained
-from .pretrained.source import encoder_digest
+from .pretrained.identity import PretrainedIdentity
+from .pretrained.source import encoder_files, holds_encoder
 from .registry import stored_method
 from .settings import Value
 
@@ -29,20 +31,22 @@ log = logging.getLogger(__name__)
 CARD = "model.json"
 WEIGHTS = "model.safetensors"
 ENCODER = "encoder"  # a folder, in a model that was promoted or exported
+MODEL_CARD = "README.md"  # likewise
 
 
 class Card(BaseModel):
     """Everything but the weights."""
 
     format: Literal["fewsweep-model"] = "fewsweep-model"
-    version: int = 1
+    version: int = 2
     method: str
     code: MethodCode | None = None  # of a user's own method
     settings: dict[str, Value]
     preprocessing: Preprocessing
-    pretrained: Pretrained | None = None
+    pretrained: PretrainedIdentity | None = None
     temperature: float = 1.0  # divides the logits, before the softmax
     temperatures: dict[int, float] = {}  # the same by shot, once it is promoted
+    calibration: Calibration | None = None  # for unequal classes, and for "unknown"
     weights_sha256: str
     training: dict[str, Any]  # how it came about; not needed to run it
 
@@ -50,11 +54,11 @@ class Card(BaseModel):
     def digest(self) -> str:
         """Tells models apart. The weights alone do not: a head may have none."""
         what = self.model_dump_json(
-            exclude={"version", "temperatures", "training"}, exclude_defaults=True
+            exclude={"version", "temperatures", "calibration", "training"}, exclude_defaults=True
         )
         return hashlib.sha256(what.encode()).hexdigest()
 
-    def temperature_at(self, shot: int) -> float:
+    def temperature_at(self, shot: float) -> float:
         """Between the shots that were fitted, on log scales; beyond them, the nearest one's."""
         shots, fitted = np.log(sorted(self.temperatures.items()) or [(1, self.temperature)]).T
         return float(np.exp(np.interp(np.log(shot), shots, fitted)))
@@ -80,12 +84,14 @@ def model_files(
     method: Method,
     preprocessing: Preprocessing,
     training: dict[str, Any],
-    pretrained: Pretrained | None = None,
+    pretrained: PretrainedIdentity | None = None,
     temperature: float = 1.0,
 ) -> dict[str, bytes]:
     """A model folder's contents, in the order that they are to be written."""
     data = safetensors.torch.save(plain_copy(weights))
     card = Card(
+        # The lowest that can describe it, so that earlier releases read what they can.
+        version=2 if pretrained and not pretrained.is_version_1 else 1,
         method=method.name,
         code=method.method_code,
         settings=method.model_dump(),
@@ -95,7 +101,23 @@ def model_files(
         weights_sha256=hashlib.sha256(data).hexdigest(),
         training=training,
     )
-    return {WEIGHTS: data, CARD: card.model_dump_json(indent=1).encode()}
+    return {WEIGHTS: data, CARD: card_json(card)}
+
+
+def card_json(card: Card) -> bytes:
+    return card.model_dump_json(indent=1).encode()
+
+
+def copy_model(source: Path, model: Model, target: Path) -> None:
+    """With its card as it is now, and any pretrained encoder. It was loaded from `source`."""
+    target.mkdir(parents=True, exist_ok=True)
+    weights = require_weights(model.card, (source / WEIGHTS).read_bytes(), source / WEIGHTS)
+    (target / WEIGHTS).write_bytes(weights)
+    (target / CARD).write_bytes(card_json(model.card))
+    if pretrained := model.network.pretrained:
+        (target / ENCODER).mkdir()
+        for path in encoder_files(pretrained.folder):
+            shutil.copyfile(path, target / ENCODER / path.name)
 
 
 def read_card(folder: Path) -> Card:
@@ -107,29 +129,43 @@ def read_card(folder: Path) -> Card:
     return parse_versioned(Card, (folder / CARD).read_bytes(), folder / CARD)
 
 
-def load_model(folder: Path, device: torch.device) -> Model:
-    card = read_card(folder)
-    if not (folder / WEIGHTS).is_file():
-        raise InputError(f"{folder / WEIGHTS} is missing. Restore the model's folder.")
-    data = (folder / WEIGHTS).read_bytes()
+def require_weights(card: Card, data: bytes | None, source: object) -> bytes:
+    if data is None:
+        raise Damaged(f"{source} is missing. Restore the model's folder.")
     if hashlib.sha256(data).hexdigest() != card.weights_sha256:
-        raise InputError(f"{folder / WEIGHTS} is damaged: its checksum is not the one in {CARD}.")
+        raise Damaged(
+            f"{source} is damaged: its checksum is not the one in {CARD}. Restore the model's "
+            "folder, or train it again."
+        )
+    return data
+
+
+def bundled_encoder(folder: Path) -> Path | None:
+    return folder / ENCODER if (folder / ENCODER).is_dir() else None
+
+
+def load_model(folder: Path, device: torch.device, encoder_folder: Path | None = None) -> Model:
+    card, path = read_card(folder), folder / WEIGHTS
+    data = require_weights(card, path.read_bytes() if path.is_file() else None, path)
     if card.code:
         log.warning("This model runs its own code from %s, stored in %s.", card.code.file, CARD)
-    method = stored_method(card.method, card.code).parse(card.settings)
-    bundled = folder / ENCODER if card.pretrained and (folder / ENCODER).is_dir() else None
-    if card.pretrained and bundled and encoder_digest(bundled) != card.pretrained.digest:
-        raise InputError(f"{bundled} is damaged: its checksum is not the one in {CARD}.")
-    network = Network(method, card.preprocessing.size, bundled)
-    if card.pretrained and network.pretrained:
-        _require_same_encoder(card.pretrained, network.pretrained)
-    network.load_state_dict(safetensors.torch.load(data))
-    return Model(network.to(device).eval(), card)
-
-
-def _require_same_encoder(wanted: Pretrained, found: Frozen) -> None:
-    if found.identity.digest != wanted.digest:
-        raise InputError(
-            f"The model was made with other files of {wanted.name} than those in {found.folder}. "
-            "Put them back, or `fewsweep export` the model where they are."
+    kind = stored_method(card.method, card.code)
+    if gone := sorted(card.settings.keys() - kind.model_fields.keys()):
+        message = "This fewsweep's %s has no setting %s, so the model's is passed over."
+        log.warning(message, card.method, listing(gone))
+    method = kind.from_stored(card.settings)
+    bundled = encoder_folder or bundled_encoder(folder)
+    if card.pretrained and bundled and not holds_encoder(bundled, card.pretrained):
+        raise Damaged(
+            f"{bundled} is damaged: its checksum is not the one in {CARD}. Restore the model's "
+            "folder."
         )
+    network = Network(method, card.preprocessing.size, card.pretrained, bundled)
+    try:
+        network.load_state_dict(safetensors.torch.load(data))
+    except RuntimeError:
+        raise InputError(
+            f"{folder / WEIGHTS} does not fit the network that {CARD} describes. If a later "
+            "fewsweep wrote it, upgrade."
+        ) from None
+    return Model(network.to(device).eval(), card)

@@ -1,15 +1,37 @@
 """Errors that reach the user as a message, without a traceback."""
 
 import difflib
+import errno
 from collections.abc import Iterable
+from typing import Any
+
+# The errors of the system that mean a wrong path, which is bad input.
+PATH_ERRORS = (
+    FileNotFoundError,
+    FileExistsError,
+    NotADirectoryError,
+    IsADirectoryError,
+    PermissionError,
+)
+FREE_SPACE = "What was saved before is intact. Free some space, and run the same command again."
 
 
 class FewsweepError(Exception):
     """The work failed for a reason that the message explains."""
 
+    result: Any = None  # what the command had to show by then, such as a sweep's failed trials
+
 
 class InputError(FewsweepError):
     """Bad input. The message names the file, key or class, and the remedy."""
+
+
+class Damaged(InputError):
+    """A stored file is not as it was written."""
+
+
+class Replaced(InputError):
+    """A pack or a pretrained encoder is not the one that the work began with."""
 
 
 class StorageError(FewsweepError):
@@ -28,3 +50,21 @@ def listing(names: Iterable[str], most: int = 8) -> str:
     items = list(names)
     rest = f" and {len(items) - most} more" if len(items) > most else ""
     return ", ".join(items[:most]) + rest
+
+
+def is_full_disk(error: BaseException | None) -> bool:
+    """Whether a full disk is behind an error, however many libraries have wrapped it."""
+    while error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return True
+        # Libraries that keep only the text: SQLite's wrappers, shutil's copytree, safetensors.
+        if "database or disk is full" in str(error) or "No space left on device" in str(error):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """PyTorch's CPU allocator raises a plain RuntimeError."""
+    is_gpus = type(error).__name__ == "OutOfMemoryError"
+    return is_gpus or isinstance(error, MemoryError) or "can't allocate memory" in str(error)

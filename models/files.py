@@ -1,18 +1,19 @@
 """What every stored format shares: whole-file writes, checksums and versioned JSON."""
 
-import errno
 import hashlib
 import json
 import os
+import shutil
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import BaseModel
 
-from .errors import InputError, StorageError
+from .errors import FREE_SPACE, Damaged, InputError, StorageError, is_full_disk
 
 Document = TypeVar("Document", bound=BaseModel)
 
@@ -37,15 +38,27 @@ def write_whole(contents: Mapping[Path, bytes]) -> None:
         for path, partial in partials.items():
             partial.replace(path)
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if not is_full_disk(error):
             raise
-        raise StorageError(
-            f"Cannot write {path}: {error.strerror}. What was saved before is intact. Free some "
-            "space, and run the same command again."
-        ) from error
+        raise StorageError(f"Cannot write {path}: {error.strerror}. {FREE_SPACE}") from error
     finally:
         for partial in partials.values():
             partial.unlink(missing_ok=True)
+
+
+def is_taken(folder: Path) -> bool:
+    return folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
+
+
+@contextmanager
+def new_folder(target: Path) -> Iterator[Path]:
+    """A path to make a folder at, which becomes `target` if the block ends without an error."""
+    partial = partial_name(target)
+    try:
+        yield partial
+        partial.replace(target)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
 
 
 def file_sha256(path: Path) -> str:
@@ -58,7 +71,7 @@ def file_sha256(path: Path) -> str:
 
 
 def unchanged_sha256(path: Path) -> str:
-    """A process reads a file through once, and not for each trial, unless the file changes."""
+    """A file's checksum, which a process computes again only if the file has changed."""
     status = path.stat()
     return _stamped_sha256(path, status.st_ino, status.st_size, status.st_ctime_ns)
 
@@ -80,4 +93,4 @@ def parse_versioned(kind: type[Document], text: str | bytes, source: object) -> 
             )
         return kind.model_validate(fields)
     except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{source} is damaged, or was not written by fewsweep.") from error
+        raise Damaged(f"{source} is damaged, or was not written by fewsweep.") from error

@@ -3,9 +3,11 @@
 import io
 import math
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +17,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 from .errors import InputError
 
 Pixels = NDArray[np.uint8]
-ImageSource = str | os.PathLike[str] | bytes | Image.Image  # bytes are a file's
+ImageSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]  # bytes are a file's
 Box = tuple[float, float, float, float]  # left, top, right, bottom, in the file's own pixels
 
 MIN_SIZE = 32
@@ -39,6 +41,7 @@ UNREADABLE = {
 # Whatever a file's name says. Some of Pillow's other readers run outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
 _PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0  # a TIFF tag, and a value of it
+_THUMBNAIL_PIXELS, _THUMBNAIL_QUALITY = 160**2, 80
 _TOO_LARGE = f"over the limit of {MAX_PIXELS // 10**6} megapixels"
 
 
@@ -55,6 +58,25 @@ def require_size(size: int) -> None:
         raise InputError(f"--size must be from {MIN_SIZE} to {MAX_SIZE}, not {size}.")
 
 
+def require_image_array(array: NDArray[Any]) -> None:
+    """Refuse an array whose layout or range would have to be guessed."""
+    if not array.size or not (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4))):
+        raise InputError(
+            f"An image's array is [height, width] or [height, width, 1, 3 or 4], with RGB channels "
+            f"last. This one is {list(array.shape)}."
+        )
+    if array.dtype.kind == "f" and not 0 <= array.min() <= array.max() <= 1:
+        raise InputError(
+            f"An image's floats run from 0 to 1, and these from {array.min():.4g} to "
+            f"{array.max():.4g}. Scale them, or convert 0 to 255 with .astype('uint8')."
+        )
+    if array.dtype.kind != "f" and array.dtype not in (np.uint8, np.uint16):
+        raise InputError(
+            f"An image's array is uint8, uint16 or floats from 0 to 1, not {array.dtype}. Convert "
+            "0 to 255 with .astype('uint8')."
+        )
+
+
 def stored_size(size: int) -> int:
     """The side at which images are kept: the papers crop 84 px from 100."""
     return round(size * 100 / 84)
@@ -67,6 +89,28 @@ def decode(
 
     An error calls it `name`, if it has no path.
     """
+    with _reading(source, name) as file:
+        return np.asarray(_resized(file, side, box, area=None))
+
+
+def shown(source: ImageSource, area: int) -> Image.Image:
+    """The same picture in its own proportions, shrunk to at most so many pixels."""
+    with _reading(source, "an image") as file:
+        return _resized(file, math.isqrt(area), None, area)
+
+
+def thumbnail(source: ImageSource) -> bytes:
+    return as_jpeg(shown(source, _THUMBNAIL_PIXELS), _THUMBNAIL_QUALITY)
+
+
+def as_jpeg(picture: Image.Image, quality: int) -> bytes:
+    """Without metadata, such as where a photograph was taken."""
+    Image.fromarray(np.asarray(picture)).save(file := io.BytesIO(), "JPEG", quality=quality)
+    return file.getvalue()
+
+
+@contextmanager
+def _reading(source: ImageSource, name: str) -> Iterator[Image.Image]:
     path = image_name(source)
     try:
         if path and (kind := UNREADABLE.get(Path(path).suffix.lower())):
@@ -74,7 +118,8 @@ def decode(
         if path and not Path(path).stat().st_size:
             raise ValueError("an empty file")
         with _opened(source) as file:
-            return _pixels(file, side, box)
+            yield file
+        return
     except Image.UnidentifiedImageError:
         reason = "not in a format that can be read"
     except Image.DecompressionBombError:
@@ -87,7 +132,8 @@ def decode(
     raise UnreadableImage(path or name, reason)
 
 
-def _pixels(picture: Image.Image, side: int, box: Box | None) -> Pixels:
+def _resized(picture: Image.Image, side: int, box: Box | None, area: int | None) -> Image.Image:
+    """To a square of that side, unless it is given an `area`."""
     if picture.width * picture.height > MAX_PIXELS:
         raise ValueError(_TOO_LARGE)
     profile = picture.info.get("icc_profile")
@@ -99,10 +145,27 @@ def _pixels(picture: Image.Image, side: int, box: Box | None) -> Pixels:
     picture.load()
     with suppress(Exception):  # odd EXIF; Pillow turns the picture before it rewrites that
         ImageOps.exif_transpose(picture, in_place=True)
-    picture = _opaque(picture).resize((side, side), Image.Resampling.BICUBIC)
+    size = (side, side)
+    if area:
+        scale = min(1.0, math.sqrt(area / (picture.width * picture.height)))
+        size = (math.ceil(scale * picture.width), math.ceil(scale * picture.height))
+    picture = _opaque(picture).resize(size, Image.Resampling.BICUBIC)
     if profile and (transform := _to_srgb(profile, picture.mode)):
         picture = transform.apply(picture)
-    return np.asarray(picture.convert("RGB"))
+    return picture.convert("RGB")
+
+
+def holds_image(path: Path) -> bool:
+    """Whether a file begins as an image does, whatever its name."""
+    try:
+        if path.is_file():  # opening a pipe would wait for ever
+            Image.open(path, formats=_FORMATS).close()
+            return True
+    except Image.DecompressionBombError:
+        return True
+    except Exception:  # Pillow's readers meet other files with errors of every kind
+        pass
+    return False
 
 
 def image_name(source: ImageSource) -> str | None:
@@ -111,6 +174,8 @@ def image_name(source: ImageSource) -> str | None:
 
 def _opened(source: ImageSource) -> Image.Image:
     """Never the caller's own image, which decoding would change."""
+    if isinstance(source, np.ndarray):
+        return _from_array(source)
     if not isinstance(source, Image.Image):
         return Image.open(
             io.BytesIO(source) if isinstance(source, bytes) else source, formats=_FORMATS
@@ -121,6 +186,15 @@ def _opened(source: ImageSource) -> Image.Image:
     if isinstance(source, JpegImageFile) and source.tile and source.fp:
         return Image.open(source.fp)
     return source.copy()
+
+
+def _from_array(array: NDArray[Any]) -> Image.Image:
+    if array.dtype.kind == "f":
+        array = np.rint(array.astype(np.float32) * 255)
+    elif array.dtype == np.uint16:
+        array = array >> 8
+    is_grey = array.shape[2:] == (1,)
+    return Image.fromarray((array[..., 0] if is_grey else array).astype(np.uint8))
 
 
 def _clipped(box: Box, image: Image.Image) -> tuple[int, int, int, int]:

@@ -12,8 +12,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .code import MethodCode
 from .errors import InputError, listing
+from .method_code import MethodCode
 from .methods.base import Method
 from .settings import Value
 

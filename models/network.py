@@ -9,22 +9,36 @@ from .errors import InputError
 from .heads.base import FeatureShape, Head, Support
 from .method_files import describe_failure
 from .methods.base import Method
-from .pretrained.frozen import Frozen
+from .pretrained.encoder import PretrainedEncoder
+from .pretrained.identity import PretrainedIdentity
+
+MAX_HEAD_PARAMETERS = 500_000_000  # 2 GB, and several times that to train
 
 
 class Network(nn.Module):
     """A method's network for square images of one size."""
 
-    _place: Tensor
+    _device_marker: Tensor
 
-    def __init__(self, method: Method, size: int, encoder_folder: Path | None = None) -> None:
-        """`encoder_folder` holds a pretrained encoder's files, if they came with the model."""
+    def __init__(
+        self,
+        method: Method,
+        size: int,
+        pinned: PretrainedIdentity | None = None,
+        encoder_folder: Path | None = None,
+    ) -> None:
+        """A pretrained encoder is the `pinned` one, if a model or a sweep has recorded that.
+
+        `encoder_folder` holds its files, if they came with the model.
+        """
         super().__init__()
-        # For `device`: on a frozen encoder, a network may have no weights.
-        self.register_buffer("_place", torch.empty(0), persistent=False)
+        # On a frozen encoder, a network may have no weights to tell its device by.
+        self.register_buffer("_device_marker", torch.empty(0), persistent=False)
         self.encoder = method.build_encoder()
         if self.pretrained and encoder_folder:
             self.pretrained.folder = encoder_folder
+        if self.pretrained and pinned:
+            self.pretrained.pin(pinned)
         with torch.no_grad():
             probe = self.encoder.eval()(torch.zeros(1, 3, size, size))
         if probe.ndim != 4:
@@ -32,7 +46,10 @@ class Network(nn.Module):
                 f"The encoder of {method.name} gave the shape {tuple(probe.shape)} for one image. "
                 "It must give maps [n, channels, h, w], where h and w may be 1."
             )
-        self.head = method.build_head(FeatureShape(*probe.shape[1:]))
+        shape = FeatureShape(*probe.shape[1:])
+        self.channels = shape.channels
+        _require_head_fits(method, shape, size)
+        self.head = method.build_head(shape)
         if not isinstance(self.head, Head):
             raise InputError(f"build_head of {method.name} must return an instance of Head.")
         self.to(memory_format=torch.channels_last)
@@ -40,17 +57,18 @@ class Network(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return self._place.device
+        return self._device_marker.device
 
     @property
-    def pretrained(self) -> Frozen | None:
+    def pretrained(self) -> PretrainedEncoder | None:
         """The pretrained encoder, even if a user's method has put layers of its own after it."""
-        return next((part for part in self.modules() if isinstance(part, Frozen)), None)
+        return next((part for part in self.modules() if isinstance(part, PretrainedEncoder)), None)
 
     @property
-    def frozen(self) -> Frozen | None:
-        """The encoder, if all of it is frozen, so that its features can be stored."""
-        return self.encoder if isinstance(self.encoder, Frozen) else None
+    def frozen_encoder(self) -> PretrainedEncoder | None:
+        """The encoder, if episodes train none of it, so that its features can be stored."""
+        encoder = self.encoder
+        return encoder if isinstance(encoder, PretrainedEncoder) else None
 
     def parameter_count(self) -> int:
         return sum(weight.numel() for weight in self.parameters() if weight.requires_grad)
@@ -66,6 +84,19 @@ class Network(nn.Module):
         return self.head(*self.encode_episode(images, counts))
 
 
+def _require_head_fits(method: Method, shape: FeatureShape, size: int) -> None:
+    """Counted on a head without memory. Some heads grow with the fourth power of the size."""
+    if method.method_code:
+        return  # a user's code may not run on such tensors
+    with torch.device("meta"):
+        count = sum(weight.numel() for weight in method.build_head(shape).parameters())
+    if count > MAX_HEAD_PARAMETERS:
+        raise InputError(
+            f"At {size} px, the head of {method.name} would have {count:,} parameters, and the "
+            f"limit is {MAX_HEAD_PARAMETERS:,}. Use a smaller --size, or smaller settings."
+        )
+
+
 def split_episode(features: Tensor, counts: tuple[int, ...]) -> tuple[Support, Tensor]:
     """The support set, class after class, and the queries that follow it."""
     # Unlike two slices, `split` has a gradient that is one channels-last copy.
@@ -73,12 +104,14 @@ def split_episode(features: Tensor, counts: tuple[int, ...]) -> tuple[Support, T
     return Support(support, counts), queries
 
 
-def checked_network(method: Method, size: int, way: int) -> Network:
+def checked_network(
+    method: Method, size: int, way: int, pinned: PretrainedIdentity | None = None
+) -> Network:
     """A user's own method is also tried on a small episode, so that its faults cost no trial."""
     if (code := method.method_code) is None:
-        return Network(method, size)
+        return Network(method, size, pinned)
     try:
-        network = Network(method, size)
+        network = Network(method, size, pinned)
         _try_out(network, size, way, code.file)
     except InputError:
         raise
@@ -105,7 +138,7 @@ def _try_out(network: Network, size: int, way: int, file: str) -> None:
         for objective in head.objectives():
             labels = torch.arange(queries) // 3
             loss = objective(*network.encode_episode(images, counts), labels)
-            if loss.requires_grad or not network.frozen:
+            if loss.requires_grad or not network.frozen_encoder:
                 loss.backward()
     with torch.no_grad():
         for value in head.curves().values():

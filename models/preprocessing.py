@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from torch import Tensor
 from torch.nn import functional as F
 
-from .kernels.resample import run_resample, takes_pixels
+from .kernels.resample import run_resample, supports_resample
 
 View = Literal["crop", "resize"]
 
@@ -38,7 +38,7 @@ class Preprocessing(BaseModel, frozen=True):
 
     def resample(self, pixels: Tensor, affines: Tensor) -> Tensor:
         """The same shapes, with each image seen through its own affine map [n, 2, 3]."""
-        if takes_pixels(pixels, affines):
+        if supports_resample(pixels, affines):
             return run_resample(pixels, affines, self.size)
         grid = F.affine_grid(affines, [len(pixels), 3, self.size, self.size], align_corners=False)
         images = pixels.permute(0, 3, 1, 2).float()

@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import create_model
 
-from .code import MethodCode
 from .errors import InputError, suggest
+from .method_code import MethodCode
 from .method_files import load_method, names_a_file, read_method
 from .methods.atlnet import ATLNet
 from .methods.base import Method
@@ -26,7 +26,7 @@ from .methods.pcm import PCM
 from .methods.protonet import ProtoNet
 from .methods.prototypes import Prototypes
 from .methods.relationnet import RelationNet
-from .rows import ROWS
+from .paper_rows import ROWS
 
 METHODS: dict[str, type[Method]] = {
     method.name: method

@@ -36,14 +36,21 @@ class Settings(BaseModel):
         try:
             return _adapter(cls, key).validate_python(value)
         except ValidationError as error:
-            raise InputError(f"{key}={value} is not valid: {_problem(error)}.") from None
+            raise InputError(f"{key}={value} is not valid: {describe_problem(error)}.") from None
+
+    @classmethod
+    def from_stored(cls, values: Mapping[str, Value]) -> Self:
+        """From keys that any release stored. Those that this group does not have are left out."""
+        return cls.parse({key: value for key, value in values.items() if key in cls.model_fields})
 
     @classmethod
     def parse(cls, values: Mapping[str, Value]) -> Self:
         try:
             return cls(**{key: cls.coerce(key, value) for key, value in values.items()})
         except ValidationError as error:
-            raise InputError(f"These settings do not go together: {_problem(error)}.") from None
+            raise InputError(
+                f"These settings do not go together: {describe_problem(error)}."
+            ) from None
 
 
 def _word(text: str) -> str:
@@ -57,5 +64,5 @@ def _adapter(kind: type[Settings], key: str) -> TypeAdapter[Value]:
     return TypeAdapter(constrained, config=ConfigDict(allow_inf_nan=False))
 
 
-def _problem(error: ValidationError) -> str:
+def describe_problem(error: ValidationError) -> str:
     return error.errors()[0]["msg"].replace("Input should", "it must").removeprefix("Value error, ")

@@ -1,15 +1,18 @@
 """Where state lives."""
 
+import os
 import re
 from pathlib import Path
+from typing import Self
 from urllib.parse import quote
 
 from ..models.errors import InputError
 
 DEFAULT_WORKSPACE = Path("fewsweep-workspace")
 WORKSPACE_VARIABLE = "FEWSWEEP_WORKSPACE"
-USUAL_KEEP = 5  # how many of a sweep's best trials keep their checkpoints
-MOST_SEEDS = 100  # of `promote --seeds`
+DEFAULT_TRIALS = 20
+DEFAULT_KEEP = 5  # how many of a sweep's best trials keep their checkpoints
+MAX_SEEDS = 100  # of `promote --seeds`
 SWEEPS, STUDY, TRIALS = "sweeps", "study.db", "trials"
 
 _NAME = re.compile(r"\w[\w.-]{0,79}")
@@ -53,8 +56,14 @@ class Workspace:
         self.root = local_path(root)
         self.cache = self.root / "cache"
         self.packs = self.root / "packs"
+        self.demo = self.root / "demo"
         self.artifacts = self.root / "artifacts"
         self.mlflow_db = self.root / "mlflow.db"
+
+    @classmethod
+    def at(cls, root: str | os.PathLike[str] | None) -> Self:
+        """None is the one that the environment names, or else the default."""
+        return cls(Path(root or os.environ.get(WORKSPACE_VARIABLE) or DEFAULT_WORKSPACE))
 
     def study(self, name: str) -> Path:
         return self.root / SWEEPS / check_name(name) / STUDY

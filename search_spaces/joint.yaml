@@ -1,20 +1,49 @@
-# Both methods: bilinear dimension, alignment loss, nearest neighbours and projection factors.
-# Beside them are the two other choices that moved accuracy most: the view, and NDPNet's encoder.
+# Both methods: the training recipe and the encoder, which move accuracy most, and the papers' own
+# axes: bilinear dimension, alignment loss, nearest neighbours and projection factors.
 sampler: tpe
 pruning: strict
 settings:
   shot: 1
-  episodes: 20000
-  # Lower rates start fast and end behind, so they get the better ones pruned.
-  lr: {low: 3e-4, high: 2e-3, log: true}
+  images: 1600000
+  train_way: [5, 10, 15, 20]
+  train_queries: [1, 2, 15]
+  optimiser: [adam, muon]
+  decoupled_decay: {low: 0, high: 1}
+  schedule: [halving, cosine]
+  lr: {low: 5e-4, high: 1e-2, log: true}
+  class_loss: {low: 0, high: 3}
   eval_view: [crop, resize]
 methods:
   lrpabn:
-    bilinear_dim: [16, 32, 64, 128, 256, 512, 1024, 2048]
+    encoder: [conv64, conv4_fine]
+    relation_loss: [squared_error, cross_entropy]
+    bilinear_dim: [64, 128, 256, 512, 1024]
     alignment_loss: [none, niv, cpt, cos]
+    alignment_update: [separate, joint]
   ndpnet:
-    encoder: [frae, conv64]
+    encoder: [frae, conv64, conv4_fine]
     k: [1, 3, 5]
     alpha: {low: 0.5, high: 2}
     beta: {low: 0.5, high: 2}
-    learn_factors: [true, false]
+start:  # found on birds
+  - method: ndpnet
+    encoder: conv4_fine
+    train_way: 15
+    train_queries: 1
+    optimiser: muon
+    decoupled_decay: 0.5
+    schedule: cosine
+    lr: 0.004
+    class_loss: 1
+  - method: lrpabn
+    encoder: conv4_fine
+    train_way: 15
+    train_queries: 1
+    optimiser: muon
+    decoupled_decay: 0.5
+    schedule: cosine
+    lr: 0.004
+    class_loss: 1
+    relation_loss: cross_entropy
+    bilinear_dim: 256
+    alignment_update: joint

@@ -11,17 +11,19 @@ import yaml
 from ..models.errors import InputError, listing, suggest
 from ..models.method_files import names_a_file
 from ..models.methods.base import Method
+from ..models.paper_rows import ROWS
 from ..models.registry import find_method
-from ..models.rows import ROWS
 from ..models.settings import Settings, Value
-from ..pipeline.training.config import DEFAULT_METHOD, UNSEARCHABLE, Recipe, has_setting, owner
+from ..pipeline.training.config import DEFAULT_METHOD, group_of, has_setting
+from ..pipeline.training.settings import SHARED_KEYS, UNSEARCHABLE, overridden
 from .space import Domain, Range, Space, is_ordered
 
 MAX_BYTES = 100_000
 MAX_GRID = 100_000
 
 _PRESETS = Path(__file__).parent
-_SECTIONS = ("sampler", "pruning", "settings", "methods")
+_ADAPTABLE = ("train_queries", "train_way")
+_SECTIONS = ("sampler", "pruning", "settings", "methods", "start")
 
 
 class _Options(Settings):
@@ -61,12 +63,14 @@ def read_space(source: str, overrides: Mapping[str, Value] | None = None) -> Spa
         )
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over {MAX_BYTES:,} bytes, the limit for a space.")
-    former = _PRESETS / "former" / path.name
     try:
         space = _read(path, overrides)
-        if path.parent == _PRESETS and former.is_file():
-            return space.model_copy(update={"former": _read(former, overrides)})
-        return space
+        if path.parent != _PRESETS:
+            return space
+        files = sorted(_PRESETS.glob(f"former/{path.stem}.*.yaml"))
+        former = tuple(_read(file, overrides) for file in files)
+        adaptable = tuple(key for key in _ADAPTABLE if key not in (overrides or {}))
+        return space.model_copy(update={"adaptable": adaptable, "former": former})
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{source} is not valid YAML: {error}") from None
     except InputError as error:
@@ -85,10 +89,10 @@ def _space(document: Any, overrides: dict[str, Value], folder: Path) -> Space:
         raise InputError("it is empty. Give it a `settings` or a `methods` section.")
     for name in sections:
         if name not in _SECTIONS:
-            remedy = "Put it under `settings`." if name in Recipe.model_fields else ""
+            remedy = "Put it under `settings`." if name in SHARED_KEYS else ""
             raise InputError(f"Unknown section {name!r}. {remedy or suggest(name, _SECTIONS)}")
     options = _Options.parse({k: _scalar(k, sections[k]) for k in _SECTIONS[:2] if k in sections})
-    shared = _mapping(sections.get("settings"), "settings") | overrides
+    shared = overridden(_mapping(sections.get("settings"), "settings"), overrides)
     own: dict[type[Method], dict[str, Any]] = {}
     for name, section in _mapping(sections.get("methods"), "methods").items():
         if (method := find_method(name, folder)) in own:
@@ -98,17 +102,34 @@ def _space(document: Any, overrides: dict[str, Value], folder: Path) -> Space:
     methods = _methods(chosen, list(own), Path() if "method" in overrides else folder)
     for key in shared:
         if not any(has_setting(method, key) for method in methods):
-            owner(key, methods[0])
+            group_of(key, methods[0])
+    common = SHARED_KEYS.keys() - {key for method in methods for key in method.model_fields}
     space = Space(
         sampler=options.sampler,
         pruning=options.pruning,
-        settings={k: _domain(Recipe, k, v) for k, v in shared.items() if k in Recipe.model_fields},
+        settings={k: _domain(SHARED_KEYS[k], k, v) for k, v in shared.items() if k in common},
         methods={m.name: _method_domains(m, shared, _section(m, own), overrides) for m in methods},
         code={m.name: m.method_code for m in methods if m.method_code},
+        start=_start(sections.get("start", []), [*own, *methods], folder),
     )
     if space.sampler == "grid":
         _check_grid(space)
     return space
+
+
+def _start(given: Any, methods: list[type[Method]], folder: Path) -> list[dict[str, Value]]:
+    if not isinstance(given, list):
+        raise InputError("start must be a list of points, such as `- {lr: 0.002}`.")
+    points = []
+    for entry in given:
+        values = {key: _scalar(key, value) for key, value in _mapping(entry, "start").items()}
+        name = str(values.pop("method", methods[0].name))
+        kind = next((m for m in methods if m.name == name.lower()), None) or find_method(
+            name, folder
+        )
+        point = {key: group_of(key, kind).coerce(key, value) for key, value in values.items()}
+        points.append({"method": kind.name} | point)
+    return points
 
 
 def _methods(chosen: Any, listed: list[type[Method]], folder: Path) -> list[type[Method]]:
@@ -144,12 +165,13 @@ def _method_domains(
     overrides: dict[str, Value],
 ) -> dict[str, Domain]:
     given = {key: value for key, value in shared.items() if key in method.model_fields}
+    kept = overridden(section, overrides).keys() - overrides.keys()
     for key, value in section.items():
         if key in (*UNSEARCHABLE, "method"):
             raise InputError(f"{key} must be the same for all methods. Put it under `settings`.")
-        if key not in overrides:
+        if key in kept:
             given[key] = value
-    return {key: _domain(owner(key, method), key, value) for key, value in given.items()}
+    return {key: _domain(group_of(key, method), key, value) for key, value in given.items()}
 
 
 def _domain(kind: type[Settings], key: str, given: Any) -> Domain:

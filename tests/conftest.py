@@ -1,4 +1,6 @@
 import json
+import logging
+import os
 import shutil
 import signal
 import sys
@@ -8,13 +10,16 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-import fewsweep.pipeline.tracking  # noqa: F401  (turns MLflow's telemetry off before any import)
+import fewsweep
 import processes
 import servers
 from fewsweep.pipeline.cli import app
-from fewsweep.pipeline.data.drawn import draw_species
-from helpers import make_pack, make_trainer
+from fewsweep.pipeline.data.demo_images import draw_species
+from helpers import TINY, make_pack, make_trainer
 
+# For the tests' own use of MLflow. processes.py withholds these from the programs that it starts.
+os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"  # read on import, before any command sets it
 torch.set_num_threads(1)
 # A shell's background job ignores Ctrl-C, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -26,7 +31,7 @@ def pytest_addoption(parser):
 
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path):
-    for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS", "FEWSWEEP_WORKSPACE"):
+    for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "RAY_ADDRESS", "FEWSWEEP_WORKSPACE"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir(tmp_path)
     earlier = len(processes.started)
@@ -74,13 +79,25 @@ def model(pack, tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def calibrated_model(pack, tmp_path_factory):
+    """As `train` leaves one. `model` is as a sweep's trial does."""
+    folder = tmp_path_factory.mktemp("calibrated")
+    settings = TINY | {"method": "protonet", "episodes": 60, "eval_every": 60}
+    fewsweep.train(pack=pack.folder, out=folder / "model", settings=settings, workspace=folder)
+    return folder / "model"
+
+
 @pytest.fixture
 def cli(monkeypatch, capsys):
     """Runs a command in this process, which is quick. Sweeps use `processes.Command` instead."""
+    log = logging.getLogger("fewsweep")
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["fewsweep", *map(str, arguments)])
         monkeypatch.setattr(signal, "signal", lambda *_: None)
+        for name in ("handlers", "propagate"):  # so that they are put back afterwards
+            monkeypatch.setattr(log, name, getattr(log, name))
         with pytest.raises(SystemExit) as stop:
             app.run()
         out, err = capsys.readouterr()
@@ -108,6 +125,8 @@ def encoders(tmp_path_factory):
             transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1])
         ),
     }
+    imagenet = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
     for name, network in networks.items():
         network.save_pretrained(root / name)
+        transformers.ViTImageProcessor(**imagenet).save_pretrained(root / name)
     return root

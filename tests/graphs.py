@@ -26,10 +26,11 @@ def _needs_the_host(operation, arguments):
 
 
 class Graph(TorchDispatchMode):
-    replays = 0
+    captures = replays = 0
 
     def __init__(self):
         super().__init__()
+        Graph.captures += 1
         self.operations, self.before = [], []
 
     def __torch_dispatch__(self, operation, types, arguments=(), options=None):
@@ -65,15 +66,20 @@ def _capture(graph, **options):
             tensor.copy_(value)
 
 
+def take_the_gpus_paths(monkeypatch):
+    monkeypatch.setenv("FEWSWEEP_KERNELS", "off")  # a GPU runs PyTorch's forms
+    monkeypatch.setattr(
+        "fewsweep.pipeline.training.phases.episodic.runtime_on", lambda device, runtime: runtime
+    )
+
+
 def act_out_graphs(monkeypatch):
     stream = SimpleNamespace(wait_stream=lambda other: None)
-    monkeypatch.setenv("FEWSWEEP_KERNELS", "off")  # a GPU runs PyTorch's forms
+    take_the_gpus_paths(monkeypatch)
+    monkeypatch.setattr(Graph, "captures", 0)
     monkeypatch.setattr(Graph, "replays", 0)
     monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
     monkeypatch.setattr(torch.cuda, "graph", _capture)
     monkeypatch.setattr(torch.cuda, "Stream", lambda: stream)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda: stream)
     monkeypatch.setattr(torch.cuda, "stream", lambda stream: nullcontext())
-    monkeypatch.setattr(
-        "fewsweep.pipeline.training.step.uses_graph", lambda recipe, device: recipe.cuda_graph
-    )

@@ -6,13 +6,14 @@ from fewsweep.models.heads.base import FeatureShape, Support
 from fewsweep.pipeline.data.packing import write_pack
 from fewsweep.pipeline.data.plan import PackOptions, plan_pack
 from fewsweep.pipeline.data.storage import LocalFolder
+from fewsweep.pipeline.training.build import build_trainer
 from fewsweep.pipeline.training.config import TrialConfig
-from fewsweep.pipeline.training.results import Evaluation, Score
-from fewsweep.pipeline.training.trainer import Trainer
+from fewsweep.pipeline.training.scores import Evaluation, Score
 
 CPU = torch.device("cpu")
 SHAPE = FeatureShape(6, 3, 3)
 TINY = {"episodes": 8, "queries": 2, "val_episodes": 10}
+RECIPE = {"optimiser": "muon", "schedule": "cosine", "class_loss": 1, "decoupled_decay": 0.5}
 
 
 def make_pack(images, folder, size=32, **options):
@@ -21,7 +22,11 @@ def make_pack(images, folder, size=32, **options):
 
 def make_trainer(pack, folder, code=None, **settings):
     config = TrialConfig.parse(TINY | settings, code)
-    return Trainer(config, pack, LocalFolder(folder), folder.parent / "cache", CPU)
+    return build_trainer(config, pack, LocalFolder(folder), folder.parent / "cache", CPU)
+
+
+def episodic_phase(trainer):
+    return trainer.phases[-1]
 
 
 def noise_folders(root, sizes):

@@ -1,15 +1,18 @@
-"""A real S3 server, MLflow server and Ray cluster, each on loopback only."""
+"""A real S3 server, database, MLflow server and Ray cluster, each on loopback only."""
 
 import json
+import os
 import secrets
 import shutil
+import signal
+import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from pyarrow.fs import S3FileSystem
 
-from processes import Program, answers, free_port
+from processes import Program, answers, free_port, until
 
 BUCKET = "bucket"
 AWS = {
@@ -52,6 +55,27 @@ def s3(folder):
 
     server.wait_until(takes_files)
     return server, port
+
+
+@contextmanager
+def postgres():
+    """Yields its URI. It refuses to run as root, who therefore runs it as nobody."""
+    user, port = {"user": "nobody"} if os.geteuid() == 0 else {}, free_port()
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        if user:
+            shutil.chown(folder, **user)
+        quiet = {"cwd": folder, "stdout": subprocess.DEVNULL, **user}
+        subprocess.run(
+            ["initdb", "--no-sync", "-A", "trust", "-U", "tests", "db"], check=True, **quiet
+        )
+        words = ["postgres", "-D", "db", "-F", "-h", "127.0.0.1", "-p", str(port), "-k", ""]
+        with subprocess.Popen(words, **quiet) as server:
+            try:
+                ready = ["pg_isready", "-h", "127.0.0.1", "-p", str(port), "-U", "tests"]
+                until(lambda: subprocess.run(ready, **quiet).returncode == 0, seconds=30)
+                yield f"postgresql://tests@127.0.0.1:{port}/postgres"
+            finally:
+                server.send_signal(signal.SIGINT)
 
 
 def mlflow(folder, port):

@@ -7,17 +7,18 @@ from pathlib import Path
 import optuna
 
 from fewsweep.models.checkpoint import load_model
-from fewsweep.pipeline.data.storage import LocalFolder
 from fewsweep.pipeline.search.driver import Driver
-from fewsweep.pipeline.search.messages import Report
-from fewsweep.pipeline.search.ownership import Aim, drive_study
-from fewsweep.pipeline.search.records import Sweep, SweepRecord, TrialRecord
-from fewsweep.pipeline.search.retrieval import copy_checkpoint
-from fewsweep.pipeline.search.stored import read_sweep
+from fewsweep.pipeline.search.preset_fit import fit_preset
+from fewsweep.pipeline.search.ray_tune.messages import TrialReport
+from fewsweep.pipeline.search.storage.locking import lock_study
+from fewsweep.pipeline.search.storage.lookup import read_sweep
+from fewsweep.pipeline.search.storage.retrieval import fetch_checkpoint
+from fewsweep.pipeline.search.study.records import Sweep, SweepRecord, TrialRecord
+from fewsweep.pipeline.search.study.spec import SweepSpec
 from fewsweep.pipeline.tracking.store import open_client
+from fewsweep.pipeline.training.build import build_trainer
 from fewsweep.pipeline.training.config import TrialConfig
-from fewsweep.pipeline.training.state import training_record
-from fewsweep.pipeline.training.trainer import Trainer
+from fewsweep.pipeline.training.training_record import training_record
 from fewsweep.pipeline.workspace import Workspace, sqlite_uri, trial_path
 from fewsweep.search_spaces.reader import read_space
 from helpers import CPU, TINY, evaluation, make_trainer
@@ -27,16 +28,17 @@ HERE = Path("fewsweep-workspace")
 _METHOD = """
 import json, os, pathlib, sys, time
 import psutil, torch
-from fewsweep.pipeline.training import trainer
 from fewsweep.models.custom import Head, Method
 
 class Scripted(Head):
     def __init__(self, act):
         super().__init__()
         self.act, self.steps = act, 0
+        self.register_buffer("episodes", torch.tensor(0))
 
     def compare(self, support, queries):
         scores = queries.flatten(1) @ support.means().flatten(1).T / 64
+        self.episodes += self.training
         if self.training and "RAY_JOB_ID" in os.environ:
             self.steps += 1
             act, step = self.act, self.steps
@@ -61,20 +63,20 @@ def scripted(folder, script, space="settings: {lr: {low: 1e-4, high: 1e-2}}"):
     return folder / "space.yaml"
 
 
-def sweep_here(workspace, name, pack, trials=1, space="ndpnet", **settings):
+def sweep_here(workspace, name, pack, trials=1, space="ndpnet", storage=None, **settings):
     """A real study with real checkpoints, trained in this process to spare Ray's start."""
-    home, searched = Workspace(workspace), read_space(str(space), TINY | settings)
-    aim = Aim(name, searched, str(pack.folder), pack.manifest.digest, trials)
-    with drive_study(home, aim) as (study, keeper):
-        driver = Driver(study, keeper)
+    home, searched = Workspace(workspace), fit_preset(read_space(str(space), TINY | settings), pack)
+    spec = SweepSpec(name, searched, str(pack.folder), pack.manifest.digest, trials, storage)
+    with lock_study(home, spec) as (study, sync):
+        driver = Driver(study, sync)
         while trial := driver.next_trial():
-            folder = home.study(name).parent / trial_path(trial.number)
+            folder = sync.location.folder / trial_path(trial.number)
             config = TrialConfig.parse(trial.params, searched.code.get(trial.method))
-            trainer = Trainer(config, pack, LocalFolder(folder), home.cache, CPU)
+            trainer = build_trainer(config, pack, folder, home.cache, CPU)
             for episodes, scored in trainer.run():
                 is_last = episodes >= trainer.record.budget
-                report = Report(number=trial.number, evaluation=scored, is_last=is_last)
-                if not driver.receive(report):
+                report = TrialReport(number=trial.number, evaluation=scored, is_last=is_last)
+                if not driver.on_report(report):
                     break
         return study.snapshot()
 
@@ -89,8 +91,7 @@ def trial_runs(workspace, name):
 
 def checkpoint(workspace, sweep, number):
     with tempfile.TemporaryDirectory() as folder:
-        assert copy_checkpoint(Workspace(workspace), sweep, number, Path(folder))
-        return load_model(Path(folder), CPU)
+        return fetch_checkpoint(Workspace(workspace), sweep, number, Path(folder))
 
 
 def assert_accounted_for(workspace, name, trials):

@@ -1,22 +1,24 @@
 """The benchmarks compare like with like, and their commands run. Nothing here is timed."""
 
-import os
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
 
-from benchmarks import ROOT, agreement, arithmetic, textbook
-from benchmarks.measuring import Data, Job
+from benchmarks import ROOT, agreement, textbook
 from fewsweep.models.heads import neighbours
 from fewsweep.models.network import Network
 from fewsweep.models.registry import METHODS
-from fewsweep.pipeline.data.drawn import draw_species
-from fewsweep.pipeline.training.graphs import Replayer
-from graphs import act_out_graphs
+from fewsweep.pipeline.data.demo_images import draw_species
+from fewsweep.pipeline.training.cuda_graphs import GraphedStep
+from graphs import act_out_graphs, take_the_gpus_paths
 from helpers import shaken
+from processes import environment_without
+
+pytestmark = pytest.mark.long
 
 
 def matched(ours, plain):
@@ -62,15 +64,8 @@ def test_the_baseline_loads_nothing_of_ours():
     assert "torch" in loaded and not [name for name in loaded if name.startswith("fewsweep")]
 
 
-def test_the_count_of_operations_is_the_one_made_by_hand():
-    job = Job(Data(None, 84, 100, {}), "dn4", 1, 15, 1, "cpu", "train", None, 0, ())
-    first, others = 84**2 * 27 * 64, (42**2 + 2 * 21**2) * 576 * 64
-    table = 75 * 441 * 5 * 441 * 64
-    assert arithmetic.operations(job) == 2 * (80 * (2 * first + 3 * others) + table)
-
-
 def test_the_check_of_a_device_notices_a_wrong_gradient(pack, monkeypatch):
-    assert agreement.check(pack.folder, "dn4", "cpu", 1).problems == []
+    assert agreement.check(pack.folder, {"method": "dn4"}, "cpu", 1).problems == []
     backward = neighbours._NearestProducts.backward
 
     def wrong(ctx, grad):
@@ -78,7 +73,7 @@ def test_the_check_of_a_device_notices_a_wrong_gradient(pack, monkeypatch):
         return rows, -classes, *rest
 
     monkeypatch.setattr(neighbours._NearestProducts, "backward", wrong)
-    problems = agreement.check(pack.folder, "dn4", "cpu", 1).problems
+    problems = agreement.check(pack.folder, {"method": "dn4"}, "cpu", 1).problems
     assert [text.partition(" is ")[0] for text in problems] == ["bf16 gradient", "float32 gradient"]
 
 
@@ -86,39 +81,50 @@ def test_the_check_of_a_device_notices_a_wrong_gradient(pack, monkeypatch):
 def test_the_check_of_a_graph_notices_stale_inputs(pack, tmp_path, monkeypatch, is_stale):
     act_out_graphs(monkeypatch)
     if is_stale:
-        call = Replayer.__call__
+        call = GraphedStep.__call__
         monkeypatch.setattr(
-            Replayer,
+            GraphedStep,
             "__call__",
-            lambda self, new, key: call(self, self._captured[1] if self._captured else new, key),
+            lambda self, new: call(self, self._captured[1] if self._captured else new),
         )
-    errors = agreement.graph_errors(agreement.Trainers(pack.folder, tmp_path, "lrpabn"), "cpu")
+    trainers = agreement.Trainers(pack.folder, tmp_path, {"method": "lrpabn"})
+    errors = agreement.graph_errors(trainers, "cpu")
     problems = agreement.Findings(dict(errors), None).problems
     assert ("graph gradient" in problems[0]) if is_stale else not problems
 
 
+def test_the_check_of_a_fast_path_notices_a_wrong_search(pack, monkeypatch):
+    def problems():
+        return agreement.check(
+            pack.folder, {"method": "dn4", "queries": 1}, "cpu", 1, "fused"
+        ).problems
+
+    def search(rows, classes, k, absolute):
+        return (classes @ rows.T).permute(2, 0, 1).topk(k, largest=is_right)
+
+    take_the_gpus_paths(monkeypatch)
+    kernel = SimpleNamespace(search=search)  # the real one is tested in a process of its own
+    monkeypatch.setitem(sys.modules, "fewsweep.models.kernels.nearest_triton", kernel)
+    is_right = True
+    assert problems() == []
+    is_right = False
+    assert [text.partition(" is ")[0] for text in problems()] == ["fused loss", "fused gradient"]
+
+
 @pytest.mark.slow
-def test_the_gpu_command_needs_no_install_and_goes_on_where_it_stopped(tmp_path):
+def test_the_gpu_command_runs_on_a_bare_pytorch_image(tmp_path):
+    absent = "fewsweep ray optuna mlflow scipy yaml psutil rich typer sqlalchemy easyfsl"
+    python = environment_without(tmp_path / "bare", absent.split()) / "python"
     for part in ("benchmarks", "models", "pipeline"):
         shutil.copytree(ROOT / part, tmp_path / part)
-    (tmp_path / "sitecustomize.py").write_text(
-        "import sys\n"
-        "sys.meta_path[:] = [f for f in sys.meta_path if 'fewsweep' not in repr(f)]\n"
-        "sys.path[:] = [p for p in sys.path if 'fewsweep.' not in p and 'fewsweep-' not in p]\n"
-        "absent = 'ray optuna mlflow scipy yaml psutil rich typer sqlalchemy easyfsl'\n"
-        "sys.modules.update(dict.fromkeys(absent.split()))\n"
-    )
     draw_species(tmp_path / "birds", classes=10, images=16)
     options = "--device cpu --size 32 --splits 5/5/0 --episodes 2 --only Check.gnn|Learn.lrpabn"
 
     def run(*more):
-        command = [sys.executable, "-m", "benchmarks", "gpu", "birds", "birds", *options.split()]
-        environment = os.environ | {"PYTHONPATH": str(tmp_path)}
-        return subprocess.run([*command, *more], capture_output=True, text=True, env=environment)
+        command = [python, "-m", "benchmarks", "gpu", "birds", "birds", *options.split(), *more]
+        return subprocess.run(command, capture_output=True, text=True)
 
-    cut = run("--minutes", "0.001")
-    assert cut.returncode == 1 and "goes on from here" in cut.stderr
-    whole, again = run(), run("--minutes", "0.001")
+    cut, whole = run("--minutes", "0.001"), run()
+    assert cut.returncode == 1 and "Stopped" in cut.stderr
     assert whole.returncode == 0, whole.stderr
     assert "| Check gnn | bf16 loss" in whole.stdout and "validation" in whole.stdout
-    assert (again.returncode, again.stdout) == (0, whole.stdout)

@@ -12,13 +12,18 @@ ROOT = Path(__file__).parent.parent
 LAYERS = [
     "pipeline.cli",
     "pipeline.api",
+    "pipeline.commands",
+    "pipeline.model_lookup",
     "pipeline.reporting",
     "pipeline.tracking",
+    "pipeline.gallery",
     "pipeline.search",
     "pipeline.workspace",
     "search_spaces",
     "pipeline.training",
     "pipeline.data",
+    "pipeline.environment",
+    "pipeline.platforms",
     "models",
 ]
 SOURCES = [
@@ -49,9 +54,11 @@ def test_imports_run_down_the_layers():
         own = depth(".".join(["fewsweep", *path.with_suffix("").parts]))
         for module in imports(path):
             top = module.split(".")[0]
-            if top == "fewsweep":
+            if module == "fewsweep":
+                assert own == 0, f"{path} imports the public names"
+            elif top == "fewsweep":
                 assert depth(module) >= own, f"{path} imports {module}"
-            elif own > LAYERS.index("pipeline.search"):
+            elif own > LAYERS.index("pipeline.search") or "gallery" in path.parts:
                 assert top not in ("ray", "optuna", "mlflow"), f"{path} imports {module}"
 
 
@@ -59,9 +66,9 @@ def test_imports_run_down_the_layers():
     ("module", "absent"),
     [
         ("cli.app", {"torch", "ray", "optuna", "mlflow", "numpy", "pydantic"}),
-        ("search.stored", {"torch", "ray", "mlflow", "optuna", "sqlalchemy", "numpy"}),
-        ("reporting.tables", {"torch", "ray", "mlflow"}),
-        ("data.packing", {"torch"}),
+        ("commands.status", {"torch", "ray", "mlflow", "optuna", "sqlalchemy", "numpy"}),
+        ("commands.sweep", {"torch", "ray", "mlflow", "optuna"}),
+        ("commands.pack", {"torch"}),
         ("api", {"ray", "optuna", "mlflow"}),
     ],
 )

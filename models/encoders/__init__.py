@@ -6,15 +6,16 @@ from typing import Annotated
 from pydantic import AfterValidator
 from torch import nn
 
-from ..pretrained.frozen import Frozen
+from ..pretrained.encoder import PretrainedEncoder
 from ..pretrained.names import CONFIG, is_pretrained, pretrained_name
 from .alexnet import alexnet
-from .conv import conv4, conv64, conv64f
+from .conv import conv4, conv4_fine, conv64, conv64f
 from .frae import FRaE
 from .resnet import resnet12
 
 ENCODERS: dict[str, Callable[[], nn.Module]] = {
     "conv4": conv4,
+    "conv4_fine": conv4_fine,
     "conv64": conv64,
     "conv64f": conv64f,
     "frae": FRaE,
@@ -24,12 +25,12 @@ ENCODERS: dict[str, Callable[[], nn.Module]] = {
 
 
 def build_encoder(name: str) -> nn.Module:
-    return Frozen(name) if is_pretrained(name) else ENCODERS[name]()
+    return PretrainedEncoder(name) if is_pretrained(name) else ENCODERS[name]()
 
 
 def _known(name: str) -> str:
-    if name.lower() in ENCODERS:
-        return name.lower()
+    if (word := name.lower().replace("-", "_")) in ENCODERS:
+        return word
     if pretrained := pretrained_name(name):
         return pretrained
     raise ValueError(

@@ -1,8 +1,9 @@
 """The four-block convolutional encoders."""
 
+import torch
 from torch import Tensor, nn
 
-from ..kernels.block import run_block, takes_block
+from ..kernels.block import run_block, supports_block
 
 CHANNELS = 64
 _SLOPE = 0.2
@@ -23,14 +24,26 @@ class Block(nn.Sequential):
             nn.MaxPool2d(2) if pool else nn.Identity(),
             nn.LeakyReLU(_SLOPE, inplace=True) if leaky else nn.ReLU(inplace=True),
         )
-        self.pool, self.slope = pool, _SLOPE if leaky else 0.0
+        self._as_built = _outline(self)
 
     def forward(self, input: Tensor) -> Tensor:
-        convolution, norm, *_ = self
-        assert isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d)
-        if takes_block(input, convolution, norm, self.pool):
-            return run_block(input, convolution, norm, self.pool, self.slope)
+        # The kernel knows only the layers above, and calls no hook. A compiler has its own.
+        if not torch.compiler.is_compiling() and _outline(self) == self._as_built:
+            convolution, norm, pooling, activation = self
+            assert isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d)
+            pool = isinstance(pooling, nn.MaxPool2d)
+            if supports_block(input, convolution, norm, pool):
+                slope = activation.negative_slope if isinstance(activation, nn.LeakyReLU) else 0.0
+                return run_block(input, convolution, norm, pool, slope)
         return super().forward(input)
+
+
+def _outline(block: Block) -> list[object]:
+    """What changes if a user's method replaces, adjusts or hooks one of a block's layers."""
+    return [
+        (type(layer), layer.extra_repr(), bool(layer._forward_hooks or layer._forward_pre_hooks))
+        for layer in block
+    ]
 
 
 def conv64() -> nn.Sequential:
@@ -46,6 +59,11 @@ def conv64() -> nn.Sequential:
 def conv4() -> nn.Sequential:
     """Conv-4, of ProtoNet and FRN, which pools after every block: 64×5×5 at 84 px."""
     return nn.Sequential(*(Block(inputs, pool=True, leaky=False) for inputs in (3, 64, 64, 64)))
+
+
+def conv4_fine() -> nn.Sequential:
+    """Conv-4 without its last pooling: 64×10×10 at 84 px."""
+    return nn.Sequential(*(Block(CHANNELS if n else 3, pool=n < 3, leaky=False) for n in range(4)))
 
 
 def conv64f() -> nn.Sequential:

@@ -9,7 +9,8 @@ from torch.nn import functional as F
 
 Reduction = Literal["mean", "sum"]
 
-# Numbers in a head's largest tensor while it scores: near a CPU's cache, or a GPU's fill.
+# The most elements in a head's largest tensor while it scores: few enough to stay in a CPU's
+# cache, and many enough to keep a GPU busy.
 _CPU_CHUNK = 1 << 20
 _GPU_CHUNK = 1 << 26
 # Keeps the square root's gradient finite at zero.

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from ..settings import Settings
 from .alignment import (
@@ -30,6 +31,7 @@ Transform = Literal["none", "shared", "pairwise"]
 AlignmentUpdate = Literal["separate", "joint"]
 
 _HIDDEN = 64
+_LOGIT_SCALE = 5.0  # the comparator reads a unit vector, so its logits start close together
 _TRANSFORMS = {"shared": SharedTransform, "pairwise": PairwiseTransform}
 
 
@@ -42,6 +44,7 @@ class BilinearSettings(Settings):
     alignment_scale: Literal["unit", "literal"] = "unit"
     alignment_update: AlignmentUpdate = "separate"
     merge_shots: Reduction = "mean"
+    relation_loss: Literal["squared_error", "cross_entropy"] = "squared_error"
 
 
 class BilinearHead(Head):
@@ -78,7 +81,12 @@ class BilinearHead(Head):
 
     def loss(self, support: Support, queries: Tensor, labels: Tensor) -> Tensor:
         logits, penalties = self.logits_and_penalties(support, queries)
-        return squared_error(logits, labels) + penalties
+        return self.relation_loss(logits, labels) + penalties
+
+    def relation_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        if self.settings.relation_loss == "squared_error":
+            return squared_error(logits, labels)
+        return F.cross_entropy(_LOGIT_SCALE * logits, labels)
 
     def logits_and_penalties(self, support: Support, features: Tensor) -> tuple[Tensor, Tensor]:
         """The penalties are T's, and the alignment loss unless that has an update of its own."""

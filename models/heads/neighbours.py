@@ -2,9 +2,13 @@
 
 The full table of products is large (290 MB for a 1-shot episode at 84 px) and only k entries of
 each row matter. It is searched block by block outside autograd, and gradients flow through the
-winners alone. On a CPU, `kernels/nearest.cpp` does the same without a table.
+winners alone. `kernels/nearest.cpp` on a CPU, and `kernels/nearest_triton.py` on a GPU, do the same
+without a table.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -12,13 +16,26 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ..errors import InputError
-from ..kernels.library import takes
+from ..kernels.library import kernels_support
 from ..kernels.nearest import run_nearest
 from .base import FeatureShape, Support
 
 # Products in one block: enough to fill a CPU's cache, or to keep a GPU busy.
 _CPU_BLOCK = 1 << 19
 _GPU_BLOCK = 1 << 26
+MAX_FUSED_K = 5  # the kernel passes over each tile k times
+
+_is_fused = ContextVar("is_fused", default=False)
+
+
+@contextmanager
+def fused_search(is_on: bool) -> Iterator[None]:
+    """Within this, a search that needs its neighbours' places is Triton's."""
+    token = _is_fused.set(is_on)
+    try:
+        yield
+    finally:
+        _is_fused.reset(token)
 
 
 def require_descriptors(k: int, shape: FeatureShape) -> None:
@@ -44,7 +61,7 @@ def nearest_products(support: Support, queries: Tensor, k: int, absolute: bool =
 
 
 def _products(rows: Tensor, classes: Tensor, k: int, absolute: bool) -> Tensor:
-    if takes(rows, classes):
+    if kernels_support(rows, classes):
         return run_nearest(rows, classes, k, absolute)
     if rows.requires_grad or classes.requires_grad or k > 1 or absolute:
         return _NearestProducts.apply(rows, classes, k, absolute)
@@ -80,20 +97,26 @@ def _search(table: Tensor, k: int, absolute: bool) -> tuple[Tensor, Tensor]:
     return torch.cat(values, 1).permute(2, 0, 1), torch.cat(places, 1).permute(2, 0, 1)
 
 
+def _best(rows: Tensor, classes: Tensor, k: int, absolute: bool) -> tuple[Tensor, Tensor]:
+    if _is_fused.get() and k <= MAX_FUSED_K and rows.dtype == torch.float32:
+        from ..kernels.nearest_triton import search
+
+        return search(rows, classes, k, absolute)
+    flat, shape = classes.flatten(0, 1), (*classes.shape[:2], -1)
+    found = [_search((flat @ block.T).view(shape), k, absolute) for block in _blocks(rows, classes)]
+    return torch.cat([value for value, _ in found]), torch.cat([place for _, place in found])
+
+
 class _NearestProducts(torch.autograd.Function):
     """Rows [rows, channels] and classes [way, candidates, channels] to [rows, way, k]."""
 
     @staticmethod
     def forward(ctx: Any, rows: Tensor, classes: Tensor, k: int, absolute: bool) -> Tensor:
         way, candidates, _ = classes.shape
-        flat = classes.flatten(0, 1)
-        found = [
-            _search((flat @ block.T).view(way, candidates, -1), k, absolute)
-            for block in _blocks(rows, classes)
-        ]
+        values, places = _best(rows, classes, k, absolute)
         starts = torch.arange(way, device=rows.device)[:, None] * candidates
-        ctx.save_for_backward(rows, classes, torch.cat([place for _, place in found]) + starts)
-        return torch.cat([value for value, _ in found])
+        ctx.save_for_backward(rows, classes, places + starts)
+        return values
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, None, None]:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..kernels.low_rank import run_low_rank, takes_low_rank
+from ..kernels.low_rank import run_low_rank, supports_low_rank
 from .base import FeatureShape
 
 Pooling = Literal["low_rank", "full_rank", "outer"]
@@ -141,7 +141,7 @@ class LowRankPooling(nn.Module):
 
     def _is_fused(self, maps: Tensor) -> bool:
         """Whether queries are projected as they are pooled, which beats storing the projection."""
-        return takes_low_rank(maps, self.query_projection.linear.weight)
+        return supports_low_rank(maps, self.query_projection.linear.weight)
 
 
 def build_pooling(kind: Pooling, shape: FeatureShape, dim: int) -> OuterPooling | LowRankPooling:

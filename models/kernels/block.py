@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
-from .library import CHANNELS, run, takes, zeros_for_parts
+from .library import CHANNELS, kernels_support, run, zeros_for_parts
 
 _COLOURS = 3
 
@@ -21,17 +21,32 @@ _AXIS = torch.tensor(
 _TRANSFORM = (torch.kron(_AXIS, _AXIS) / 24**2).float()
 
 
-def takes_block(maps: Tensor, convolution: nn.Conv2d, norm: nn.BatchNorm2d, pool: bool) -> bool:
-    """Anything else, and every input that deserves an error, is left to PyTorch."""
+def supports_block(maps: Tensor, convolution: nn.Conv2d, norm: nn.BatchNorm2d, pool: bool) -> bool:
+    """Whether the kernel can run this block. PyTorch runs the rest, and raises on bad input."""
     inputs = convolution.in_channels
     return (
         maps.ndim == 4
+        and _is_plain(convolution, norm)
         and (maps.shape[1], convolution.out_channels) == (inputs, CHANNELS)
         and (inputs == CHANNELS or (inputs == _COLOURS and pool and not maps.requires_grad))
         and len(maps) > 0
         and min(maps.shape[2:]) >= 4
         and (norm.training or not torch.is_grad_enabled())
-        and takes(maps, convolution.weight, norm.weight)
+        and kernels_support(maps, convolution.weight, norm.weight)
+    )
+
+
+def _is_plain(convolution: nn.Conv2d, norm: nn.BatchNorm2d) -> bool:
+    """A user's method may have changed these layers of a built-in encoder."""
+    layout = convolution.kernel_size, convolution.stride, convolution.dilation, convolution.groups
+    return (
+        layout == ((3, 3), (1, 1), (1, 1), 1)
+        and convolution.padding in ((0, 0), (1, 1))
+        and convolution.padding_mode == "zeros"
+        and norm.affine
+        and norm.track_running_stats
+        and norm.running_mean is not None
+        and norm.momentum is not None
     )
 
 
@@ -106,7 +121,10 @@ class _Block(torch.autograd.Function):
 def _statistics(
     norm: nn.BatchNorm2d, offset: Tensor | None, moments: Tensor | None, count: int
 ) -> tuple[Tensor, Tensor]:
-    """The mean and variance of the convolution without its bias. A batch's update the norm's."""
+    """The mean and variance of the convolution without its bias.
+
+    In training they are the batch's, and update the norm's running statistics.
+    """
     assert norm.running_mean is not None and norm.running_var is not None
     added = 0 if offset is None else offset
     if moments is None:

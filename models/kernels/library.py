@@ -31,7 +31,7 @@ _FLAGS = (
 _HERE = Path(__file__).parent
 
 
-def takes(*tensors: Tensor) -> bool:
+def kernels_support(*tensors: Tensor) -> bool:
     """Whether the kernels are there, and can work on these."""
     return (
         all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in tensors)
@@ -45,7 +45,7 @@ def available() -> bool:
 
 
 def run(kernel: str, *arguments: Tensor | float | None) -> None:
-    """On PyTorch's threads. A kernel trusts the sizes that it is given."""
+    """Run a kernel on PyTorch's threads. It does not check the sizes that it is given."""
     getattr(_library(), kernel)(*map(_as_c, (torch.get_num_threads(), *arguments)))
 
 
@@ -101,7 +101,7 @@ def _output(command: list[str]) -> bytes:
 
 
 def _private_folder() -> Path:
-    """What is in it gets run, so no other user may have made it or be able to write to it."""
+    """The folder for compiled kernels. They get run, so it must be this user's alone."""
     folder = Path(tempfile.gettempdir(), f"fewsweep_kernels_{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
     status = folder.lstat()

@@ -7,11 +7,11 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
-from .library import CHANNELS, run, takes, zeros_for_parts
+from .library import CHANNELS, kernels_support, run, zeros_for_parts
 
 
-def takes_low_rank(maps: Tensor, weight: Tensor) -> bool:
-    return weight.shape[1] == CHANNELS and takes(maps, weight)
+def supports_low_rank(maps: Tensor, weight: Tensor) -> bool:
+    return weight.shape[1] == CHANNELS and kernels_support(maps, weight)
 
 
 def run_low_rank(maps: Tensor, weight: Tensor, shift: Tensor, classes: Tensor) -> Tensor:

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from .library import run, takes
+from .library import kernels_support, run
 
 
-def takes_pixels(pixels: Tensor, affines: Tensor) -> bool:
-    return pixels.is_cpu and pixels.dtype == torch.uint8 and takes(affines)
+def supports_resample(pixels: Tensor, affines: Tensor) -> bool:
+    return pixels.is_cpu and pixels.dtype == torch.uint8 and kernels_support(affines)
 
 
 def run_resample(pixels: Tensor, affines: Tensor, size: int) -> Tensor:

@@ -5,9 +5,9 @@ from typing import ClassVar
 
 from torch import nn
 
-from ..code import MethodCode
 from ..encoders import EncoderName, build_encoder
 from ..heads.base import FeatureShape, Head
+from ..method_code import MethodCode
 from ..settings import Settings, Value
 
 

@@ -4,7 +4,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..heads.base import FeatureShape, Head, Objective, Support, squared_error
+from ..heads.base import FeatureShape, Head, Objective, Support
 from ..heads.bilinear import AlignmentUpdate, BilinearHead, BilinearSettings
 from ..heads.projected import ProjectedHead, ProjectedSettings
 from .base import Method
@@ -42,7 +42,8 @@ class HybridHead(Head):
     def loss(self, support: Support, queries: Tensor, labels: Tensor) -> Tensor:
         relations, penalties = self.bilinear.logits_and_penalties(support, queries)
         logits = self.projected(support, queries) + self.weight * relations
-        return F.cross_entropy(logits, labels) + squared_error(relations, labels) + penalties
+        own = self.bilinear.relation_loss(relations, labels)
+        return F.cross_entropy(logits, labels) + own + penalties
 
     def objectives(self) -> list[Objective]:
         return [*self.bilinear.objectives()[:-1], self.loss]

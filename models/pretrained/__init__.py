@@ -1,1 +1,1 @@
-"""Frozen encoders from timm and Hugging Face."""
+"""Pretrained encoders from timm and Hugging Face."""

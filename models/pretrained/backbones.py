@@ -1,8 +1,8 @@
 """timm's and transformers' networks behind one interface."""
 
 import inspect
-import json
 import math
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,40 +10,58 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .names import CONFIG
-from .source import PROCESSOR, library
-
-_IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+from .colours import version_1_colours
+from .identity import Colours, PretrainedIdentity
+from .names import PRETRAINED_SIZE
+from .source import encoder_digest, is_timm, library
 
 
 class Backbone(nn.Module):
-    """Images in [−1, 1] to their embeddings [n, channels] and maps [n, channels, h, w]."""
+    """Images in [−1, 1] to their embeddings [n, channels] and maps [n, channels, h, w].
+
+    `dropped` is how many patches a hook leaves out on the way. The maps then mean nothing.
+    """
 
     library_name: str
     mean: Tensor
     std: Tensor
 
-    def __init__(self, network: nn.Module, mean: Any, std: Any) -> None:
+    def __init__(self, network: nn.Module, colours: Colours) -> None:
         super().__init__()
         self.network: Any = network
-        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
-        self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
+        self._is_bgr = colours.is_bgr
+        self.register_buffer("mean", torch.tensor(colours.mean).view(-1, 1, 1))
+        self.register_buffer("std", torch.tensor(colours.std).view(-1, 1, 1))
 
     def normalised(self, images: Tensor) -> Tensor:
-        return ((images + 1) / 2 - self.mean) / self.std
+        ordered = images.flip(1) if self._is_bgr else images
+        return ((ordered + 1) / 2 - self.mean) / self.std
 
 
 class _Timm(Backbone):
     library_name = "timm"
 
-    def __init__(self, folder: Path) -> None:
-        network = library("timm").create_model(f"local-dir:{folder}", pretrained=True)
-        super().__init__(network, network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
+    def __init__(self, folder: Path, colours: Colours, is_version_1: bool) -> None:
+        create = partial(library("timm").create_model, f"local-dir:{folder}", pretrained=True)
+        network = create()
+        self._native_side = network.pretrained_cfg["input_size"][-1]
+        # Such a transformer can resample its position codes for other sizes than its own.
+        if hasattr(network, "dynamic_img_size") and not is_version_1:
+            network = create(dynamic_img_size=True)
+        super().__init__(network, colours)
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        network, config = self.network, self.network.pretrained_cfg
-        side = config["input_size"][-1]
-        if config.get("fixed_input_size") and images.shape[-1] != side:
+    def _side(self, given: int) -> int:
+        """At which images are encoded. Small ones are enlarged, or they would have few patches."""
+        if not self.network.pretrained_cfg.get("fixed_input_size"):
+            return given
+        if not getattr(self.network, "dynamic_img_size", False):
+            return self._native_side
+        patch = self.network.patch_embed.patch_size[-1]
+        return min(self._native_side, math.ceil(max(given, PRETRAINED_SIZE) / patch) * patch)
+
+    def forward(self, images: Tensor, dropped: int = 0) -> tuple[Tensor, Tensor]:
+        network, side = self.network, self._side(images.shape[-1])
+        if images.shape[-1] != side:
             images = F.interpolate(images, side, mode="bicubic", antialias=True)
         maps = features = network.forward_features(self.normalised(images))
         if features.ndim == 3:
@@ -58,7 +76,7 @@ class _Timm(Backbone):
 class _Transformers(Backbone):
     library_name = "transformers"
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, colours: Colours, is_version_1: bool) -> None:
         network, loading = library("transformers").AutoModel.from_pretrained(
             folder,
             dtype=torch.float32,
@@ -70,23 +88,27 @@ class _Transformers(Backbone):
         if missing := sorted(key for key in loading["missing_keys"] if "pooler" not in key):
             raise ValueError(f"its weights lack {missing[0]}")
         self._is_pooled = not loading["missing_keys"]
-        given = (
-            json.loads((folder / PROCESSOR).read_bytes()) if (folder / PROCESSOR).exists() else {}
-        )
-        colours = _IMAGENET | given
         network = getattr(network, "vision_model", network)
-        super().__init__(network, colours["image_mean"], colours["image_std"])
+        super().__init__(network, colours)
+        # Left alone, a masked autoencoder hides most patches at random, and shuffles the rest.
+        self._is_unmasked = network.config.model_type == "vit_mae" and not is_version_1
+        if self._is_unmasked:
+            network.config.mask_ratio = 0.0
         # Without it, some take images of one size only.
         wanted = {"interpolate_pos_encoding"} & inspect.signature(network.forward).parameters.keys()
         self._options = dict.fromkeys(wanted, True)
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        output = self.network(pixel_values=self.normalised(images), **self._options)
+    def forward(self, images: Tensor, dropped: int = 0) -> tuple[Tensor, Tensor]:
+        options: dict[str, Any] = dict(self._options)
+        if self._is_unmasked:
+            count = (images.shape[-1] // self.network.config.patch_size) ** 2
+            options["noise"] = torch.arange(count, device=images.device).expand(len(images), -1)
+        output = self.network(pixel_values=self.normalised(images), **options)
         maps = tokens = output.last_hidden_state
         embedding = output.get("pooler_output") if self._is_pooled else None
         if tokens.ndim == 3:
             patch = getattr(self.network.config, "patch_size", 1)
-            patches = min((images.shape[-1] // patch) ** 2, tokens.shape[1])
+            patches = min((images.shape[-1] // patch) ** 2 - dropped, tokens.shape[1])
             maps = _patch_maps(tokens, patches)
             if embedding is None and patches < tokens.shape[1]:
                 embedding = tokens[:, 0]
@@ -105,9 +127,10 @@ def _embedding(own: Tensor | None, maps: Tensor) -> Tensor:
     return own.flatten(1) if own is not None and fits else maps.mean((2, 3))
 
 
-def load_backbone(folder: Path) -> Backbone:
-    """The files say which library they are for."""
-    kind = _Transformers if "model_type" in json.loads((folder / CONFIG).read_bytes()) else _Timm
+def load_backbone(folder: Path, identity: PretrainedIdentity) -> Backbone:
+    kind = _Timm if is_timm(folder) else _Transformers
+    had_processor = identity.digest != encoder_digest(folder)
+    colours = identity.colours or version_1_colours(folder, had_processor)
     # Loading draws random numbers, and a head's first weights must not depend on it.
     with torch.random.fork_rng(devices=[]):
-        return kind(folder).eval().requires_grad_(False)
+        return kind(folder, colours, identity.is_version_1).eval().requires_grad_(False)

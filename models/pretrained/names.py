@@ -3,7 +3,7 @@
 from pathlib import Path
 
 CONFIG = "config.json"
-USUAL_SIZE = 224  # of the images that most were trained on
+PRETRAINED_SIZE = 224  # of the images that most were trained on
 CAVEAT = "Pretraining may have seen these classes, so such scores do not compare with the papers'."
 
 _PREFIXES = ("timm:", "hf:")

@@ -1,7 +1,9 @@
 """A pretrained encoder's files: a local folder, or the Hugging Face cache's copy of one."""
 
 import hashlib
+import json
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -9,13 +11,19 @@ from typing import Any
 
 from ..errors import InputError
 from ..files import unchanged_sha256
+from .identity import PretrainedIdentity
 from .names import CONFIG
 
 log = logging.getLogger(__name__)
 
-PROCESSOR = "preprocessor_config.json"
+IMAGE_PROCESSOR = "preprocessor_config.json"
+_PROCESSOR = (
+    "processor_config.json"  # may hold the image processor's settings, beside a tokeniser's
+)
+_PROCESSORS = [IMAGE_PROCESSOR, _PROCESSOR]
 _WEIGHTS = "model*.safetensors"
-_FILES = [CONFIG, PROCESSOR, _WEIGHTS, "model.safetensors.index.json"]
+_NETWORK = [CONFIG, _WEIGHTS, "model.safetensors.index.json"]
+_FILES = _NETWORK + _PROCESSORS
 
 
 def library(name: str) -> Any:
@@ -28,26 +36,88 @@ def library(name: str) -> Any:
         ) from None
 
 
-def encoder_files(folder: Path) -> list[Path]:
-    return sorted(path for pattern in _FILES for path in folder.glob(pattern))
+def read_config(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / CONFIG).read_bytes())
+
+
+def is_timm(folder: Path) -> bool:
+    """The files say which library they are for."""
+    return "model_type" not in read_config(folder)
+
+
+def has_processor(folder: Path) -> bool:
+    nested = folder / _PROCESSOR
+    return (folder / IMAGE_PROCESSOR).is_file() or (
+        nested.is_file() and "image_processor" in json.loads(nested.read_bytes())
+    )
+
+
+def encoder_files(folder: Path, patterns: Sequence[str] = _FILES) -> list[Path]:
+    return sorted(path for pattern in patterns for path in folder.glob(pattern))
 
 
 def encoder_digest(folder: Path) -> str:
-    listed = "".join(f"{path.name} {unchanged_sha256(path)}\n" for path in encoder_files(folder))
+    """Without the processor's files, which may be downloaded later than the rest."""
+    return _digest(folder, _NETWORK)
+
+
+def processor_digest(folder: Path) -> str:
+    return _digest(folder, [CONFIG, *_PROCESSORS])
+
+
+def holds_encoder(folder: Path, identity: PretrainedIdentity) -> bool:
+    """A digest of version 1 also covers the image processor's file, if that was there."""
+    return identity.digest == encoder_digest(folder) or (
+        identity.is_version_1 and identity.digest == _digest(folder, [*_NETWORK, IMAGE_PROCESSOR])
+    )
+
+
+def _digest(folder: Path, patterns: Sequence[str]) -> str:
+    paths = encoder_files(folder, patterns)
+    listed = "".join(f"{path.name} {unchanged_sha256(path)}\n" for path in paths)
     return hashlib.sha256(listed.encode()).hexdigest()
 
 
 def find_encoder(encoder: str) -> Path:
     """The hub is asked only for a model that is not on this machine yet."""
     prefix, _, name = encoder.partition(":")
-    is_path = name.startswith(("/", ".", "~"))
-    folder = Path(name) if is_path else _snapshot(encoder, _repository(prefix, name))
+    folder = Path(name) if _is_path(name) else _snapshot(encoder, _repository(prefix, name))
     if not _is_whole(folder):
         raise InputError(
             f"The encoder {encoder} needs {CONFIG} and model.safetensors in {folder}. Weights in "
             "a pickle, such as pytorch_model.bin, are not read."
         )
     return folder
+
+
+def fetch_processor(encoder: str, folder: Path) -> None:
+    """Complete a cached model, such as one that `AutoModel.from_pretrained` fetched alone."""
+    prefix, _, name = encoder.partition(":")
+    if _is_path(name) or is_timm(folder):
+        return
+    hub, repository = library("huggingface_hub"), _repository(prefix, name)
+    for file in _PROCESSORS:
+        # The cache also remembers the files that a repository does not have.
+        if has_processor(folder) or hub.try_to_load_from_cache(repository, file, None, folder.name):
+            continue
+        log.warning("Downloading %s of %s from Hugging Face.", file, repository)
+        try:
+            with suppress(hub.errors.RemoteEntryNotFoundError):
+                hub.hf_hub_download(repository, file, revision=folder.name)
+        except Exception as error:  # the hub's errors share no base
+            raise InputError(
+                f"The cached copy of {encoder} has no {file} to say how its images are prepared, "
+                f"and that cannot be downloaded: {first_line(error)} Run this once with the "
+                "network, or give a folder that holds the model and its processor."
+            ) from None
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".") + "."
+
+
+def _is_path(name: str) -> bool:
+    return name.startswith(("/", ".", "~"))
 
 
 def _is_whole(folder: Path) -> bool:
@@ -79,8 +149,7 @@ def _snapshot(encoder: str, repository: str) -> Path:
     try:
         return Path(download(repository, allow_patterns=_FILES))
     except Exception as error:  # the hub's errors share no base
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise InputError(
-            f"Cannot download the encoder {encoder}: {cause}. Check its name and the network, or "
-            "give a folder that holds it."
+            f"Cannot download the encoder {encoder}: {first_line(error)} Check its name and "
+            "the network, or give a folder that holds it."
         ) from None

@@ -1,26 +1,15 @@
 """The `fewsweep` command, and its exit statuses."""
 
 import logging
-import os
-import signal
 import sys
-import tempfile
-from pathlib import Path
-from types import FrameType
 
 import typer
 
-from ...models.errors import FewsweepError, InputError
-from ..search.stopping import SIGNALS, Interrupted, exit_if_stuck
-from . import champion, data, end_to_end, models, report, search, sweeping
+from ...models.errors import PATH_ERRORS, FewsweepError, InputError
+from ..environment import dedicated_process
+from ..search.signals import Interrupted, exit_if_stuck, raise_on_signals
+from . import data, end_to_end, evaluation, galleries, promotion, reports, serving, sweeps, training
 from .output import NoteHandler
-
-_QUIET_LIBRARIES = {
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
-    "HF_HUB_VERBOSITY": "error",
-    "TRANSFORMERS_VERBOSITY": "error",
-}
 
 app = typer.Typer(
     help="Hyperparameter search for few-shot fine-grained image classification.",
@@ -34,23 +23,28 @@ for command in (
     end_to_end.demo,
     end_to_end.run,
     data.pack,
-    models.methods,
-    models.train,
-    sweeping.sweep,
-    search.status,
-    search.ui,
-    report.report,
-    champion.promote,
-    champion.rollback,
-    models.evaluate,
-    models.predict,
-    champion.export,
+    training.methods,
+    training.train,
+    sweeps.sweep,
+    sweeps.status,
+    reports.ui,
+    reports.report,
+    promotion.promote,
+    promotion.rollback,
+    evaluation.evaluate,
+    training.refit,
+    serving.predict,
+    serving.export,
 ):
     app.command()(command)
-
-
-def _interrupt(number: int, frame: FrameType | None) -> None:
-    raise Interrupted(number)
+gallery = typer.Typer(
+    help="Keep a model with its classes' examples, to predict from and to serve.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+for action in (galleries.build, galleries.add, galleries.remove, galleries.check):
+    gallery.command()(action)
+app.add_typer(gallery, name="gallery")
 
 
 def main() -> None:
@@ -62,22 +56,15 @@ def main() -> None:
 
 
 def run() -> None:
-    for name, value in _QUIET_LIBRARIES.items():
-        os.environ.setdefault(name, value)
-    # Matplotlib's list of fonts, which it would otherwise leave in the user's home.
-    fonts = Path(tempfile.gettempdir(), f"fewsweep_fonts_{os.getuid()}")
-    os.environ.setdefault("MPLCONFIGDIR", str(fonts))
     log = logging.getLogger("fewsweep")
     log.handlers, log.propagate = [NoteHandler()], False
-    for number in SIGNALS:
-        if signal.getsignal(number) is not signal.SIG_IGN:  # as it is under nohup
-            signal.signal(number, _interrupt)
+    raise_on_signals()
     try:
-        app(prog_name="fewsweep")
+        with dedicated_process():
+            app(prog_name="fewsweep")
     except Interrupted as stop:
         print(stop, file=sys.stderr)
         sys.exit(128 + stop.signal_number)
     except (FewsweepError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        wrong_path = (FileNotFoundError, FileExistsError, NotADirectoryError, IsADirectoryError)
-        sys.exit(2 if isinstance(error, (InputError, PermissionError, *wrong_path)) else 1)
+        print(*getattr(error, "__notes__", ()), f"Error: {error}", sep="\n", file=sys.stderr)
+        sys.exit(2 if isinstance(error, (InputError, *PATH_ERRORS)) else 1)

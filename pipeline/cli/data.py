@@ -5,9 +5,11 @@ from typing import Annotated
 
 from typer import Argument
 
-from ..workspace import DEFAULT_WORKSPACE, local_path
+import fewsweep
+
+from ..workspace import DEFAULT_WORKSPACE
 from . import options as opt
-from .output import errors, show
+from .output import show
 
 
 def pack(
@@ -22,15 +24,16 @@ def pack(
     as_json: opt.Json = False,
 ) -> None:
     """Decode images once, into Arrow shards of images and episodes."""
-    from ..data.archives import unpacked
-    from ..data.packing import write_pack
-    from ..data.plan import PackOptions, plan_pack
-    from ..reporting.audit import describe_pack
-    from ..reporting.documents import pack_document
-    from ..reporting.progress import progress_bars
-
-    folder = local_path(folder)
-    with progress_bars(errors()) as progress, unpacked(images) as root:
-        plan = plan_pack(root, PackOptions(size, splits, crop, seed, skip_bad), progress)
-        packed = write_pack(plan, folder, progress)
-    show(as_json, pack_document(packed), *describe_pack(packed))
+    show(
+        as_json,
+        lambda: fewsweep.pack(
+            images,
+            folder,
+            size=size,
+            splits=splits,
+            crop=crop,
+            seed=seed,
+            skip_bad=skip_bad,
+            workspace=workspace,
+        ),
+    )

@@ -1,15 +1,17 @@
 """Options that several commands share."""
 
-import re
-import shlex
-import time
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from ...models.errors import InputError
-from ..workspace import DEFAULT_WORKSPACE, MOST_SEEDS, USUAL_KEEP, WORKSPACE_VARIABLE, Workspace
+from ..workspace import (
+    DEFAULT_KEEP,
+    DEFAULT_TRIALS,
+    MAX_SEEDS,
+    WORKSPACE_VARIABLE,
+)
 
 Json = Annotated[bool, Option("--json", help="Print one JSON document, and nothing else.")]
 WorkspacePath = Annotated[
@@ -33,7 +35,7 @@ Keep = Annotated[
     Option(
         min=1,
         help="Best checkpoints to keep, beside each method's best.",
-        show_default=str(USUAL_KEEP),
+        show_default=str(DEFAULT_KEEP),
     ),
 ]
 Set = Annotated[
@@ -42,6 +44,22 @@ Set = Annotated[
 ModelReference = Annotated[
     str, Argument(metavar="MODEL", help="A model folder, or a URI such as models:/birds@champion.")
 ]
+ModelOrGallery = Annotated[
+    str,
+    Argument(
+        metavar="MODEL|GALLERY",
+        help="A gallery, a model folder, or a URI such as models:/birds@champion.",
+    ),
+]
+KeepKnown = Annotated[
+    float | None,
+    Option(
+        min=0,
+        max=1,
+        help="The share of photographs of the classes that must count as known.",
+        show_default="0.95",
+    ),
+]
 ModelName = Annotated[
     str | None, Option("--model", help="The registered model.", show_default="the sweep's name")
 ]
@@ -49,7 +67,7 @@ ModelName = Annotated[
 Force = Annotated[bool, Option("--force", help="Promote the winner whatever the comparison says.")]
 Seeds = Annotated[
     int | None,
-    Option(min=2, max=MOST_SEEDS, help="Train the winner's settings again under this many seeds."),
+    Option(min=2, max=MAX_SEEDS, help="Train the winner's settings again under this many seeds."),
 ]
 
 Images = Annotated[
@@ -72,12 +90,15 @@ Crop = Annotated[bool, Option("--crop", help="Cut each image to its bounding box
 SplitSeed = Annotated[int, Option("--seed", help="Seeds the drawing of splits.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Go on without images that cannot be read.")]
 
-USUAL_TRIALS = 20
 _TRIALS_HELP = "Trials in all, counting those already run."
 Trials = Annotated[
-    int | None, Option(min=1, help=_TRIALS_HELP, show_default=f"{USUAL_TRIALS}, or all of a grid")
+    int | None, Option(min=1, help=_TRIALS_HELP, show_default=f"{DEFAULT_TRIALS}, or all of a grid")
 ]
 DemoTrials = Annotated[int, Option(min=1, help=_TRIALS_HELP)]
+StartFrom = Annotated[
+    str | None,
+    Option(metavar="NAME", help="Another sweep, whose best trials are tried after the defaults."),
+]
 Address = Annotated[
     str | None,
     Option(envvar="RAY_ADDRESS", help="A Ray cluster.", show_default="a private local one"),
@@ -88,9 +109,6 @@ TimeBudget = Annotated[
     str | None, Option(metavar="DURATION", help="Stop after this long, such as 90m or 2h.")
 ]
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-_SPAN = r"(\d+(?:\.\d+)?)\s*(s(?:ec|econds?)?|m(?:in|inutes?)?|h(?:ours?)?|d(?:ays?)?)\s*"
-
 
 def parse_settings(pairs: list[str] | None) -> dict[str, str]:
     settings = {}
@@ -98,27 +116,5 @@ def parse_settings(pairs: list[str] | None) -> dict[str, str]:
         key, equals, value = pair.partition("=")
         if not equals:
             raise InputError(f"--set {pair} has no value. Write it as KEY=VALUE, such as k=3.")
-        settings[key.strip().lower().replace("-", "_")] = value
+        settings[key] = value
     return settings
-
-
-def parse_duration(text: str) -> float:
-    if not re.fullmatch(f"(?:{_SPAN})+", text.lower()):
-        raise InputError(f"--time-budget {text} needs a number and a unit: 45s, 90m, 1h30m or 2d.")
-    return sum(float(count) * _SECONDS[unit[0]] for count, unit in re.findall(_SPAN, text.lower()))
-
-
-def deadline(budget: str | None) -> float | None:
-    """When a time budget that starts now is spent, by time.monotonic."""
-    return None if budget is None else time.monotonic() + parse_duration(budget)
-
-
-def workspace_option(workspace: Workspace) -> list[str | Path]:
-    """What a printed command needs to find this workspace."""
-    return [] if workspace.root == DEFAULT_WORKSPACE.resolve() else ["--workspace", workspace.root]
-
-
-def command_line(workspace: Workspace, storage: str | None, *words: str) -> str:
-    """A command for the user to copy, on the same workspace and storage."""
-    places = [*workspace_option(workspace), *(["--storage", storage] if storage else [])]
-    return shlex.join(["fewsweep", *words, *map(str, places)])

@@ -1,41 +1,36 @@
-"""Results go to standard output, and everything else to standard error."""
+"""Printing a command's result, as text or as JSON."""
 
 import json
 import logging
 import sys
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
-    from rich.console import Console, RenderableType
+    from ..commands.result import Result
+
+AnyResult = TypeVar("AnyResult", bound="Result")
 
 
-def _console(stderr: bool) -> "Console":
-    from rich.console import Console
-
-    piped = not (sys.stderr if stderr else sys.stdout).isatty()
-    # Piped tables are not folded, so that a row stays one line.
-    width = 1000 if piped else None
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
-
-
-def errors() -> "Console":
-    return _console(stderr=True)
-
-
-def say(console: "Console", *parts: "RenderableType") -> None:
-    from rich.text import Text
-
-    for part in parts:
-        # The terminal wraps text itself, so that a path or a command can be copied whole.
-        console.print(part, soft_wrap=isinstance(part, str | Text))
+def show(as_json: bool, call: Callable[[], AnyResult]) -> AnyResult:
+    """Print what `call` returns or, if it raises, any result that it had by then."""
+    try:
+        result = call()
+    except BaseException as error:
+        if partial := getattr(error, "result", None):
+            _print(as_json, partial)
+        raise
+    _print(as_json, result)
+    return result
 
 
-def show(as_json: bool, document: dict[str, Any], *parts: "RenderableType") -> None:
-    """Print a command's result in one of its two forms."""
+def _print(as_json: bool, result: "Result") -> None:
+    from ..reporting.console import result_console, say  # late, so that --help is instant
+
     if as_json:
-        print(json.dumps(document, indent=1))
+        print(json.dumps(result.to_dict(), indent=1))
     else:
-        say(_console(stderr=False), *parts)
+        say(result_console(), *result.describe())
 
 
 class NoteHandler(logging.Handler):

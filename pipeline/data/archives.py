@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from ...models.errors import InputError
+from .progress import ProgressCallback, no_progress
 
 MAX_EXPANSION = 100  # times the archive's size
 ANY_EXPANSION_BYTES = 100_000_000
@@ -25,18 +26,20 @@ def without_suffix(name: str) -> str:
 
 
 @contextmanager
-def unpacked(images: Path) -> Iterator[Path]:
+def unpacked(images: Path, progress: ProgressCallback = no_progress) -> Iterator[Path]:
     """Anything but an archive is yielded as it is."""
     if not (images.is_file() and (suffix := _SUFFIX.search(images.name))):
         yield images
         return
     with tempfile.TemporaryDirectory(prefix="fewsweep_archive_") as scratch:
         try:
-            (_unzip if suffix[1].lower() == "zip" else _untar)(images, Path(scratch))
+            (_unzip if suffix[1].lower() == "zip" else _untar)(images, Path(scratch), progress)
         except tarfile.FilterError as error:
             raise _outside(images, error.tarinfo.name) from None
         except (*_DAMAGE, OSError, KeyError) as error:
-            if isinstance(error, OSError) and error.errno:  # the disk's, and not the archive's
+            if (
+                isinstance(error, OSError) and error.errno
+            ):  # the disk is at fault, and not the archive
                 raise
             cause = str(error).partition("\n")[0].rstrip(":.")
             raise InputError(
@@ -53,7 +56,7 @@ def unpacked(images: Path) -> Iterator[Path]:
             raise InputError(str(error).replace(scratch, str(images))) from None
 
 
-def _unzip(path: Path, folder: Path) -> None:
+def _unzip(path: Path, folder: Path, progress: ProgressCallback) -> None:
     with zipfile.ZipFile(path, metadata_encoding="utf-8") as archive:
         members = archive.infolist()
         # zipfile reads no more of a member than the size that it declares.
@@ -62,16 +65,19 @@ def _unzip(path: Path, folder: Path) -> None:
             member.filename = member.filename.replace("\\", "/")  # as PowerShell writes them
             if ".." in PurePosixPath(member.filename).parts:
                 raise _outside(path, member.filename)
-        archive.extractall(folder, members)
+        for done, member in enumerate(members, 1):
+            archive.extract(member, folder)
+            progress("Unpacking", done, len(members))
 
 
-def _untar(path: Path, folder: Path) -> None:
-    with tarfile.open(path, errorlevel=2) as archive:
-        size = 0
+def _untar(path: Path, folder: Path, progress: ProgressCallback) -> None:
+    with path.open("rb") as file, tarfile.open(fileobj=file, errorlevel=2) as archive:
+        size, total = 0, path.stat().st_size
         for count, member in enumerate(archive, 1):
             size += member.size
             _require_limits(path, count, size)
             archive.extract(member, folder, set_attrs=False, filter="data")
+            progress("Unpacking kilobytes", file.tell() // 1000, total // 1000)
         # tarfile takes a header that is cut off or damaged for the archive's end.
         archive.fileobj.seek(archive.offset)
         if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):

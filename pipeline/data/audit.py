@@ -6,13 +6,13 @@ from pathlib import Path
 from .manifest import Audit
 from .names import SPLITS, as_text
 from .plan import Plan
-from .sampling import USUAL_SHAPE
+from .sampling import DEFAULT_SHAPE
 
 
 def audit(plan: Plan, unreadable: dict[Path, str]) -> Audit:
     """`plan` is what was packed in the end."""
     sizes = Counter(entry.image.label for entry in plan.entries)
-    needed = USUAL_SHAPE.images_per_class
+    needed = DEFAULT_SHAPE.images_per_class
     kinds: list[list[list[str]]] = [[], [], []]
     for copies in plan.copies:
         spread = (len(copies.classes) > 1) + (len({entry.split for entry in copies.entries}) > 1)
@@ -39,5 +39,5 @@ def left_out(plan: Plan, unreadable: dict[Path, str]) -> dict[str, str]:
 
 
 def describe_unreadable(unreadable: dict[str, str]) -> str:
-    """Counted by reason."""
+    """The unreadable files, counted by the reason."""
     return "; ".join(f"{reason}: {n:,}" for reason, n in Counter(unreadable.values()).most_common())

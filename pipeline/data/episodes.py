@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -40,7 +41,8 @@ class Episodes:
         return self._block[row]
 
     def first(self, count: int) -> Indices:
-        return np.stack([self[episode] for episode in range(count)])
+        keys = (self._key._replace(number=number) for number in range(math.ceil(count / BLOCK)))
+        return np.concatenate([_indices(self._open(key)) for key in keys])[:count]
 
     def _open(self, key: BlockKey) -> pa.RecordBatch:
         manifest = self._pack.manifest
@@ -50,7 +52,7 @@ class Episodes:
         path = self._cache / key.file
         with suppress(OSError, pa.ArrowException, KeyError):
             batch = map_shard(path)
-            if batch.schema.metadata == _seal(manifest.digest, key, _indices(batch)):
+            if batch.schema.metadata == _checksum_record(manifest.digest, key, _indices(batch)):
                 return batch
         write_block(self._cache, manifest.digest, key, manifest.splits[key.split].counts)
         return map_shard(path)
@@ -58,7 +60,9 @@ class Episodes:
 
 def write_block(folder: Path, digest: str, key: BlockKey, class_sizes: Sequence[int]) -> Shard:
     indices = draw_block(key, class_sizes)
-    batch = pa.record_batch({"images": rows_column(indices)}, metadata=_seal(digest, key, indices))
+    batch = pa.record_batch(
+        {"images": rows_column(indices)}, metadata=_checksum_record(digest, key, indices)
+    )
     return write_shard(folder / key.file, batch)
 
 
@@ -66,8 +70,8 @@ def _indices(batch: pa.RecordBatch) -> Indices:
     return column_rows(batch, "images").view(np.int32)
 
 
-def _seal(digest: str, key: BlockKey, indices: Indices) -> dict[bytes, bytes]:
-    """What a shard says of itself, so that a cached one is not trusted by its name."""
+def _checksum_record(digest: str, key: BlockKey, indices: Indices) -> dict[bytes, bytes]:
+    """A shard's metadata, by which a cached one is checked before it is used."""
     return {
         b"pack": digest.encode(),
         b"episodes": key.file.encode(),
@@ -76,11 +80,11 @@ def _seal(digest: str, key: BlockKey, indices: Indices) -> dict[bytes, bytes]:
 
 
 def require_fit(pack: Pack, split: Split, shape: EpisodeShape, prefix: str = "") -> None:
-    if problem := misfit(pack, split, shape, prefix):
+    if problem := why_unfit(pack, split, shape, prefix):
         raise InputError(problem)
 
 
-def misfit(pack: Pack, split: Split, shape: EpisodeShape, prefix: str = "") -> str | None:
+def why_unfit(pack: Pack, split: Split, shape: EpisodeShape, prefix: str = "") -> str | None:
     """Why the split cannot fill a shape, if it cannot, with settings (with `prefix`) that would."""
     splits = pack.manifest.splits
     sizes = splits[split].counts

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 from ...models.errors import InputError
 from ...models.files import parse_versioned
@@ -12,6 +12,7 @@ from .names import Split
 from .storage import Folder, LocalFolder
 
 MANIFEST = "manifest.json"
+CUB_DN4 = "cub-dn4, which DN4's authors added in 2023 for CUB-200-2011, and not their paper's"
 
 
 class Shard(BaseModel):
@@ -30,6 +31,12 @@ class SplitContents(BaseModel):
 class SplitOrigin(BaseModel, frozen=True):
     description: str
     official: bool  # whether these are a publication's own lists of classes
+
+    @field_validator("description")
+    @classmethod
+    def _corrected(cls, description: str) -> str:
+        """Packs of the first release credit this list to the paper, whose list is another."""
+        return CUB_DN4 if description == "cub-dn4, as published with DN4" else description
 
 
 class Audit(BaseModel):

@@ -2,6 +2,7 @@
 
 import os
 import unicodedata
+from collections.abc import Iterable
 from typing import Literal, get_args
 
 from ...models.errors import InputError
@@ -25,6 +26,22 @@ SPELLINGS: dict[str, Split] = {
 def class_name(text: str) -> str:
     """One spelling for a name, whether or not the file system composes its accents."""
     return unicodedata.normalize("NFC", as_text(text)).strip()
+
+
+def folded(name: str) -> str:
+    """The same for names that differ only in case or spaces."""
+    return " ".join(name.casefold().split())
+
+
+def require_distinct(names: Iterable[str], where: object) -> None:
+    """Such names may be one class, which could then land in two splits, or be `a` and `A`."""
+    spellings: dict[str, str] = {}
+    for name in names:
+        if (first := spellings.setdefault(folded(name), name)) != name:
+            raise InputError(
+                f"{where} has the classes {first!r} and {name!r}, which differ only in case or "
+                "spaces. Spell them alike if they are one class, or else rename one."
+            )
 
 
 def as_text(name: str) -> str:

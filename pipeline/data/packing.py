@@ -1,5 +1,6 @@
 """Decoding a plan's images into a pack."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,24 +13,28 @@ import pyarrow as pa
 from ...models.errors import InputError
 from ...models.files import write_whole
 from ...models.images import Pixels, UnreadableImage, decode, stored_size
+from .atomic_replace import replaceable_pack, replacing
 from .audit import audit, describe_unreadable, left_out
-from .copies import Entry, fingerprint, without_copies
+from .duplicates import PlannedImage, fingerprint, without_copies
 from .episodes import write_block
 from .manifest import MANIFEST, Manifest, Shard, SplitContents
 from .names import SPLITS, Split
 from .pack import Pack
-from .placing import replaceable_pack, replacing
-from .plan import Plan, Progress, in_parallel, no_progress
-from .sampling import BLOCK, USUAL_SHAPE, BlockKey
+from .plan import Plan
+from .progress import ProgressCallback, no_progress
+from .sampling import BLOCK, DEFAULT_SHAPE, BlockKey
 from .shards import is_intact, map_shard, rows_column, write_shard
+from .threads import in_parallel
+
+log = logging.getLogger(__name__)
 
 SHARD_BYTES = 16 << 20
 
-_DEFAULT_SHAPES = (USUAL_SHAPE, USUAL_SHAPE._replace(shot=5))
+_DEFAULT_SHAPES = (DEFAULT_SHAPE, DEFAULT_SHAPE._replace(shot=5))
 _DEFAULT_EPISODES: dict[Split, int] = {"train": 20_000, "val": BLOCK, "test": BLOCK}
 
 
-def write_pack(plan: Plan, folder: Path, progress: Progress = no_progress) -> Pack:
+def write_pack(plan: Plan, folder: Path, progress: ProgressCallback = no_progress) -> Pack:
     """Make `folder` the pack of `plan`. If it is that already, nothing is written."""
     folder = folder.resolve()
     old = replaceable_pack(folder)
@@ -37,6 +42,12 @@ def write_pack(plan: Plan, folder: Path, progress: Progress = no_progress) -> Pa
         return Pack(folder, old)
     with replacing(folder) as new:
         manifest = _write_contents(plan, new, progress)
+    if old and old.digest != manifest.digest:
+        log.warning(
+            "This replaces the pack %s. A sweep that ran on that one needs it to resume or to be "
+            "promoted.",
+            old.digest[:12],
+        )
     return Pack(folder, manifest)
 
 
@@ -50,9 +61,9 @@ def _is_current(manifest: Manifest, folder: Path, plan: Plan) -> bool:
     )
 
 
-def _write_contents(plan: Plan, folder: Path, progress: Progress) -> Manifest:
+def _write_contents(plan: Plan, folder: Path, progress: ProgressCallback) -> Manifest:
     unreadable: dict[Path, str] = {}
-    pictures: dict[Entry, str] = {}  # the checksum of each one's pixels
+    pictures: dict[PlannedImage, str] = {}  # the checksum of each one's pixels
     shards: dict[Split, list[Shard]] = {split: [] for split in SPLITS}
     side = stored_size(plan.options.size)
     decoded = _decoded(plan, pictures, unreadable, progress)
@@ -78,8 +89,10 @@ def _write_contents(plan: Plan, folder: Path, progress: Progress) -> Manifest:
     for split in SPLITS:
         sizes = Counter(entry.image.label for entry in entries if entry.split == split)
         stays = (entry not in dropped for entry in pictures if entry.split == split)
-        kept = list(_only(stays, folder, shards[split])) if dropped else shards[split]
-        splits[split] = SplitContents(classes=list(sizes), counts=list(sizes.values()), shards=kept)
+        remaining = list(_only(stays, folder, shards[split])) if dropped else shards[split]
+        splits[split] = SplitContents(
+            classes=list(sizes), counts=list(sizes.values()), shards=remaining
+        )
     digest = packed.digest
     manifest = Manifest(
         digest=digest,
@@ -100,12 +113,15 @@ def _write_contents(plan: Plan, folder: Path, progress: Progress) -> Manifest:
 
 
 def _decoded(
-    plan: Plan, pictures: dict[Entry, str], unreadable: dict[Path, str], progress: Progress
-) -> Iterator[tuple[Entry, Pixels]]:
+    plan: Plan,
+    pictures: dict[PlannedImage, str],
+    unreadable: dict[Path, str],
+    progress: ProgressCallback,
+) -> Iterator[tuple[PlannedImage, Pixels]]:
     """The readable entries with their pixels, in order. It fills the two dictionaries."""
     side = stored_size(plan.options.size)
 
-    def attempt(entry: Entry) -> tuple[Entry, Pixels] | None:
+    def attempt(entry: PlannedImage) -> tuple[PlannedImage, Pixels] | None:
         try:
             return entry, decode(entry.image.path, side, entry.image.box)
         except UnreadableImage as error:
@@ -117,11 +133,11 @@ def _decoded(
         yield entry, pixels
 
 
-def _only(kept: Iterator[bool], folder: Path, shards: list[Shard]) -> Iterator[Shard]:
-    """The shards, with only the images that are `kept`."""
+def _only(remaining: Iterator[bool], folder: Path, shards: list[Shard]) -> Iterator[Shard]:
+    """The shards, with only the images for which `remaining` is true."""
     for shard in shards:
         batch = map_shard(folder / shard.file)
-        stays = list(islice(kept, len(batch)))
+        stays = list(islice(remaining, len(batch)))
         if all(stays):
             yield shard
         elif any(stays):
@@ -130,7 +146,7 @@ def _only(kept: Iterator[bool], folder: Path, shards: list[Shard]) -> Iterator[S
             (folder / shard.file).unlink()
 
 
-def _image_batch(plan: Plan, rows: list[tuple[Entry, Pixels]]) -> pa.RecordBatch:
+def _image_batch(plan: Plan, rows: list[tuple[PlannedImage, Pixels]]) -> pa.RecordBatch:
     return pa.record_batch(
         {
             "pixels": rows_column(np.stack([pixels for _, pixels in rows])),

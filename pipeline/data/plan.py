@@ -2,39 +2,28 @@
 
 import hashlib
 import json
-import os
-from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+import logging
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
 from pathlib import Path
-from typing import TypeVar
 
-from ...models.errors import InputError
+from ...models.errors import InputError, listing
 from ...models.files import file_sha256
-from ...models.images import require_size
-from .copies import Copies, Entry
+from ...models.images import holds_image, require_size
+from .duplicates import Copies, PlannedImage
 from .manifest import SplitOrigin
 from .names import SPLITS, Splits, as_text
+from .progress import ProgressCallback, no_progress
 from .sources import read_source
-from .sources.base import LabelledImage, Source
+from .sources.base import Dataset, LabelledImage
 from .sources.folders import all_files, is_picture
 from .splits import split_classes
+from .threads import in_parallel
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+log = logging.getLogger(__name__)
 
-# Called with a stage's name, the items done and their total.
-Progress = Callable[[str, int, int], None]
-
-_THREADS = min((os.cpu_count() or 1) + 2, 64)  # two more, to wait for the disk
-_AHEAD = min(32 * _THREADS, 512)  # enough to keep them busy while a shard is written
 _HASHED_TOGETHER = 16  # handing one small file to a thread costs more than hashing it
-
-
-def no_progress(stage: str, done: int, total: int) -> None:
-    """For callers that show none."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +41,7 @@ class Plan:
     layout: str
     split_origin: SplitOrigin
     options: PackOptions
-    entries: list[Entry]  # by split, class and content, so the order on disk does not matter
+    entries: list[PlannedImage]  # by split, class and content, so the order on disk does not matter
     classes: Splits  # even those that lose all their images
     left_out: dict[Path, str]
     other_files: dict[str, int]  # that are not images, counted by suffix
@@ -77,12 +66,12 @@ class Plan:
         return as_text(path.relative_to(self.root).as_posix())
 
 
-def plan_pack(root: Path, options: PackOptions, progress: Progress = no_progress) -> Plan:
+def plan_pack(root: Path, options: PackOptions, progress: ProgressCallback = no_progress) -> Plan:
     require_size(options.size)
     source = read_source(root, boxes=options.crop)
     splits, origin = split_classes(source, options.splits, options.seed)
     split_of = {label: split for split in SPLITS for label in splits[split]}
-    strays, other_files = _unread(source)
+    strays, other_files = unread(source)
     left_out = (
         strays
         | source.left_out
@@ -98,44 +87,29 @@ def plan_pack(root: Path, options: PackOptions, progress: Progress = no_progress
         )
     digests = in_parallel(_content_digest, images, "Reading", progress, _HASHED_TOGETHER)
     entries = [
-        Entry(image, split_of[image.label], digest)
+        PlannedImage(image, split_of[image.label], digest)
         for image, digest in zip(images, digests, strict=True)
     ]
     entries.sort(key=_order)
     return Plan(source.root, source.layout, origin, options, entries, splits, left_out, other_files)
 
 
-def _order(entry: Entry) -> tuple[object, ...]:
+def _order(entry: PlannedImage) -> tuple[object, ...]:
     image = entry.image
     return SPLITS.index(entry.split), image.label, entry.sha256, image.box or (), image.path
 
 
-def _unread(source: Source) -> tuple[dict[Path, str], dict[str, int]]:
-    """What the layout did not take, so that nothing is dropped in silence."""
+def unread(source: Dataset) -> tuple[dict[Path, str], dict[str, int]]:
+    """The files that the layout did not take, so that nothing is dropped in silence."""
     taken = {image.path for image in source.images}
     rest = [path for path in all_files(source.root, set()) if path not in taken]
+    if misnamed := [path for path in rest if not is_picture(path) and holds_image(path)]:
+        log.warning(
+            "These images are left out, since their names lack an ending such as .jpg: %s.",
+            listing(as_text(str(path.relative_to(source.root))) for path in misnamed),
+        )
     suffixes = Counter(as_text(path.suffix.lower()) for path in rest if not is_picture(path))
     return dict.fromkeys(filter(is_picture, rest), "it has no class"), dict(suffixes.most_common())
-
-
-def in_parallel(
-    work: Callable[[Item], Result],
-    items: Sequence[Item],
-    stage: str,
-    progress: Progress,
-    batch: int = 1,
-) -> Iterator[Result]:
-    """`map` on threads, with few results waiting. Decoding and hashing release the GIL."""
-    waiting: deque[Future[list[Result]]] = deque()
-    starts = range(0, len(items), batch)
-    upcoming = (map(work, items[start : start + batch]) for start in starts)
-    with ThreadPoolExecutor(_THREADS) as pool:
-        for start in starts:
-            for job in islice(upcoming, _AHEAD - len(waiting)):
-                waiting.append(pool.submit(list, job))
-            results = waiting.popleft().result()
-            progress(stage, start + len(results), len(items))
-            yield from results
 
 
 def _content_digest(image: LabelledImage) -> str:

@@ -25,6 +25,10 @@ class EpisodeShape(NamedTuple):
         return self.shot + self.queries
 
     @property
+    def images(self) -> int:
+        return self.way * self.images_per_class
+
+    @property
     def counts(self) -> tuple[int, ...]:
         """Support examples for each class."""
         return (self.shot,) * self.way
@@ -33,7 +37,7 @@ class EpisodeShape(NamedTuple):
         return sum(size >= self.images_per_class for size in class_sizes) >= self.way
 
 
-USUAL_SHAPE = EpisodeShape(5, 1, 15)
+DEFAULT_SHAPE = EpisodeShape(5, 1, 15)
 
 
 class BlockKey(NamedTuple):

@@ -1,6 +1,7 @@
 """Arrow IPC files of one uncompressed record batch, read by memory map."""
 
 import hashlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ...models.errors import InputError
+from ...models.errors import Damaged, InputError, Replaced
 from ...models.files import unchanged_sha256, write_whole
-from .manifest import Shard
+from .manifest import Shard, read_manifest
 
 
 def rows_column(rows: NDArray[Any]) -> pa.Array:
@@ -23,11 +24,15 @@ def column_rows(batch: pa.RecordBatch, name: str) -> NDArray[np.generic]:
     return batch.column(name).flatten().to_numpy().reshape(batch.num_rows, -1)
 
 
-def write_shard(path: Path, batch: pa.RecordBatch) -> Shard:
+def shard_bytes(batch: pa.RecordBatch) -> pa.Buffer:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_file(sink, batch.schema) as writer:
         writer.write_batch(batch)
-    data = sink.getvalue()
+    return sink.getvalue()
+
+
+def write_shard(path: Path, batch: pa.RecordBatch) -> Shard:
+    data = shard_bytes(batch)
     write_whole({path: data})
     return Shard(file=path.name, sha256=hashlib.sha256(data).hexdigest())
 
@@ -42,6 +47,21 @@ def is_intact(folder: Path, shard: Shard) -> bool:
 
 
 def open_shard(folder: Path, shard: Shard) -> pa.RecordBatch:
-    if not is_intact(folder, shard):
-        raise InputError(f"{folder / shard.file} is missing or damaged. Run `fewsweep pack` again.")
-    return map_shard(folder / shard.file)
+    """Checked again once it is mapped, since another pack may take the folder at any moment."""
+    with suppress(FileNotFoundError):
+        if is_intact(folder, shard):
+            batch = map_shard(folder / shard.file)
+            if is_intact(folder, shard):
+                return batch
+    if _is_of_another_pack(folder, shard):
+        raise Replaced(
+            f"{folder} was packed again, with other images or options, while it was in use. Pack "
+            "it as it was before, and run the same command again."
+        )
+    raise Damaged(f"{folder / shard.file} is missing or damaged. Run `fewsweep pack` again.")
+
+
+def _is_of_another_pack(folder: Path, shard: Shard) -> bool:
+    with suppress(InputError):
+        return shard not in read_manifest(folder).shards
+    return False

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ...models.errors import InputError, listing, suggest
-from .names import SPLITS, Split, Splits, split_named
-from .sheets import read_sheet
+from .csv_tables import read_sheet
+from .names import SPLITS, Split, Splits, folded, split_named
 
 log = logging.getLogger(__name__)
 
@@ -47,5 +47,5 @@ def _match(name: str, classes: Sequence[str], where: str) -> str:
 
 
 def _loosely(name: str) -> str:
-    """A spreadsheet saves the class 007 as 7."""
-    return name.lstrip("0").rjust(1, "0") if name.isdecimal() else " ".join(name.casefold().split())
+    """A name in a form that survives a spreadsheet, which saves the class 007 as 7."""
+    return name.lstrip("0").rjust(1, "0") if name.isdecimal() else folded(name)

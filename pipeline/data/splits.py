@@ -10,16 +10,20 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...models.errors import InputError, listing
-from .manifest import SplitOrigin
+from .manifest import CUB_DN4, SplitOrigin
 from .names import SPLITS, Splits
-from .sampling import USUAL_SHAPE
-from .sources.base import Source
+from .sampling import DEFAULT_SHAPE
+from .sources.base import Dataset
 from .split_files import read_split_file
 
 _PUBLISHED = Path(__file__).parent / "named_splits"
+_DESCRIPTIONS = {
+    "cub-dn4": CUB_DN4,
+    "cub-dn4-2019": "cub-dn4-2019, as published with DN4 in 2019, for CUB's 2010 edition",
+}
 _SHARES = re.compile(r"[\d.%\s]+(/[\d.%\s]+)+")
 # The default keeps enough classes in val and test for 5-way episodes, when it can.
-_USUAL_WAY = USUAL_SHAPE.way
+_DEFAULT_WAY = DEFAULT_SHAPE.way
 # Images that a class needs for the usual episodes at five shots and at one, and for small ones.
 _USEFUL_SIZES = (20, 16, 6, 2)
 
@@ -43,14 +47,14 @@ _COUNTED = {
 }
 
 
-def split_classes(source: Source, spec: str | None, seed: int) -> tuple[Splits, SplitOrigin]:
+def split_classes(source: Dataset, spec: str | None, seed: int) -> tuple[Splits, SplitOrigin]:
     """`spec` is a CSV file, a split's name, A/B/C, or None for the source's own or 60/20/20%."""
     classes = source.classes
     drawn = f"drawn with seed {seed}"
     if spec is None:
         if source.folders:
             return _from_folders(source, seed)
-        return _draw_evenly(source, _usual_counts(len(classes)), seed), _ours(drawn)
+        return _draw_evenly(source, _default_counts(len(classes)), seed), _ours(drawn)
     if Path(spec).is_file():
         splits = read_split_file(Path(spec), classes, source.ids)
         return splits, _ours(f"from {Path(spec).name}")
@@ -72,18 +76,18 @@ def _ours(description: str) -> SplitOrigin:
     return SplitOrigin(description=description, official=False)
 
 
-def _usual_counts(total: int) -> list[int]:
-    held = max(round(total / 5), min(_USUAL_WAY, total // 3))
+def _default_counts(total: int) -> list[int]:
+    held = max(round(total / 5), min(_DEFAULT_WAY, total // 3))
     return [total - 2 * held, held, held]
 
 
-def _from_published(path: Path, source: Source) -> tuple[Splits, SplitOrigin]:
+def _from_published(path: Path, source: Dataset) -> tuple[Splits, SplitOrigin]:
     # Counted first, because other data sets number their classes as Cars does.
     total = len(path.read_text().splitlines()) - 1
     if total == len(source.classes):
         with suppress(InputError):
             splits = read_split_file(path, source.classes, source.ids)
-            description = f"{path.stem}, as published with DN4"
+            description = _DESCRIPTIONS.get(path.stem, f"{path.stem}, as published with DN4")
             return splits, SplitOrigin(description=description, official=True)
     raise InputError(
         f"The split {path.stem} is for {total} classes, which are not the {len(source.classes)} of "
@@ -104,11 +108,11 @@ def _from_counts(name: str, classes: Sequence[str], seed: int) -> tuple[Splits, 
     return _draw(classes, [train, val, test], seed), _ours(description)
 
 
-def _from_folders(source: Source, seed: int) -> tuple[Splits, SplitOrigin]:
+def _from_folders(source: Dataset, seed: int) -> tuple[Splits, SplitOrigin]:
     folders, classes, own = source.folders, source.classes, f"the {source.parts}' own"
     if len(folders["train"]) == len(classes):
         why = f"drawn with seed {seed}, since the {source.parts} divide images and not classes"
-        return _draw_evenly(source, _usual_counts(len(classes)), seed), _ours(why)
+        return _draw_evenly(source, _default_counts(len(classes)), seed), _ours(why)
     places = Counter(name for names in folders.values() for name in names)
     if shared := [name for name, count in places.items() if count > 1]:
         raise InputError(
@@ -119,7 +123,7 @@ def _from_folders(source: Source, seed: int) -> tuple[Splits, SplitOrigin]:
         return folders, _ours(own)
     (missing,) = set(SPLITS) - folders.keys()
     total = len(folders["train"])
-    held = max(round(total / 10), min(_USUAL_WAY, total // 2))
+    held = max(round(total / 10), min(_DEFAULT_WAY, total // 2))
     parts = _draw(folders["train"], [total - held, held, 0], seed)
     why = f"{own}, with {held} train classes drawn by seed {seed} to serve as {missing}"
     return {**folders, "train": parts["train"], missing: parts["val"]}, _ours(why)
@@ -146,18 +150,22 @@ def _counts(spec: str, total: int) -> list[int]:
     return [int(share) for share in shares]
 
 
-def _draw_evenly(source: Source, counts: Sequence[int], seed: int) -> Splits:
-    """So that no split of a long-tailed data set is left with only classes that are too small.
+def _draw_evenly(source: Dataset, counts: Sequence[int], seed: int) -> Splits:
+    """Draw splits so that none is left with only classes too small for an episode.
 
-    Places are dealt from the largest classes down: an episode's worth to each split in turn, and
-    the rest in proportion.
+    From the largest classes down, each split in turn gets enough for an episode. The rest are
+    divided in proportion.
     """
     sizes = Counter(image.label for image in source.images)
     tiers: dict[int, list[str]] = defaultdict(list)
     for name, size in sizes.items():
         tiers[sum(size < useful for useful in _USEFUL_SIZES)].append(name)
     turns = sorted(
-        (min(place, _USUAL_WAY), (place - _USUAL_WAY + 0.5) / max(count - _USUAL_WAY, 1), split)
+        (
+            min(place, _DEFAULT_WAY),
+            (place - _DEFAULT_WAY + 0.5) / max(count - _DEFAULT_WAY, 1),
+            split,
+        )
         for split, count in zip(SPLITS, counts, strict=True)
         for place in range(count)
     )

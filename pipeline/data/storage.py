@@ -118,6 +118,14 @@ class S3Folder(Folder):
         entries = self._s3.get_file_info(FileSelector(self.path, allow_not_found=True))
         return sorted(entry.base_name for entry in entries)
 
+    def files(self) -> list[str]:
+        """At any depth."""
+        from pyarrow.fs import FileSelector
+
+        entries = self._s3.get_file_info(FileSelector(self.path, recursive=True))
+        names = (entry.path.removeprefix(f"{self.path}/") for entry in entries if entry.is_file)
+        return [name for name in names if ".." not in name.split("/")]
+
     @property
     def _s3(self) -> Any:
         return _bucket(self.path.split("/")[0], self.query)
@@ -167,8 +175,8 @@ def open_folder(location: str) -> Folder:
 
 
 @contextmanager
-def reaching(folder: Folder) -> Iterator[None]:
-    """For the first use of a place that the user named, where a failure is bad input."""
+def explain_storage_errors(folder: Folder) -> Iterator[None]:
+    """Raise a failure to reach `folder` as bad input. For the first use of a user's location."""
     try:
         yield
     except OSError as error:

@@ -6,20 +6,24 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ...models.errors import InputError
+from ...models.errors import InputError, Replaced
 from .manifest import MANIFEST, Manifest, Shard, read_manifest
 from .pack import Pack
+from .progress import ProgressCallback, no_progress
 from .shards import is_intact
-from .storage import Folder, LocalFolder, open_folder, reaching
+from .storage import Folder, LocalFolder, explain_storage_errors, open_folder
 
 
-def open_pack(location: str, cache: Path) -> Pack:
-    """A folder is read where it lies, and an S3 URI through the cache."""
+def open_pack(location: str, cache: Path, digest: str | None = None) -> Pack:
+    """A folder is read where it lies, and an S3 URI through the cache.
+
+    With a `digest`, any other pack is refused.
+    """
     source = open_folder(location)
     if isinstance(source, LocalFolder):
-        return Pack.open(source.path)
-    with reaching(source):
-        return fetch_pack(source, read_manifest(source).digest, cache)
+        return Pack(source.path, require_pack(source, digest))
+    with explain_storage_errors(source):
+        return fetch_pack(source, require_pack(source, digest).digest, cache)
 
 
 def fetch_pack(source: Folder, digest: str, cache: Path) -> Pack:
@@ -37,27 +41,33 @@ def fetch_pack(source: Folder, digest: str, cache: Path) -> Pack:
     return Pack.open(copy.path)
 
 
-def store_pack(pack: Pack, target: Folder) -> None:
+def store_pack(pack: Pack, target: Folder, progress: ProgressCallback = no_progress) -> None:
     """Copy a pack, unless `target` holds it already."""
     manifest = pack.manifest
     with suppress(InputError):
         if {s.file for s in require_pack(target, manifest.digest).shards} <= {*target.names()}:
             return
-    _copy(manifest, manifest.shards, LocalFolder(pack.folder), target)
+    _copy(manifest, manifest.shards, LocalFolder(pack.folder), target, progress)
 
 
-def require_pack(folder: Folder, digest: str) -> Manifest:
+def require_pack(folder: Folder, digest: str | None) -> Manifest:
     manifest = read_manifest(folder)
-    if manifest.digest != digest:
-        raise InputError(
+    if digest not in (None, manifest.digest):
+        raise Replaced(
             f"{folder} holds the pack {manifest.digest[:12]}, and not {digest[:12]}. Put that pack "
             "back, or say where it is with --pack."
         )
     return manifest
 
 
-def _copy(manifest: Manifest, shards: list[Shard], source: Folder, target: Folder) -> None:
-    for shard in shards:
+def _copy(
+    manifest: Manifest,
+    shards: list[Shard],
+    source: Folder,
+    target: Folder,
+    progress: ProgressCallback = no_progress,
+) -> None:
+    for done, shard in enumerate(shards, 1):
         data = source.read(shard.file)
         if data is None or hashlib.sha256(data).hexdigest() != shard.sha256:
             raise InputError(
@@ -65,5 +75,6 @@ def _copy(manifest: Manifest, shards: list[Shard], source: Folder, target: Folde
                 "it again."
             )
         target.write({shard.file: data})
+        progress("Copying the pack's shards", done, len(shards))
     # Last, so that a folder with a manifest is whole.
     target.write({MANIFEST: manifest.model_dump_json(indent=1).encode()})

@@ -4,11 +4,11 @@ from rich.console import RenderableType
 
 from ...models.errors import listing
 from ..data.audit import describe_unreadable
-from ..data.episodes import misfit
+from ..data.episodes import why_unfit
 from ..data.manifest import MANIFEST, Audit, Manifest
 from ..data.names import SPLITS
 from ..data.pack import Pack
-from ..data.sampling import USUAL_SHAPE
+from ..data.sampling import DEFAULT_SHAPE
 from .tables import pack_table, printable
 
 _CLASSES_SHOWN = 12
@@ -19,7 +19,7 @@ def describe_pack(pack: Pack) -> list[RenderableType]:
     assert manifest.audit
     lines = [*_class_sizes(manifest), *_faults(manifest, manifest.audit)]
     problems = (
-        misfit(pack, split, USUAL_SHAPE) for split in SPLITS if manifest.splits[split].classes
+        why_unfit(pack, split, DEFAULT_SHAPE) for split in SPLITS if manifest.splits[split].classes
     )
     if problem := next(filter(None, problems), None):
         lines.append(f"The default {problem}")

@@ -1,7 +1,7 @@
-"""A running sweep: one live table on a terminal, and plain lines when piped."""
+"""A running sweep: one live table on a terminal or in a notebook, and plain lines when piped."""
 
 import time
-from itertools import zip_longest
+from itertools import islice, zip_longest
 from types import TracebackType
 from typing import Self
 
@@ -9,8 +9,14 @@ from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from ..search.records import Sweep, TrialRecord
+from ..data.progress import duration
+from ..search.study.records import Sweep, TrialRecord
+from .notebook import NotebookDisplay, in_notebook
+from .progress import PlainProgress
 from .tables import best_line, settings_text, tally, trials_table
+
+_SILENCE_SECONDS = 30.0  # after which a log gets a line, though no trial has been scored
+_TRIALS_IN_A_LINE = 8
 
 
 class SweepDisplay:
@@ -20,21 +26,30 @@ class SweepDisplay:
         self._console = console
         self._sweep: Sweep | None = None
         self._printed: dict[int, tuple[str, int]] = {}
+        self._is_closed = False
         self._stage = ""  # of the work before the first trial
-        self._start: tuple[float, int] | None = None  # when training began, and episodes by then
+        self._start: tuple[float, int] | None = None  # when training began, and images by then
         self._live = Live(
             console=console, get_renderable=self.render, refresh_per_second=1, transient=True
         )
+        self._cell = NotebookDisplay(lambda: [self.render()]) if in_notebook() else None
+        self._is_piped = not console.is_terminal and not self._cell
+        self._plain, self._last_line = PlainProgress(console), time.monotonic()
 
     def __enter__(self) -> Self:
         if self._console.is_terminal:
             self._live.start()
+        if self._cell:
+            self._cell.refresh()
         return self
 
     def __exit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         self._live.stop()
+        if self._cell:
+            self._is_closed = True
+            self._cell.draw()
 
     def __call__(self, sweep: Sweep) -> None:
         if self._sweep is None:
@@ -42,7 +57,9 @@ class SweepDisplay:
         elif self._start is None and _trained(sweep) > _trained(self._sweep):
             self._start = time.monotonic(), _trained(sweep)
         before, self._sweep = self._sweep, sweep
-        if not self._console.is_terminal:
+        if self._cell:
+            self._cell.refresh()
+        if self._is_piped:
             # A record is replaced when it changes, so most of a long sweep is skipped at once.
             for trial, was in zip_longest(sweep.trials, before.trials if before else ()):
                 if trial is was and trial.state != "unfinished":
@@ -51,11 +68,26 @@ class SweepDisplay:
                 if is_news and sweep.activity(trial) not in ("waiting", "unfinished"):
                     self._console.print(self._line(sweep, trial), soft_wrap=True)
                     self._printed[trial.number] = (trial.state, trial.episodes)
+                    self._last_line = time.monotonic()
+            if sweep.running and time.monotonic() - self._last_line > _SILENCE_SECONDS:
+                self._console.print(self._running_line(sweep), soft_wrap=True)
+                self._last_line = time.monotonic()
 
     def progress(self, stage: str, done: int, total: int) -> None:
-        if not self._console.is_terminal and not self._stage.startswith(stage):
-            self._console.print(f"{stage}: {total:,} to do")
+        if self._is_piped:
+            self._plain(stage, done, total)
         self._stage = f"{stage}: {done:,} of {total:,}" if done < total else ""
+        if self._cell:
+            self._cell.refresh()
+
+    def _running_line(self, sweep: Sweep) -> str:
+        counts = (
+            f"trial {number}: "
+            + sweep.stages.get(number, f"{done:,} of {sweep.trials[number].budget:,} episodes")
+            for number, done in sorted(sweep.running.items())
+        )
+        listed = "; ".join(islice(counts, _TRIALS_IN_A_LINE))
+        return f"{listed}. {tally(sweep)}{self._time_left(sweep)}"
 
     def _line(self, sweep: Sweep, trial: TrialRecord) -> str:
         score = (
@@ -72,7 +104,7 @@ class SweepDisplay:
 
     def render(self) -> RenderableType:
         if (sweep := self._sweep) is None:
-            return Text("Checking the space and the pack")
+            return Text("" if self._is_closed else "Checking the space and the pack")
         if self._stage:
             return Text(self._stage)
         header = Text(f"{sweep.name}: {tally(sweep)}{self._time_left(sweep)}", "bold")
@@ -84,41 +116,39 @@ class SweepDisplay:
             sweep.trials, key=lambda t: (t.number not in sweep.running, t is not best, -t.number)
         )
         shown = sorted(ranked[: max(3, (self._console.height - 6) // 2)], key=lambda t: t.number)
-        return Group(header, trials_table(sweep, shown), Text(best_line(sweep) if best else ""))
+        stages = (Text(f"trial {n}: {stage}") for n, stage in sorted(sweep.stages.items()))
+        return Group(
+            header, trials_table(sweep, shown), *stages, Text(best_line(sweep) if best else "")
+        )
 
     def _time_left(self, sweep: Sweep) -> str:
-        if self._start is None or not sweep.remaining:
+        # Images are no measure of a sweep that spends its time on tuning.
+        if self._start is None or not sweep.remaining or sweep.record.space.tuned_depths:
             return ""
-        seconds, episodes = time.monotonic() - self._start[0], _trained(sweep) - self._start[1]
-        if episodes <= 0 or seconds < 5:
+        seconds, images = time.monotonic() - self._start[0], _trained(sweep) - self._start[1]
+        if images <= 0 or seconds < 5:
             return ""
-        return f", about {duration(episodes_left(sweep) * seconds / episodes)} left"
+        return f", about {duration(images_left(sweep) * seconds / images)} left"
 
 
 def _trained(sweep: Sweep) -> int:
-    return sum(sweep.running.get(trial.number, trial.episodes) for trial in sweep.trials)
+    return sum(sweep.running.get(t.number, t.episodes) * t.episode_images for t in sweep.trials)
 
 
-def episodes_left(sweep: Sweep) -> float:
+def images_left(sweep: Sweep) -> float:
     """Running trials are expected to finish, and new ones to be pruned as often as earlier ones."""
-    budget = sum(trial.budget for trial in sweep.trials) / len(sweep.trials)
+    budget = sum(trial.budget * trial.episode_images for trial in sweep.trials) / len(sweep.trials)
     used = [
-        trial.episodes / trial.budget
+        trial.share
         for trial in sweep.trials
         if trial.state != "unfinished" and not trial.is_default
     ]
     # One imagined trial stands in until there are real ones.
-    prior = 0.5 if sweep.record.space.pruning == "asha" else 1.0
+    prior = 1.0 if sweep.record.space.pruning == "none" else 0.5
     share = (sum(used) + prior) / (len(used) + 1)
     unfinished = sum(
-        trial.budget - sweep.running.get(trial.number, trial.episodes)
+        (trial.budget - sweep.running.get(trial.number, trial.episodes)) * trial.episode_images
         for trial in sweep.trials
         if trial.state == "unfinished"
     )
     return unfinished + (sweep.record.target - len(sweep.trials)) * budget * share
-
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

@@ -2,46 +2,120 @@
 
 import csv
 import json
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict
-from typing import TYPE_CHECKING, TextIO
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, TextIO
 
 from rich.cells import cell_len, set_cell_size
+from rich.console import RenderableType
+from rich.text import Text
 
-from .tables import printable, spreadsheet_text
+from ...models.labelling.labeller import Prediction, UnreadableQueries
+from .tables import printable, spreadsheet_text, table
 
-if TYPE_CHECKING:
-    from ...models.labelling import Prediction
+_MAX_DESCRIBED = 50
 
 
-def write_table(found: Iterable["Prediction"], classes: Sequence[str], out: TextIO) -> None:
-    """The path comes last, so that no row has to wait for the widest."""
-    width = max(cell_len(printable(name)) for name in ("label", *classes))
-    print(f"{'label':{width}}  probability  image", file=out)
+@dataclass(frozen=True)
+class Columns:
+    """What a table of predictions has."""
+
+    classes: Sequence[str]
+    judged: bool  # whether it has `known`, `familiarity` and `nearest`
+    top: int
+
+    @property
+    def ranks(self) -> range:
+        """Of the runners-up, from 2."""
+        return range(2, min(self.top, len(self.classes)) + 1)
+
+    def headings(self) -> list[str]:
+        judged = ["known", "familiarity", "nearest"] * self.judged
+        ranked = [f"{what}_{rank}" for rank in self.ranks for what in ("label", "probability")]
+        chances = [f"p({name})" for name in self.classes]
+        return ["image", "label", "probability", *judged, *ranked, *chances]
+
+    def cells(self, one: Prediction) -> list[Any]:
+        judged = [one.known, one.familiarity, one.nearest] * self.judged
+        ranked = [cell for name in one.top[1:] for cell in (name, one.scores[name])]
+        return [one.image, one.label, one.scores[one.label], *judged, *ranked, *one.scores.values()]
+
+
+def write_table(found: Iterable[Prediction], columns: Columns, out: TextIO) -> None:
+    """The paths come last, so that no row has to wait for the widest."""
+    width = max(cell_len(printable(name)) for name in ("label", *columns.classes))
+
+    def start(one: Prediction, name: str) -> str:
+        return f"{set_cell_size(printable(name), width)}  {one.scores[name]:11.1%}"
+
+    middle, last = ("  known  familiarity", " ~ nearest example") if columns.judged else ("", "")
+    print(f"{'label':{width}}  probability{middle}  image{last}", file=out)
+    known: Counter[bool] = Counter()
     for one in found:
-        label, chance = set_cell_size(printable(one.label), width), one.scores[one.label]
-        print(f"{label}  {chance:11.1%}  {printable(str(one.image))}", file=out)
+        known[one.known] += 1
+        if columns.judged:
+            middle = f"  {_yes_or_no(one.known):5}  {one.familiarity:11.1%}"
+            last = f" ~ {one.nearest}"
+        print(f"{start(one, one.label)}{middle}  {printable(f'{one.image}{last}')}", file=out)
+        for name in one.top[1:]:
+            print(f"{start(one, name)}  (runner-up)", file=out)
+    if columns.judged and known[False]:
+        share = f"{known[False]:,} of {known.total():,}"
+        print(f"None of these classes: {share}. Their label is only the nearest.", file=out)
 
 
-def write_csv(found: Iterable["Prediction"], classes: Sequence[str], out: TextIO) -> None:
+def write_csv(found: Iterable[Prediction], columns: Columns, out: TextIO) -> None:
     writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(
-        ["image", "label", "probability", *(spreadsheet_text(f"p({name})") for name in classes)]
-    )
+    writer.writerow(map(spreadsheet_text, columns.headings()))
     for one in found:
-        chances = (one.scores[name] for name in (one.label, *classes))
         writer.writerow(
-            [
-                spreadsheet_text(str(one.image)),
-                spreadsheet_text(one.label),
-                *(f"{p:.6g}" for p in chances),
-            ]
+            f"{cell:.6g}" if isinstance(cell, float) else spreadsheet_text(str(cell))
+            for cell in columns.cells(one)
         )
 
 
-def write_json(found: Iterable["Prediction"], unreadable: list[str], out: TextIO) -> None:
+def _yes_or_no(known: bool) -> str:
+    return "yes" if known else "no"
+
+
+def write_json(found: Iterable[Prediction], unreadable: Collection[str], out: TextIO) -> None:
     """`unreadable` fills as `found` is read."""
     out.write('{"predictions": [')
-    for place, one in enumerate(found):
-        out.write(f"{',' * bool(place)}\n {json.dumps(asdict(one))}")
-    out.write(f'\n], "unreadable": {json.dumps(unreadable)}}}\n')
+    try:
+        for place, one in enumerate(found):
+            out.write(f"{',' * bool(place)}\n {json.dumps(asdict(one))}")
+    except UnreadableQueries:
+        _end_json(unreadable, out)
+        raise
+    _end_json(unreadable, out)
+
+
+def _end_json(unreadable: Collection[str], out: TextIO) -> None:
+    out.write(f'\n], "unreadable": {json.dumps(list(unreadable))}}}\n')
+
+
+def describe_predictions(
+    found: Sequence[tuple[int, Prediction]], columns: Columns
+) -> list[RenderableType]:
+    """For Python, where they are all at hand. Each comes with its query's place, from 0."""
+    judged = ["known", "familiarity", "nearest"] * columns.judged
+    headings = ["label", "probability", *judged, *["runners-up"] * bool(columns.ranks), "image"]
+    made = table(
+        {h: "right" if h in ("probability", "familiarity") else "left" for h in headings},
+        wrap="image",
+    )
+    for place, one in found[:_MAX_DESCRIBED]:
+        cells = {
+            "label": str(one.label),
+            "probability": f"{one.scores[one.label]:.1%}",
+            "known": _yes_or_no(one.known),
+            "familiarity": f"{one.familiarity:.1%}",
+            "nearest": "/".join(Path(one.nearest or "").parts[-2:]),
+            "runners-up": ", ".join(f"{name} {one.scores[name]:.1%}" for name in one.top[1:]),
+            "image": one.image or f"query {place + 1}",
+        }
+        made.add_row(*(Text(printable(cells[heading])) for heading in headings))
+    more = len(found) - _MAX_DESCRIBED
+    return [made, f"And {more:,} more, in `predictions`."] if more > 0 else [made]

@@ -1,19 +1,16 @@
 """A promotion or a rollback, in words."""
 
-from typing import TYPE_CHECKING
-
 from rich.console import RenderableType
 from rich.text import Text
 
+from ..search.seeds import SeedSummary
+from ..tracking.promotion import Decision, Promotion
+from ..tracking.registry import champion_uri
+from ..tracking.versions import Version
 from .tables import marked, pretrained_note, table
 
-if TYPE_CHECKING:
-    from ..search.seeds import Spread
-    from ..tracking.promotion import Decision, Promotion
-    from ..tracking.versions import Version
 
-
-def describe_promotion(result: "Promotion", spread: "Spread | None") -> list[RenderableType]:
+def describe_promotion(result: Promotion, spread: SeedSummary | None) -> list[RenderableType]:
     decision = result.decision
     return [
         *_finalists(decision),
@@ -24,9 +21,7 @@ def describe_promotion(result: "Promotion", spread: "Spread | None") -> list[Ren
     ]
 
 
-def describe_champion(version: "Version", verb: str) -> list[RenderableType]:
-    from ..tracking.registry import champion_uri
-
+def describe_champion(version: Version, verb: str) -> list[RenderableType]:
     source = f": trial {version.trial} of {version.sweep}" if version.sweep else ""
     parts: list[RenderableType] = [
         f"{champion_uri(version.model)} {verb} version {version.number}{source}"
@@ -37,7 +32,7 @@ def describe_champion(version: "Version", verb: str) -> list[RenderableType]:
     return parts
 
 
-def _finalists(decision: "Decision") -> list[RenderableType]:
+def _finalists(decision: Decision) -> list[RenderableType]:
     if decision.winner is None:
         return []
     made = table({"#": "right", "method": "left", "in the sweep": "right", "afresh": "right"})
@@ -52,7 +47,7 @@ def _finalists(decision: "Decision") -> list[RenderableType]:
     return [f"Finalists, on fresh validation episodes ({decision.standings[0].fresh.task}):", made]
 
 
-def _describe_spread(spread: "Spread") -> str:
+def _describe_spread(spread: SeedSummary) -> str:
     each = ", ".join(
         "failed" if run.val_accuracy is None else f"{run.val_accuracy:.1%}" for run in spread.runs
     )

@@ -5,16 +5,19 @@ from collections.abc import Sequence
 
 from rich.console import RenderableType
 
-from ...models.errors import listing
-from ..search.records import Sweep, TrialRecord
+from ...models.errors import InputError, listing
+from ..search.storage.location import SweepLocation
+from ..search.study.records import Sweep, TrialRecord
+from ..workspace import Workspace, trial_path
+from .command_lines import command_line
 from .tables import best_line, pretrained_note, settings_text, tally, trials_table
 
 # A longer table takes seconds to lay out, and is not read.
 _ALL_UP_TO, _BEST, _LATEST = 300, 50, 20
 
 
-def describe_sweep(sweep: Sweep, command: str) -> list[RenderableType]:
-    """`command` is the `status` that shows this sweep."""
+def describe_sweep(workspace: Workspace, sweep: Sweep) -> list[RenderableType]:
+    command = command_line(workspace, sweep.record.storage, "status", sweep.name)
     failures: dict[str | None, list[str]] = defaultdict(list)
     for trial in sweep.trials:
         if trial.state == "failed":
@@ -41,8 +44,24 @@ def _listed(sweep: Sweep) -> Sequence[TrialRecord]:
     return [sweep.trials[number] for number in sorted(numbers)]
 
 
-def describe_trial(sweep: Sweep, trial: TrialRecord, folder: str) -> list[RenderableType]:
-    """`folder` is where its checkpoint is, if that is kept."""
+def describe_activity(workspace: Workspace, sweep: Sweep) -> list[str]:
+    if sweep.driver:
+        return [f"It is running, in {sweep.driver}."]
+    if sweep.is_storage_unreachable:
+        return ["Without its storage, there is no telling whether it is running."]
+    resume = command_line(workspace, sweep.record.storage, "sweep", "--name", sweep.name)
+    stopped = f"It is not running. To resume, add any cluster options to: {resume}"
+    return [stopped] if sweep.remaining else []
+
+
+def describe_trial(workspace: Workspace, sweep: Sweep, number: int) -> list[RenderableType]:
+    if number >= len(sweep.trials):
+        raise InputError(
+            f"The sweep {sweep.name!r} has no trial {number}: it has {len(sweep.trials)}, "
+            "numbered from 0."
+        )
+    trial = sweep.trials[number]
+    folder = SweepLocation.of_sweep(workspace, sweep).folder / trial_path(number)
     is_kept = trial.history and trial.number in sweep.checkpointed
     return [
         f"Trial {trial.number} of {sweep.name}: {sweep.activity(trial)}"

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from ...models.pretrained.names import CAVEAT
 from ...models.settings import Value
-from ..search.records import Sweep, TrialRecord
+from ..search.study.records import Sweep, TrialRecord
 
 if TYPE_CHECKING:
     from ..data.manifest import Manifest
@@ -104,8 +104,12 @@ def best_line(sweep: Sweep) -> str:
     if (best := sweep.best) is None:
         return "No trial is complete."
     line = f"Best: {_standing(best)}"
-    unaided = next((trial for trial in sweep.ranking if not trial.pretrained), best)
-    return line if unaided is best else f"{line}\nBest without pretraining: {_standing(unaided)}"
+    from_scratch = next((trial for trial in sweep.ranking if not trial.pretrained), best)
+    return (
+        line
+        if from_scratch is best
+        else f"{line}\nBest without pretraining: {_standing(from_scratch)}"
+    )
 
 
 def _standing(trial: TrialRecord) -> str:
@@ -122,7 +126,12 @@ def sweeps_table(sweeps: Sequence[Sweep]) -> Table:
     for sweep in sorted(sweeps, key=lambda sweep: bool(sweep.best and sweep.best.pretrained)):
         state = "running" if sweep.driver else "stopped" if sweep.remaining else "done"
         best = marked(str(sweep.best.score), sweep.best.pretrained) if sweep.best else ""
-        made.add_row(Text(sweep.name), "unknown" if sweep.is_unsure else state, tally(sweep), best)
+        made.add_row(
+            Text(sweep.name),
+            "unknown" if sweep.is_storage_unreachable else state,
+            tally(sweep),
+            best,
+        )
     return made
 
 

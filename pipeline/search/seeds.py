@@ -5,28 +5,54 @@ from typing import Self
 
 from pydantic import BaseModel
 
+from ...models.pretrained.identity import PretrainedIdentity
+from ...models.registry import stored_method
+from ...search_spaces.points import runtime_settings
 from ...search_spaces.space import Domain, Space
-from ..training.config import MAX_SEED
-from ..workspace import MOST_SEEDS
-from .ownership import Aim
-from .records import Sweep, TrialRecord
+from ..training.config import known_settings
+from ..training.settings import MAX_SEED
+from ..workspace import MAX_SEEDS
+from .ray_tune.options import ClusterOptions
+from .request import SweepRequest
+from .study.records import Sweep, TrialRecord
 
 
-def seeds_aim(sweep: Sweep, trial: TrialRecord, pack: str, count: int) -> Aim:
-    """Not the trial's own seed, whose score is too high because the trial was picked for it."""
-    settings: dict[str, Domain] = {k: v for k, v in trial.params.items() if k != "method"}
-    # All that may be asked for, so that a higher count extends the same sweep.
-    settings["seed"] = [(int(trial.params["seed"]) + n + 1) & MAX_SEED for n in range(MOST_SEEDS)]
+def seeds_request(
+    sweep: Sweep,
+    trial: TrialRecord,
+    encoder: PretrainedIdentity | None,
+    pack: str,
+    count: int,
+    cluster: ClusterOptions,
+) -> SweepRequest:
+    """The trial's own seed is left out: it was picked for its score, so that runs high."""
     code = sweep.record.space.code
+    method = stored_method(trial.method, code.get(trial.method))
+    settings: dict[str, Domain] = {
+        **known_settings(method, trial.params),
+        **runtime_settings(sweep.record.space, trial.method),
+    }
+    # All that may be asked for, so that a higher count extends the same sweep.
+    settings["seed"] = [(int(trial.params["seed"]) + n + 1) & MAX_SEED for n in range(MAX_SEEDS)]
     space = Space(
         sampler="grid",
         pruning="none",
         settings={},
         methods={trial.method: settings},
         code={name: code[name] for name in code.keys() & {trial.method}},
+        encoders=(encoder,) if encoder else (),
     )
     name = f"{sweep.name[:60]}-trial{trial.number}-seeds"
-    return Aim(name, space, pack, sweep.record.pack_digest, count, sweep.record.storage, MOST_SEEDS)
+    return SweepRequest(
+        name=name,
+        space=space,
+        pack=pack,
+        pack_digest=sweep.record.pack_digest,
+        trials=count,
+        storage=sweep.record.storage,
+        keep=MAX_SEEDS,
+        cluster=cluster,
+    )
 
 
 class SeedResult(BaseModel):
@@ -34,7 +60,7 @@ class SeedResult(BaseModel):
     val_accuracy: float | None  # None if it failed
 
 
-class Spread(BaseModel):
+class SeedSummary(BaseModel):
     sweep: str
     runs: list[SeedResult]
     mean: float | None

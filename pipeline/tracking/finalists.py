@@ -1,19 +1,21 @@
 """A sweep's best few checkpoints, and whether the champion can be compared with them."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...models.checkpoint import Card, Model, load_model
-from ...models.errors import InputError, listing
+from ...models.checkpoint import Card, Model
+from ...models.errors import Damaged, InputError, listing
 from ..data.pack import Pack
-from ..search.records import Sweep, TrialRecord
-from ..search.retrieval import copy_checkpoint
-from ..search.stored import read_sweep
-from ..training.overlap import overlap
-from ..training.runtime import best_device
-from ..training.state import training_record
+from ..search.storage.lookup import read_sweep
+from ..search.storage.retrieval import NotKept, fetch_checkpoint
+from ..search.study.records import Sweep, TrialRecord
+from ..training.data_overlap import overlap
+from ..training.training_record import training_record
 from ..workspace import Workspace
 from .gate import FINALISTS
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -26,42 +28,41 @@ class Finalist:
 def fetch_finalists(
     workspace: Workspace, name: str, storage: str | None, scratch: Path
 ) -> tuple[Sweep, list[Finalist]]:
-    """Best first. A live driver may replace one, and remove it, between the two reads."""
-    lost = None
+    """Copy the best trials' checkpoints, best first. Those that are damaged are passed over.
+
+    A live driver may delete one after the study is read, and the study is then read again.
+    """
+    lost: list[int] = []
     while (sweep := read_sweep(workspace, name, storage)).best:
-        trials = sweep.ranking[: min(FINALISTS, sweep.record.keep)]
-        folders = {trial.number: scratch / str(trial.number) for trial in trials}
-        here = [t for t in trials if copy_checkpoint(workspace, sweep, t.number, folders[t.number])]
-        missing = [trial for trial in trials if trial not in here]
+        finalists, faults = [], {}
+        for trial in sweep.ranking[: min(FINALISTS, sweep.record.keep)]:
+            folder = scratch / str(trial.number)
+            try:
+                model = fetch_checkpoint(workspace, sweep, trial.number, folder)
+                finalists.append(Finalist(trial, folder, model))
+            except Damaged as error:
+                faults[trial.number] = error
+        missing = [number for number, error in faults.items() if isinstance(error, NotKept)]
         if missing and missing != lost:
             lost = missing
             continue
-        # A later one may be gone for good, since an earlier launch kept fewer.
-        if trials[0] in missing:
+        if not finalists:
             raise InputError(
-                f"The checkpoint of trial {trials[0].number}, the best of {name!r}, is missing "
-                f"from {sweep.record.storage or workspace.root}. Restore its folder."
+                f"No finalist of {name!r} has a checkpoint to promote. Restore them, or run the "
+                f"sweep further. {' '.join(map(str, faults.values()))}"
             )
-        return sweep, [_finalist(trial, folders[trial.number]) for trial in here]
+        for number, fault in faults.items():
+            log.warning("Trial %d is passed over. %s", number, fault)
+        return sweep, finalists
     raise InputError(
         f"The sweep {name!r} has no complete trial to promote. See `fewsweep status {name}`, and "
         "run the sweep further."
     )
 
 
-def _finalist(trial: TrialRecord, folder: Path) -> Finalist:
-    try:
-        return Finalist(trial, folder, load_model(folder, best_device()))
-    except InputError as error:
-        problem = str(error).replace(f"{folder}/", "")
-        raise InputError(
-            f"The checkpoint of trial {trial.number} does not load: {problem}"
-        ) from None
-
-
 def why_incomparable(challenger: Card, champion: Card, pack: Pack) -> str | None:
     """Why scoring both on the pack's validation classes would mean nothing, if it would."""
-    ours, theirs = (training_record(card).recipe for card in (challenger, champion))
+    ours, theirs = (training_record(card).task for card in (challenger, champion))
     if (ours.way, ours.shot) != (theirs.way, theirs.shot):
         return (
             f"the champion was chosen for {theirs.way}-way {theirs.shot}-shot episodes, and these "
@@ -75,7 +76,7 @@ def why_incomparable(challenger: Card, champion: Card, pack: Pack) -> str | None
             f"the champion takes {champion.preprocessing.size} px images, and this pack's are "
             f"{pack.manifest.size} px"
         )
-    # The challenger cannot have: no class or file is in two splits of its own pack.
+    # Only the champion needs this check: the challenger's own pack has disjoint splits.
     seen = overlap(champion, pack, "val")
     if seen.classes:
         return f"the champion trained on the validation classes {listing(seen.classes, 3)}"

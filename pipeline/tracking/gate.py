@@ -13,14 +13,15 @@ from scipy.special import stdtrit
 
 from ..data.sampling import BlockKey, EpisodeShape, Indices, draw_block
 from ..training.by_class import class_accuracies
-from ..training.results import Score
+from ..training.scores import Score
 
 FINALISTS = 5
 PICKING_EPISODES = 600
 COMPARING_EPISODES = 1000
 
-_RISK = 0.05  # of calling a model better that is not
-_USUAL_TAIL = 0.025  # of a 95% interval
+# Of calling a model better that is not. The promise is 5%, and Student's interval is approximate.
+_RISK = 0.04
+_DEFAULT_TAIL = 0.025  # of a 95% interval
 
 
 class Contender(NamedTuple):
@@ -43,11 +44,13 @@ class Comparison(BaseModel, frozen=True):
     episodes: int
 
     @classmethod
-    def of(cls, gains: NDArray[np.float64], episodes: int, chances: int) -> Self:
-        """A model that was picked on these classes would get through a plain 95% interval too
-        often, by its luck with them. So the risk is shared out among its `chances` of luck.
+    def of(cls, gains: NDArray[np.float64], episodes: int, candidates: int) -> Self:
+        """From each class's gain, for a model that was the best of `candidates` on these classes.
+
+        Picking the best inflates its gain, so the risk is divided by `candidates` (Bonferroni).
+        The champion's own sweep is no offset: if its trials were alike, picking gained it nothing.
         """
-        tail = min(_USUAL_TAIL, _RISK / chances)
+        tail = min(_DEFAULT_TAIL, _RISK / candidates)
         margin = stdtrit(len(gains) - 1, 1 - tail) * gains.std(ddof=1) / math.sqrt(len(gains))
         return cls(
             gain=gains.mean(),
@@ -70,14 +73,6 @@ class Comparison(BaseModel, frozen=True):
         )
 
 
-def chances(trials: int, champions_trials: int) -> int:
-    """How many chances of luck the best of `trials` has had.
-
-    A champion that was the best of `champions_trials` on the same classes has had its own.
-    """
-    return max(min(trials, FINALISTS), math.ceil(trials / champions_trials))
-
-
 @dataclass(frozen=True)
 class Gate:
     """Its episodes follow from the digests, so asking again gives the same answer."""
@@ -85,20 +80,22 @@ class Gate:
     pack_digest: str
     class_sizes: Sequence[int]  # of the validation split
     shape: EpisodeShape
+    picking_episodes: int = PICKING_EPISODES
+    comparing_episodes: int = COMPARING_EPISODES
 
     def pick(self, finalists: Sequence[Contender]) -> tuple[int, list[Score]]:
         """The winner's place in `finalists`, and everyone's score. The earlier one wins a tie."""
-        episodes = self._fresh(PICKING_EPISODES, "pick", *sorted(f.digest for f in finalists))
+        episodes = self._fresh(self.picking_episodes, "pick", *sorted(f.digest for f in finalists))
         right = [finalist.hits(episodes).sum(1) for finalist in finalists]
         asked = self.shape.way * self.shape.queries
         scores = [Score.of((each / asked).tolist(), *self.shape) for each in right]
         return int(np.argmax([each.sum() for each in right])), scores
 
-    def compare(self, winner: Contender, champion: Contender, chances: int) -> Comparison:
-        episodes = self._fresh(COMPARING_EPISODES, "compare", winner.digest, champion.digest)
+    def compare(self, winner: Contender, champion: Contender, candidates: int) -> Comparison:
+        episodes = self._fresh(self.comparing_episodes, "compare", winner.digest, champion.digest)
         more_hits = winner.hits(episodes) - champion.hits(episodes)
         gains = class_accuracies(more_hits, episodes, self.shape, self.class_sizes)
-        return Comparison.of(gains, len(episodes), chances)
+        return Comparison.of(gains, len(episodes), candidates)
 
     def _fresh(self, count: int, *words: str) -> Indices:
         digest = hashlib.sha256(" ".join([self.pack_digest, *words]).encode()).digest()

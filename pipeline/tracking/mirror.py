@@ -1,17 +1,19 @@
 """Mirroring a running sweep in MLflow."""
 
-from ..search.follower import Follower
-from ..search.lease import read_lease
-from ..search.records import Sweep
-from ..search.stored import Home
+from ..search.background_writer import BackgroundWriter
+from ..search.storage.lease import read_lease
+from ..search.storage.location import SweepLocation
+from ..search.study.records import Sweep
 from ..workspace import Workspace
-from .parent import ParentRun
+from .parent_run import ParentRun
 from .runs import SweepRuns
+from .store import require_supported_stores
 
 
-class Mirror(Follower):
+class MlflowMirror(BackgroundWriter):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__("MLflow")
+        require_supported_stores()
         self._workspace = workspace
         self._runs: SweepRuns | None = None
 
@@ -29,9 +31,9 @@ class Mirror(Follower):
         self._runs = runs
 
     def write_parent(self, parent: ParentRun, sweep: Sweep, last: bool) -> None:
-        """For the layer above, which makes tables and figures."""
+        """A hook for the reporting layer, which adds tables and figures to the parent run."""
 
     def _is_replaced(self, sweep: Sweep) -> bool:
-        """A driver that was cut off would take its successor's runs for stale ones."""
-        lease = read_lease(Home.of_sweep(self._workspace, sweep).folder)
+        """Whether another driver has taken over. This one would delete that one's runs as stale."""
+        lease = read_lease(SweepLocation.of_sweep(self._workspace, sweep).folder)
         return lease is None or lease.id != sweep.record.leases[-1]

@@ -1,7 +1,7 @@
 """What is recorded of a promoted model, and its card for people to read."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pydantic import BaseModel
 
@@ -10,12 +10,12 @@ from ...models.errors import listing
 from ...models.pretrained.names import CAVEAT
 from ...models.settings import Value
 from ..data.names import Split
-from ..training.results import Score, kept
-from ..training.state import training_record
+from ..training.scores import Score, UnknownScore, best_evaluation
+from ..training.training_record import training_record
 from .gate import Comparison
 
 
-class Standing(BaseModel, frozen=True):
+class FinalistScores(BaseModel, frozen=True):
     """A finalist's scores."""
 
     trial: int
@@ -25,7 +25,7 @@ class Standing(BaseModel, frozen=True):
     fresh: Score
 
 
-class Record(BaseModel, frozen=True):
+class PromotionRecord(BaseModel, frozen=True):
     """A version's `promotion.json`."""
 
     version: int = 1
@@ -37,21 +37,31 @@ class Record(BaseModel, frozen=True):
     classes: dict[Split, list[str]]
     validation: Score  # on the episodes that picked it
     test: Score
+    test_by_task: list[Score] = []  # at other ways and shots
+    test_unknown: UnknownScore | None = None
     picked_from: int  # trials
-    finalists: list[Standing]
+    finalists: list[FinalistScores]
     comparison: Comparison | None
     reason: str
 
 
-def model_card(card: Card, record: Record | None) -> str:
+def model_card(card: Card, record: PromotionRecord | None) -> str:
     """Markdown, short enough for a version's description in MLflow."""
     training, images = training_record(card), card.preprocessing
-    encoder = f" on the frozen encoder {_code(card.pretrained.name)}" if card.pretrained else ""
+    encoder = _encoder(card.pretrained.name, training.recipe.tune_blocks) if card.pretrained else ""
     lines = [
         f"A few-shot image classifier, made by fewsweep: {_code(card.method)}{encoder}. It labels "
         "images of new classes from one or more examples of each.",
         "",
     ]
+    if training.refit_of:
+        lines += [
+            f"It is a refit of the model {_code(training.refit_of[:12])}: the same settings, "
+            "trained on all of a pack's classes. No class was left to score it on, so **every "
+            f"score here is the original's**, on pack {_code(str(training.scored_on)[:12])}, and "
+            "so is its calibration.",
+            "",
+        ]
     if record:
         lines += [
             f"- **Source:** trial {record.trial} of the sweep {_code(record.sweep)}, run "
@@ -60,9 +70,14 @@ def model_card(card: Card, record: Record | None) -> str:
             f"- **Validation:** {record.validation}, on the episodes that picked it.",
             f"- **Test:** {record.test}, measured after the decision.",
         ]
+        if record.test_unknown:
+            lines.append(f"- **Unknown, on the test classes:** {record.test_unknown}.")
     else:
-        lines.append(f"- **Validation:** {kept(training.history).score}, at its best evaluation.")
-    settings = record.settings if record else {**card.settings, **dict(training.recipe)}
+        lines.append(
+            f"- **Validation:** {best_evaluation(training.history).score}, at its best evaluation."
+        )
+        lines.append("- **Unknown:** `fewsweep evaluate --unknown` gives its AUROC.")
+    settings = record.settings if record else card.settings | training.settings
     lines += [
         f"- **Data:** pack {_code(training.pack_digest[:12])}, at {images.size} px, "
         + ("cut to bounding boxes. Cut your images likewise." if images.crop else "uncropped."),
@@ -70,6 +85,7 @@ def model_card(card: Card, record: Record | None) -> str:
         f"- **Chosen on** {_classes(training.val_classes)}.",
         f"- **Settings:** {_code(' '.join(f'{k}={v}' for k, v in settings.items())[:1500])}",
         "",
+        *_by_task(record.test_by_task if record else []),
         "Intervals are 95% over episodes, and hold for those classes only. The probabilities were "
         "calibrated on the validation classes, and assume that an image is of one of the classes "
         "given.",
@@ -79,6 +95,36 @@ def model_card(card: Card, record: Record | None) -> str:
     if card.code:
         lines += ["", f"Its method is from {_code(card.code.file)}, which runs when it is loaded."]
     return "\n".join(lines) + "\n"
+
+
+def gallery_card(counts: Mapping[str, int], card: Card, of_its_model: str) -> str:
+    judges = "says whether it is known" if card.calibration else "calls every image known"
+    return (
+        f"A gallery, made by fewsweep, of {sum(counts.values()):,} examples in "
+        f"{_classes(list(counts))}. It labels an image as one of them, and {judges}. Its model's "
+        f"card follows.\n\n{of_its_model}"
+    )
+
+
+def _encoder(name: str, blocks: int | str) -> str:
+    if not blocks:
+        return f" on the frozen encoder {_code(name)}"
+    tuned = {"all": "all of it", 1: "its last block"}.get(blocks, f"its last {blocks} blocks")
+    return f" on the encoder {_code(name)}, with {tuned} tuned"
+
+
+def _by_task(scores: Sequence[Score]) -> list[str]:
+    """A row for each number of classes, and a column for each number of examples."""
+    if not scores:
+        return []
+    cells = {(score.way, score.shot): score.brief for score in scores}
+    ways, shots = (sorted(set(each)) for each in zip(*cells, strict=True))
+    rows = [
+        ["Test classes at once", *(f"{shot}-shot" for shot in shots)],
+        ["---"] * (len(shots) + 1),
+    ]
+    rows += [[str(way), *(cells.get((way, shot), "–") for shot in shots)] for way in ways]
+    return [*(f"| {' | '.join(row)} |" for row in rows), ""]
 
 
 def _classes(names: Sequence[str]) -> str:

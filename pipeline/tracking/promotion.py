@@ -11,21 +11,24 @@ from ...models.checkpoint import Model
 from ...models.errors import InputError
 from ..data.episodes import require_fit
 from ..data.pack import Pack
-from ..data.plan import Progress, no_progress
+from ..data.progress import ProgressCallback, no_progress
 from ..data.sampling import Indices
-from ..data.storage import LocalFolder
-from ..data.transfer import open_pack, require_pack
-from ..search.records import Sweep
-from ..search.retrieval import sweep_pack
-from ..training.evaluation import calibrated, evaluate, model_inputs, score_episodes
-from ..training.state import training_record
+from ..data.transfer import open_pack
+from ..search.storage.retrieval import sweep_pack
+from ..search.study.records import Sweep
+from ..training.calibration import calibrated
+from ..training.evaluation import by_way_and_shot, evaluate, unknown_on_test
+from ..training.features import model_inputs
+from ..training.gallery_calibration import with_calibration
+from ..training.scoring import score_episodes
+from ..training.training_record import training_record
 from ..workspace import Workspace, check_name
 from .bundle import write_bundle
 from .finalists import Finalist, fetch_finalists, why_incomparable
-from .gate import Comparison, Contender, Gate, chances
-from .model_card import Record, Standing
+from .gate import COMPARING_EPISODES, PICKING_EPISODES, Comparison, Contender, Gate
+from .model_card import FinalistScores, PromotionRecord
 from .runs import SweepRuns
-from .versions import Version, Versions, changing
+from .versions import Version, Versions, locked_registry
 
 TEST_EPISODES = 600
 
@@ -36,7 +39,7 @@ _REMEDY = "Give another --model, or --force to replace it unmeasured."
 class Decision:
     moves: bool  # whether the alias is to move
     reason: str
-    standings: list[Standing] = field(default_factory=list)
+    standings: list[FinalistScores] = field(default_factory=list)
     winner: Finalist | None = None  # none is picked for a comparison that is refused
     comparison: Comparison | None = None
 
@@ -57,71 +60,78 @@ def promote(
     pack: str | None = None,
     storage: str | None = None,
     force: bool = False,
-    progress: Progress = no_progress,
+    progress: ProgressCallback = no_progress,
 ) -> Promotion:
     """Validation alone decides. The test classes are read afterwards, for a new version only."""
     model_name = check_name(model_name or name)
     with tempfile.TemporaryDirectory() as scratch:
         sweep, finalists = fetch_finalists(workspace, name, storage, Path(scratch))
-        hearing = _Hearing(workspace, sweep, _pack(workspace, sweep, pack), finalists, progress)
-        with changing(workspace, model_name) as versions:
-            return hearing.hold(versions, force, Path(scratch, "bundle"))
+        promoter = _Promoter(workspace, sweep, _pack(workspace, sweep, pack), finalists, progress)
+        with locked_registry(workspace, model_name) as versions:
+            return promoter.run(versions, force, Path(scratch, "bundle"))
 
 
 def _pack(workspace: Workspace, sweep: Sweep, moved_to: str | None) -> Pack:
     if moved_to is None:
         return sweep_pack(workspace, sweep)[1]
-    pack = open_pack(moved_to, workspace.cache)
-    require_pack(LocalFolder(pack.folder), sweep.record.pack_digest)
-    return pack
+    return open_pack(moved_to, workspace.cache, sweep.record.pack_digest)
 
 
-class _Hearing:
+class _Promoter:
     def __init__(
         self,
         workspace: Workspace,
         sweep: Sweep,
         pack: Pack,
         finalists: list[Finalist],
-        progress: Progress,
+        progress: ProgressCallback,
     ) -> None:
         self._workspace, self._sweep, self._pack = workspace, sweep, pack
         self._finalists, self._progress = finalists, progress
-        self._recipe = training_record(finalists[0].model.card).recipe
-        shape, manifest = self._recipe.scoring_shape, pack.manifest
-        require_fit(pack, "test", shape)
-        self._gate = Gate(manifest.digest, manifest.splits["val"].counts, shape)
+        self._task = training_record(finalists[0].model.card).task
+        shape, manifest = self._task.shape(pack, "val"), pack.manifest
+        require_fit(pack, "test", self._task.shape(pack, "test"))
+        counts = (self._task.fewer_for(shape, n) for n in (PICKING_EPISODES, COMPARING_EPISODES))
+        self._gate = Gate(manifest.digest, manifest.splits["val"].counts, shape, *counts)
 
-    def hold(self, versions: Versions, force: bool, bundle: Path) -> Promotion:
-        champion, holder, obstacle = versions.champion(), None, None
+    def run(self, versions: Versions, force: bool, bundle: Path) -> Promotion:
+        champion, champion_model, obstacle = versions.champion(), None, None
         if champion:
             try:
-                holder = versions.load(champion)
-                obstacle = why_incomparable(self._finalists[0].model.card, holder.card, self._pack)
+                champion_model = versions.load(champion)
+                obstacle = why_incomparable(
+                    self._finalists[0].model.card, champion_model.card, self._pack
+                )
             except InputError as error:
                 obstacle = f"the champion does not load ({str(error).rstrip('.')})"
         if obstacle and not force:
             decision = Decision(False, f"A comparison would mean nothing: {obstacle}. {_REMEDY}")
         else:
-            decision = self._decide(champion, holder, obstacle, force)
+            decision = self._decide(champion, champion_model, obstacle, force)
         winner = decision.winner
         if decision.moves and winner:
             version = versions.find(winner.model.card) or self._register(versions, decision, bundle)
-            versions.crown(version, champion)
+            versions.set_champion(version, champion)
             return Promotion(self._sweep, self._pack, decision, version, True)
         assert champion
-        is_winner = bool(winner and holder and holder.card.digest == winner.model.card.digest)
+        is_winner = bool(
+            winner and champion_model and champion_model.card.digest == winner.model.card.digest
+        )
         return Promotion(self._sweep, self._pack, decision, champion, is_winner)
 
     def _decide(
-        self, champion: Version | None, holder: Model | None, obstacle: str | None, force: bool
+        self,
+        champion: Version | None,
+        champion_model: Model | None,
+        obstacle: str | None,
+        force: bool,
     ) -> Decision:
         finalists = self._finalists
         place, scores = self._gate.pick(
             self._contenders("Scoring finalists", [f.model for f in finalists])
         )
         standings = [
-            Standing(
+            FinalistScores(
                 trial=trial.number,
                 method=trial.method,
                 pretrained=trial.pretrained,
@@ -135,16 +145,13 @@ class _Hearing:
         who = f"Trial {winner.trial.number}"
         if champion is None:
             return Decision(True, f"{who} is promoted: there was no champion.", standings, winner)
-        if obstacle or holder is None:
+        if obstacle or champion_model is None:
             reason = f"{who} is promoted by --force, without a comparison: {obstacle}."
             return Decision(True, reason, standings, winner)
-        if holder.card.digest == winner.model.card.digest:
+        if champion_model.card.digest == winner.model.card.digest:
             return Decision(False, f"{who} is the champion already.", standings, winner)
-        pair = self._contenders("Comparing with the champion", [winner.model, holder])
-        classes = self._pack.manifest.splits["val"].classes
-        is_alike = training_record(holder.card).val_classes == classes
-        luck = chances(len(self._sweep.judged), champion.picked_from if is_alike else 1)
-        comparison = self._gate.compare(pair[0], pair[1], luck)
+        pair = self._contenders("Comparing with the champion", [winner.model, champion_model])
+        comparison = self._gate.compare(pair[0], pair[1], len(self._sweep.scored_trials))
         if comparison.is_better:
             verdict = "is promoted: it beats"
         elif force:
@@ -160,7 +167,7 @@ class _Hearing:
                 self._progress(stage, done, len(models))
                 rows = model_inputs(model, self._pack, "val", self._workspace.cache, self._progress)
                 given = (model.network, model.card.preprocessing, rows, episodes, self._gate.shape)
-                outcome = score_episodes(*given)
+                outcome = score_episodes(*given, self._progress)
                 self._progress(stage, done + 1, len(models))
                 return outcome.hits
 
@@ -173,23 +180,25 @@ class _Hearing:
         assert winner
         runs = SweepRuns(self._workspace, sweep)
         if sweep.driver:
-            runs.write_trial(
-                winner.trial, winner.trial.state
-            )  # the driver is at work on the others
+            # The driver is writing the other trials' runs.
+            runs.write_trial(winner.trial, winner.trial.state)
         else:
             runs.write(sweep)
+        self._progress("Fitting its temperatures", 0, 1)
+        model = calibrated(winner.model, self._pack, self._workspace.cache)
+        model = with_calibration(model, self._pack, self._workspace.cache, self._progress)
         self._progress("Testing the new champion", 0, 1)
         test = evaluate(
             winner.model,
             self._pack,
             "test",
-            self._gate.shape,
+            self._task.shape(self._pack, "test"),
             episodes=TEST_EPISODES,
-            seed=self._recipe.eval_seed,
+            seed=self._task.eval_seed,
             cache=self._workspace.cache,
             progress=self._progress,
         )
-        record = Record(
+        record = PromotionRecord(
             sweep=sweep.name,
             trial=winner.trial.number,
             run_id=runs.run_id(winner.trial.number),
@@ -198,12 +207,13 @@ class _Hearing:
             classes={name: split.classes for name, split in manifest.splits.items()},
             validation=next(s.fresh for s in decision.standings if s.trial == winner.trial.number),
             test=test,
-            picked_from=len(sweep.judged),
+            test_by_task=by_way_and_shot(winner.model, self._pack, self._workspace.cache),
+            test_unknown=unknown_on_test(model, self._pack, self._workspace.cache),
+            picked_from=len(sweep.scored_trials),
             finalists=decision.standings,
             comparison=decision.comparison,
             reason=decision.reason,
         )
-        self._progress("Fitting its temperatures", 0, 1)
-        model = calibrated(winner.model, self._pack, self._workspace.cache)
         write_bundle(winner.folder, model, bundle, record)
-        return versions.register(bundle, model.card, record)
+        stored = runs.artifacts.store_model(bundle, versions.name, record.run_id)
+        return versions.register(stored, model.card, record)

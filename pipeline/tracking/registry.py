@@ -1,4 +1,4 @@
-"""Loading a model from a folder or from MLflow."""
+"""Fetching a model from MLflow by its URI."""
 
 import re
 import tempfile
@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ...models.checkpoint import Model, load_model
+from mlflow.artifacts import download_artifacts
+from mlflow.exceptions import MlflowException
+
 from ...models.errors import InputError
-from ..training.runtime import best_device
 from ..workspace import Workspace
+from .artifacts import fetch_version
+from .store import open_client, open_registry, registry_uri, require_store, tracking_uri
 
 CHAMPION = "champion"
 
@@ -20,47 +23,34 @@ def champion_uri(name: str) -> str:
     return f"models:/{name}@{CHAMPION}"
 
 
-def open_model(workspace: Workspace, reference: str) -> Model:
-    with model_folder(workspace, reference) as folder:
-        return load_model(folder, best_device())
-
-
 @contextmanager
-def model_folder(workspace: Workspace, reference: str) -> Iterator[Path]:
-    """`reference` is a model folder, or an MLflow URI such as `models:/birds@champion`."""
-    if not reference.startswith(("models:/", "runs:/")):
-        yield Path(reference).expanduser()
-        return
-    # Imported late, so that a model folder needs no MLflow.
-    from mlflow.artifacts import download_artifacts
-    from mlflow.exceptions import MlflowException
-
-    from .store import existing_tracking_uri
-
-    uri = existing_tracking_uri(workspace)
+def downloaded_model(workspace: Workspace, reference: str) -> Iterator[Path]:
+    """`reference` is an MLflow URI, such as `models:/birds@champion`."""
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            source = _location(workspace, reference)
-            folder = download_artifacts(source, dst_path=scratch, tracking_uri=uri)
+            folder = _download(workspace, reference, Path(scratch))
         except MlflowException as error:
             raise InputError(
                 f"Cannot fetch {reference}: {error.message.rstrip('.')}. Check the name and "
                 "--workspace, or run `fewsweep promote` first."
             ) from None
         try:
-            yield Path(folder)
+            yield folder
         except InputError as error:
-            raise InputError(str(error).replace(str(Path(folder)), reference)) from None
+            raise InputError(str(error).replace(str(folder), reference)) from None
 
 
-def _location(workspace: Workspace, reference: str) -> str:
-    """Where the files are. MLflow's own look-up asks its global registry, whichever it is given."""
-    from .store import open_client
-
+def _download(workspace: Workspace, reference: str, scratch: Path) -> Path:
     if reference.startswith("runs:/"):
-        return reference
+        require_store(workspace, tracking_uri(workspace))
+        uri = open_client(workspace).tracking_uri
+        return Path(download_artifacts(reference, dst_path=str(scratch), tracking_uri=uri))
     if not (parts := _REGISTERED.fullmatch(reference)):
         raise InputError(f"{reference} must be models:/NAME@ALIAS or models:/NAME/VERSION.")
-    client, name = open_client(workspace), parts["name"]
-    version = parts["version"] or client.get_model_version_by_alias(name, parts["alias"]).version
-    return client.get_model_version_download_uri(name, version)
+    require_store(workspace, registry_uri(workspace))
+    client, name = open_registry(workspace), parts["name"]
+    if parts["version"]:
+        version = client.get_model_version(name, parts["version"])
+    else:
+        version = client.get_model_version_by_alias(name, parts["alias"])
+    return fetch_version(workspace, version, scratch)

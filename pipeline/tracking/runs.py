@@ -6,10 +6,11 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 
 from ...search_spaces.space import Space
-from ..search.records import Sweep, TrialRecord
-from ..training.results import kept
+from ..search.study.records import Sweep, TrialRecord
+from ..training.scores import best_evaluation
 from ..workspace import Workspace
-from .parent import SWEEP_TAG, ParentRun
+from .artifacts import SweepArtifacts
+from .parent_run import SWEEP_TAG, ParentRun
 from .store import experiment_id, open_client
 from .views import save_view
 
@@ -37,7 +38,10 @@ class SweepRuns:
         """Only a driver knows the sweep's latest state, so only it deletes runs that are stale."""
         self._space = sweep.record.space
         self.client = open_client(workspace)
-        self._experiment = experiment_id(self.client, workspace, sweep.name)
+        self.artifacts = SweepArtifacts(workspace, sweep)
+        self._experiment = experiment_id(
+            self.client, sweep.name, self.artifacts.experiment_location
+        )
         self._tags = {SWEEP_TAG: sweep.record.id, DIGEST_TAG: sweep.record.pack_digest}
         self._run_ids: dict[int, str] = {}
         # What each run shows already: its status, and how many evaluations.
@@ -57,7 +61,7 @@ class SweepRuns:
                     self._shown[number] = (run.info.status, len(sweep.trials[number].history))
         self._parent = parent or self._create(sweep.name, sweep.record.started, {})
         self._parent_shown: tuple[str, int | None] | None = None
-        self.parent = ParentRun(self.client, self._parent)
+        self.parent = ParentRun(self.client, self._parent, self.artifacts)
         self.parent.attach("space.yaml", sweep.record.space_yaml())
         save_view(self.client, self._experiment, sweep)
 
@@ -94,8 +98,8 @@ class SweepRuns:
             tags=[RunTag(key, value) for key, value in tags.items()],
         )
         if trial.traceback:
-            self.client.log_text(run_id, trial.traceback, "traceback.txt")
-        # Last, so that a closed run is known to be whole.
+            self.artifacts.log_text(self.client, run_id, "traceback.txt", trial.traceback)
+        # The status comes last, so that a closed run is known to be whole.
         self._set_status(run_id, status, trial.ended)
         self._shown[trial.number] = (status, len(trial.history))
 
@@ -125,7 +129,7 @@ class SweepRuns:
 
 
 def run_name(space: Space, trial: TrialRecord) -> str:
-    """Such as `012-lrpabn-d256-cpt`."""
+    """Such as `012-lrpabn-conv64-d256-cpt`."""
     parts = [f"{trial.number:03d}", trial.method]
     if "encoder" in space.searched(trial.method):
         parts.append(str(trial.params["encoder"]).rpartition("/")[2])
@@ -136,7 +140,7 @@ def run_name(space: Space, trial: TrialRecord) -> str:
 
 
 def _is_stale(run: Run, sweep: Sweep, number: int) -> bool:
-    """Whether it shows what a lost driver did after its last copy of the study."""
+    """Whether the run shows work that a lost driver did after it last stored the study."""
     if number >= len(sweep.trials):
         return True
     trial = sweep.trials[number]
@@ -159,7 +163,7 @@ def _metrics(trial: TrialRecord, since: int) -> list[Metric]:
     """Steps are episodes. `val_accuracy` is the kept checkpoint's: the best so far."""
     metrics = []
     for index, evaluation in enumerate(trial.history[since:], since):
-        best = kept(trial.history[: index + 1]).score
+        best = best_evaluation(trial.history[: index + 1]).score
         values = {
             "val_accuracy": best.accuracy,
             "val_ci95": best.ci95,

@@ -6,19 +6,20 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import torch
 from mlflow.exceptions import MlflowException
 
+from ...models.calibration import KEEP_KNOWN
 from ...models.checkpoint import load_model
+from ...models.devices import best_device
 from ...models.errors import InputError
-from ...models.labelling import Labeller
+from ...models.gallery import GalleryReader, is_gallery
+from ...models.labelling.examples import encode_support
+from ...models.labelling.labeller import Labeller
 
 
 class Served:
     def __init__(self, folder: Path) -> None:
-        self._model = load_model(
-            folder, torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        )
+        self._model = load_model(folder, best_device())
 
     def predict(self, table: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """Rows with a `label` are the support set, and the others are queries.
@@ -34,12 +35,31 @@ class Served:
                 (examples[name] if name else queries).append(_file_bytes(image))
             if not queries:
                 raise InputError("There is no query. Leave the label empty in the rows to label.")
-            found = list(Labeller(self._model, examples).label(queries))
+            found = list(
+                Labeller(self._model, encode_support(self._model, examples)).label(queries)
+            )
         except InputError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
         return pd.DataFrame(
             {"label": [p.label for p in found], "scores": [p.scores for p in found]}
         )
+
+
+class ServedGallery:
+    def __init__(self, folder: Path) -> None:
+        self._labeller = GalleryReader(folder).read().labeller
+
+    def predict(self, table: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
+        """Every row is a query."""
+        keep_known = (params or {}).get("keep_known", KEEP_KNOWN)
+        try:
+            if not 0 < keep_known <= 1:
+                raise InputError(f"keep_known is a share, such as 0.95, and not {keep_known}.")
+            found = list(self._labeller.label(map(_file_bytes, table["image"]), None, keep_known))
+        except InputError as error:
+            raise MlflowException.invalid_parameter_value(str(error)) from None
+        columns = ("label", "known", "familiarity", "nearest", "scores")
+        return pd.DataFrame({name: [getattr(one, name) for one in found] for name in columns})
 
 
 def _class_name(label: object) -> str:
@@ -61,5 +81,5 @@ def _file_bytes(image: str | bytes) -> bytes:
         return bytes(image)  # no image file is all base64's letters
 
 
-def _load_pyfunc(path: str) -> Served:
-    return Served(Path(path))
+def _load_pyfunc(path: str) -> Served | ServedGallery:
+    return (ServedGallery if is_gallery(Path(path)) else Served)(Path(path))

@@ -13,11 +13,11 @@ from mlflow.exceptions import MlflowException
 
 from ...models.errors import FewsweepError, InputError
 from ..workspace import Workspace
-from .store import existing_tracking_uri, open_client
+from .store import is_server, open_client, open_registry, registry_uri, require_store, tracking_uri
 from .views import view_path
 
 _HOST = "127.0.0.1"
-_MOST_LINKS = 10
+_MAX_LINKS = 10
 
 
 @contextmanager
@@ -25,7 +25,8 @@ def serve_ui(
     workspace: Workspace, port: int
 ) -> Iterator[tuple[str, "subprocess.Popen[bytes] | None"]]:
     """Yields the UI's address once it answers, and its process unless the store is a server."""
-    uri = existing_tracking_uri(workspace)
+    uri, registry = tracking_uri(workspace), registry_uri(workspace)
+    require_store(workspace, uri)
     if uri.startswith("http"):
         yield uri, None
         return
@@ -35,11 +36,13 @@ def serve_ui(
         raise InputError(
             f"Port {port} is not free ({error.strerror}). Give another --port."
         ) from None
-    workspace.root.mkdir(parents=True, exist_ok=True)
+    open_client(workspace)  # or the server would upgrade the database, or show old paths
     log = workspace.root / "ui.log"
     # One worker and no job runner: two processes instead of sixteen.
     command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", uri]
     command += ["--host", _HOST, "--port", str(port), "--workers", "1"]
+    if registry != uri and not is_server(registry):
+        command += ["--registry-store-uri", open_registry(workspace).tracking_uri]
     with log.open("wb") as output:
         server = subprocess.Popen(
             command,
@@ -65,7 +68,7 @@ def serve_ui(
 def view_links(workspace: Workspace, address: str) -> dict[str, str]:
     """The latest sweeps, each with the address of its saved view."""
     try:
-        latest = open_client(workspace).search_experiments(max_results=_MOST_LINKS)
+        latest = open_client(workspace).search_experiments(max_results=_MAX_LINKS)
     except MlflowException:  # a server may let in the user's browser, and not this process
         return {}
     paths = {experiment.name: view_path(experiment) for experiment in latest}

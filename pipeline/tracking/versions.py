@@ -5,24 +5,24 @@ a kill at any moment leaves it on a model that loads.
 """
 
 import json
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from filelock import FileLock
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
-from ...models.checkpoint import Card, Model
+from ...models.checkpoint import Card, Model, load_model
+from ...models.devices import best_device
 from ...models.errors import FewsweepError, InputError, suggest
-from ..training.results import Score
+from ..training.scores import Score
 from ..workspace import Workspace, check_name
-from .model_card import Record, model_card
-from .registry import CHAMPION, open_model
+from .artifacts import StoredModel
+from .model_card import PromotionRecord, model_card
+from .registry import CHAMPION, downloaded_model
 from .runs import DIGEST_TAG, PRETRAINED_TAG, TRIAL_TAG
-from .store import existing_tracking_uri, open_client
+from .store import open_registry, registry_uri, require_store
 
 _MODEL_TAG = "fewsweep.model_digest"
 _SWEEP_NAME_TAG = "fewsweep.sweep_name"
@@ -33,7 +33,7 @@ _EARLIER_TAG = "fewsweep.earlier_champions"
 
 @dataclass(frozen=True)
 class Version:
-    """What its tags say. One that fewsweep did not register has none."""
+    """A registered version, as its tags describe it. Only those that we registered have tags."""
 
     model: str
     number: int
@@ -60,10 +60,6 @@ class Version:
         return Score.model_validate_json(self.tags[_TEST_TAG]) if _TEST_TAG in self.tags else None
 
     @property
-    def picked_from(self) -> int:
-        return int(self.tags.get(_PICKED_TAG, 1))
-
-    @property
     def earlier(self) -> list[int]:
         """The champions before it, oldest first."""
         return json.loads(self.tags.get(_EARLIER_TAG, "[]"))
@@ -72,7 +68,7 @@ class Version:
 class Versions:
     def __init__(self, workspace: Workspace, name: str) -> None:
         self._workspace, self.name = workspace, check_name(name)
-        self._client = open_client(workspace)
+        self._client = open_registry(workspace)
 
     def champion(self) -> Version | None:
         with _unless_absent():
@@ -81,7 +77,8 @@ class Versions:
         return None
 
     def load(self, version: Version) -> Model:
-        return open_model(self._workspace, f"models:/{self.name}/{version.number}")
+        with downloaded_model(self._workspace, f"models:/{self.name}/{version.number}") as folder:
+            return load_model(folder, best_device())
 
     def find(self, card: Card) -> Version | None:
         """The version that is this very model, if it was registered before and still loads."""
@@ -92,14 +89,12 @@ class Versions:
                 return version
         return None
 
-    def register(self, bundle: Path, card: Card, record: Record) -> Version:
+    def register(self, stored: StoredModel, card: Card, record: PromotionRecord) -> Version:
         client = self._client
-        # A place of its own, so that no upload ever writes over a version's files.
-        path = f"models/{self.name}-{uuid.uuid4().hex[:8]}"
-        client.log_artifacts(record.run_id, str(bundle), path)
         if not self._exists():
             client.create_registered_model(self.name)
         tags = {
+            **stored.tags,
             _MODEL_TAG: card.digest,
             DIGEST_TAG: record.pack_digest,
             _SWEEP_NAME_TAG: record.sweep,
@@ -110,14 +105,13 @@ class Versions:
             _TEST_TAG: record.test.model_dump_json(),
             **({PRETRAINED_TAG: card.pretrained.name} if card.pretrained else {}),
         }
-        source = f"{client.get_run(record.run_id).info.artifact_uri}/{path}"
         made = client.create_model_version(
-            self.name, source, record.run_id, tags, description=model_card(card, record)
+            self.name, stored.source, stored.run_id, tags, description=model_card(card, record)
         )
         self.load(version := _version(made))
         return version
 
-    def crown(self, version: Version, instead_of: Version | None) -> None:
+    def set_champion(self, version: Version, instead_of: Version | None) -> None:
         earlier = [*instead_of.earlier, instead_of.number] if instead_of else []
         self._move(version, earlier, instead_of)
 
@@ -164,7 +158,7 @@ class Versions:
 
 
 @contextmanager
-def changing(workspace: Workspace, name: str) -> Iterator[Versions]:
+def locked_registry(workspace: Workspace, name: str) -> Iterator[Versions]:
     try:
         versions = Versions(workspace, name)
         with FileLock(workspace.root / "registry.lock"):
@@ -175,8 +169,8 @@ def changing(workspace: Workspace, name: str) -> Iterator[Versions]:
 
 def rollback(workspace: Workspace, name: str) -> tuple[Version, Version]:
     check_name(name)
-    existing_tracking_uri(workspace)
-    with changing(workspace, name) as versions:
+    require_store(workspace, registry_uri(workspace))
+    with locked_registry(workspace, name) as versions:
         return versions.roll_back()
 
 

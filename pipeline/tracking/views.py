@@ -10,14 +10,14 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import Experiment
 
-from ..search.records import Sweep
-from .parent import LONGEST_TAG, SWEEP_TAG
+from ..search.study.records import Sweep
+from .parent_run import LONGEST_TAG, SWEEP_TAG
 
 _KEY = "fewsweep"
 _TAG = f"mlflow.sharedViewState.{_KEY}"
 _SCORE = "val_accuracy"
 _CURVES = (_SCORE, "val_accuracy_current", "train_loss")
-_MOST_CHARTS = 4
+_MAX_CHARTS = 4
 
 
 def save_view(client: MlflowClient, experiment: str, sweep: Sweep) -> None:
@@ -37,7 +37,7 @@ def save_view(client: MlflowClient, experiment: str, sweep: Sweep) -> None:
         | {"showAllRuns": True}
         for axes in searched.values()
         if axes
-    ][:_MOST_CHARTS]
+    ][:_MAX_CHARTS]
     curve = {"type": "LINE", "xAxisKey": "step", "lineSmoothness": 0}
     charts += [curve | {"metricKey": key} for key in _CURVES]
     state = {

@@ -1,28 +1,28 @@
-"""Fitting the temperature that turns a head's logits into probabilities."""
+"""Calibrating a model's probabilities at other shots than the one that it was validated at."""
 
-import math
+from pathlib import Path
 
-from torch import Tensor
+from ...models.checkpoint import Model
+from ..data.episodes import Episodes
+from ..data.pack import Pack
+from .features import model_inputs
+from .scoring import score_episodes
+from .settings import episode_shape
+from .training_record import training_record
 
-# Kept back from the true class, so that faultless episodes do not give certainty.
-_SMOOTHING = 1e-3
-_RANGE = math.log(1e4)  # either side of the logits' own spread
-_HALVINGS = 16
+_CALIBRATION_SHOTS, _CALIBRATION_QUERIES, _CALIBRATION_EPISODES = {1, 2, 5, 10}, 3, 200
 
 
-def fit_temperature(logits: Tensor, labels: Tensor) -> float:
-    """The T at which softmax(logits / T) has the least cross-entropy: logits are [n, way].
-
-    The loss is convex in 1 / T, so the sign of its slope is bisected.
-    """
-    centred = logits - logits.mean(1, keepdim=True)
-    if not (spread := centred.std().item()):
-        return 1.0
-    wanted = (1 - _SMOOTHING) * centred.gather(1, labels[:, None]).mean() / spread
-    columns = (centred / spread).T.contiguous()  # a softmax over a short last axis is slow
-    low, high = -_RANGE, _RANGE
-    for _ in range(_HALVINGS):
-        middle = (low + high) / 2
-        expected = ((columns * math.exp(middle)).softmax(0) * columns).sum(0).mean()
-        low, high = (low, middle) if expected > wanted else (middle, high)
-    return spread * math.exp(-(low + high) / 2)
+def calibrated(model: Model, pack: Pack, cache: Path) -> Model:
+    """With a temperature for other shots too, where a head's logits lie closer or further apart."""
+    card, task = model.card, training_record(model.card).task
+    images, temperatures = model_inputs(model, pack, "val", cache), {task.shot: card.temperature}
+    for shot in sorted(_CALIBRATION_SHOTS - {task.shot}):
+        shape = episode_shape(task.way, shot, min(task.queries, _CALIBRATION_QUERIES), pack, "val")
+        if shape.fits(pack.manifest.splits["val"].counts):
+            rows = Episodes(pack, "val", shape, task.eval_seed, cache).first(
+                task.fewer_for(shape, _CALIBRATION_EPISODES)
+            )
+            outcome = score_episodes(model.network, card.preprocessing, images, rows, shape)
+            temperatures[shot] = outcome.temperature()
+    return Model(model.network, card.model_copy(update={"temperatures": temperatures}))

@@ -1,127 +1,139 @@
-"""A trial's settings: one flat set of keys, shared by `--set`, YAML spaces and MLflow."""
+"""A trial's whole configuration, read from the flat keys of `--set`, YAML spaces and MLflow."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal, Self
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
 
-from pydantic import Field
-
-from ...models.code import MethodCode
 from ...models.errors import InputError, listing, suggest
+from ...models.method_code import MethodCode
 from ...models.methods.base import Method
-from ...models.preprocessing import View
-from ...models.pretrained.names import is_pretrained
+from ...models.pretrained.identity import PretrainedIdentity
+from ...models.pretrained.names import is_pretrained, pretrained_name
 from ...models.registry import METHODS, stored_method
 from ...models.settings import Settings, Value
-from ..data.augment import Augment
-from ..data.sampling import EpisodeShape
-from .protocols import PROTOCOLS, ProtocolName
+from .protocols import PROTOCOLS
+from .settings import SHARED_KEYS, YIELDING_KEYS, Recipe, Runtime, Task
 
 DEFAULT_METHOD = "ndpnet"
-# Searching these would score trials on different tasks, or select for luck.
-UNSEARCHABLE = ("way", "shot", "queries", "val_episodes", "eval_seed", "seed", "protocol")
-
-MAX_SEED = 2**32 - 1
-
-
-class Recipe(Settings):
-    """The settings that every method has."""
-
-    protocol: ProtocolName = "none"
-
-    way: int = Field(5, ge=2)
-    shot: int = Field(1, ge=1)
-    queries: int = Field(15, ge=1)
-    val_episodes: int = Field(600, ge=2)
-    eval_seed: int = Field(0, ge=0, le=MAX_SEED)
-
-    train_way: int = Field(default_factory=lambda given: given["way"], ge=2)
-    train_shot: int = Field(default_factory=lambda given: given["shot"], ge=1)
-    train_queries: int = Field(default_factory=lambda given: given["queries"], ge=1)
-    episodes: int = Field(20_000, ge=1)
-    eval_every: int = Field(default_factory=lambda given: math.ceil(given["episodes"] / 8), ge=1)
-    episodes_per_step: int = Field(1, ge=1)
-    optimiser: Literal["adam", "sgd"] = "adam"
-    weight_decay: float = Field(0.0, ge=0)
-    lr: float = Field(1e-3, gt=0)
-    lr_halve_every: int = Field(
-        default_factory=lambda given: math.ceil(given["episodes"] / 3), ge=0
-    )
-    augment: Augment = "flip"
-    eval_view: View = "crop"
-    whitening: float = Field(0.0, ge=0, lt=1)
-    seed: int = Field(0, ge=0, le=MAX_SEED)
-    precision: Literal["auto", "float32", "bf16"] = "auto"
-    cuda_graph: bool = False
-
-    @property
-    def scoring_shape(self) -> EpisodeShape:
-        return EpisodeShape(self.way, self.shot, self.queries)
-
-    @property
-    def training_shape(self) -> EpisodeShape:
-        return EpisodeShape(self.train_way, self.train_shot, self.train_queries)
-
-    def lr_after(self, episodes: int) -> float:
-        return self.lr * 0.5 ** (episodes // self.lr_halve_every if self.lr_halve_every else 0)
 
 
 @dataclass(frozen=True)
 class TrialConfig:
-    recipe: Recipe
     method: Method
+    task: Task
+    recipe: Recipe
+    runtime: Runtime
+    unused: tuple[str, ...] = field(default=(), compare=False)  # a note on each idle setting
+    pinned: PretrainedIdentity | None = None  # its encoder, as its sweep or its folder recorded it
+    other_depths: tuple[int, ...] = ()  # its sweep's `tune_blocks`, which are stored in one pass
 
     @classmethod
     def parse(cls, values: Mapping[str, Value], code: MethodCode | None = None) -> Self:
         """From flat keys, as typed. Those left out take the protocol's defaults, or their own.
 
-        `code` is the method's, if it is a user's whose file was read before.
+        `code` is the text of a user's method, if its file was read before.
         """
         kind = stored_method(str(values.get("method", DEFAULT_METHOD)), code)
-        if clash := sorted({"method", *Recipe.model_fields} & kind.model_fields.keys()):
+        if clash := sorted({"method", *SHARED_KEYS} & kind.model_fields.keys() - YIELDING_KEYS):
             raise InputError(f"{kind.name} has a setting {clash[0]!r}, as all do. Rename it.")
-        defaults = {k: v for k, v in _protocol_defaults(values).items() if has_setting(kind, k)}
-        given: dict[type[Settings], dict[str, Value]] = {Recipe: {}, kind: {}}
-        for key, value in {**defaults, **values}.items():
-            if key != "method":
-                given[owner(key, kind)][key] = value
-        recipe = Recipe.parse(given[Recipe])
-        method = kind.parse({**kind.defaults_for(recipe.way), **given[kind]})
-        if is_pretrained(method.encoder):
-            recipe = recipe.model_copy(update={"augment": "none"})  # its features are stored
-        elif recipe.whitening:
+        config = cls._parse(kind, values)
+        recipe = config.recipe
+        if not recipe.images:
+            return config
+        episodes = math.ceil(recipe.images / recipe.shape.images)
+        if "episodes" in values and recipe.episodes != episodes:
             raise InputError(
-                f"whitening needs a pretrained encoder, and {method.encoder} is not one. Leave it "
-                "at 0, or set an encoder such as timm:resnet18.a1_in1k."
+                f"images={recipe.images} makes {episodes:,} episodes of {recipe.shape.images}, but "
+                f"episodes={recipe.episodes}. Give one of the two."
             )
-        method.require_way(recipe.way)
+        return cls._parse(kind, {**values, "episodes": episodes})
+
+    @classmethod
+    def _parse(cls, kind: type[Method], values: Mapping[str, Value]) -> Self:
+        given: dict[type[Settings], dict[str, Value]] = defaultdict(dict)
+        for key, value in {**known_settings(kind, _protocol_defaults(values)), **values}.items():
+            if key != "method":
+                given[group_of(key, kind)][key] = value
+        task = Task.parse(given[Task])
+        recipe = Recipe.parse(Recipe.defaults_for(task) | given[Recipe])
+        method = kind.parse({**kind.defaults_for(task.usual_way), **given[kind]})
+        is_frozen = is_pretrained(method.encoder) and not recipe.tune_blocks
+        unused = tuple(_unused(recipe, given[Recipe], is_frozen))
+        if is_frozen:
+            recipe = recipe.model_copy(update={"augment": "none"})
+        for key in ("whitening", "tune_blocks"):
+            if getattr(recipe, key) and not is_pretrained(method.encoder):
+                raise InputError(
+                    f"{key} needs a pretrained encoder, and {method.encoder} is not one. Leave it "
+                    "at 0, or set an encoder such as timm:resnet18.a1_in1k."
+                )
+        method.require_way(task.usual_way)
         method.require_way(recipe.train_way)
-        return cls(recipe, method)
+        return cls(method, task, recipe, Runtime.parse(given[Runtime]), unused)
+
+    @classmethod
+    def from_stored(cls, values: Mapping[str, Value], code: MethodCode | None = None) -> Self:
+        """From the flat keys that any release stored. A key that is gone is passed over."""
+        name = str(values["method"])
+        return cls.parse({"method": name} | known_settings(stored_method(name, code), values), code)
+
+    def with_encoders(self, recorded: Iterable[PretrainedIdentity]) -> Self:
+        """A copy that is pinned to its pretrained encoder, if that is among these."""
+        name = pretrained_name(self.method.encoder)
+        pinned = next((each for each in recorded if each.name == name), self.pinned)
+        return replace(self, pinned=pinned)
+
+    def shared(self) -> dict[str, Value]:
+        """The keys that every method has, but for any that this one has taken as its own."""
+        recipe = self.recipe.model_dump(exclude=set(type(self.method).model_fields))
+        return self.task.model_dump() | recipe | self.runtime.model_dump()
 
     def flat(self) -> dict[str, Value]:
-        return {"method": self.method.name, **self.method.model_dump(), **self.recipe.model_dump()}
+        return {"method": self.method.name} | self.method.model_dump() | self.shared()
+
+    def identity(self) -> dict[str, Value]:
+        """The keys that make it this trial and no other: all but the runtime's."""
+        return {k: value for k, value in self.flat().items() if k not in Runtime.model_fields}
+
+
+def _unused(recipe: Recipe, given: Collection[str], is_frozen: bool) -> Iterator[str]:
+    tuning = [key for key in ("tune_epochs", "tune_lr") if key in given]
+    if tuning and "tune_blocks" not in given:
+        yield f"Nothing is tuned, since tune_blocks is not set. Unused: {listing(tuning)}."
+    if is_frozen and "augment" in given and recipe.augment != "none":
+        yield (
+            f"augment={recipe.augment} has no effect on a frozen, pretrained encoder, whose "
+            "features are computed once. It trains with augment=none, unless you set tune_blocks."
+        )
 
 
 def _protocol_defaults(values: Mapping[str, Value]) -> dict[str, Value]:
-    given = Recipe.parse({k: values[k] for k in ("protocol", "shot", "episodes") if k in values})
-    training = PROTOCOLS[given.protocol](given.shot).training
-    return training.defaults(given.episodes if "episodes" in values else None)
+    name = Recipe.coerce("protocol", values.get("protocol", "none"))
+    shot = Task.coerce("shot", values.get("shot", Task.model_fields["shot"].default))
+    episodes = int(Recipe.coerce("episodes", values["episodes"])) if "episodes" in values else None
+    return PROTOCOLS[str(name)](int(shot)).training.defaults(episodes)
 
 
 def has_setting(method: type[Method], key: str) -> bool:
-    return key in Recipe.model_fields or key in method.model_fields
+    return key in SHARED_KEYS or key in method.model_fields
 
 
-def owner(key: str, method: type[Method]) -> type[Settings]:
+def known_settings(method: type[Method], values: Mapping[str, Value]) -> dict[str, Value]:
+    return {key: value for key, value in values.items() if has_setting(method, key)}
+
+
+def group_of(key: str, method: type[Method]) -> type[Settings]:
     """The group that defines `key` for this method."""
     if has_setting(method, key):
-        return Recipe if key in Recipe.model_fields else method
+        return method if key in method.model_fields else SHARED_KEYS[key]
     if others := [name for name, other in METHODS.items() if key in other.model_fields]:
         raise InputError(
             f"{key!r} is a setting of {listing(others)}, not of {method.name}. Leave it out, or "
             f"set method={others[0]}."
         )
-    groups: tuple[type[Settings], ...] = (Recipe, method, *METHODS.values())
-    known = {"method", *(key for group in groups for key in group.model_fields)}
-    raise InputError(f"Unknown setting {key!r}. {suggest(key, known)}")
+    own_keys = (key for each in (method, *METHODS.values()) for key in each.model_fields)
+    raise InputError(
+        f"Unknown setting {key!r}. {suggest(key, {'method', *SHARED_KEYS, *own_keys})}"
+    )

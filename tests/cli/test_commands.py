@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from fewsweep.models.registry import METHODS
-from fewsweep.pipeline.cli.options import parse_duration
+from fewsweep.pipeline.commands.arguments import parse_duration
 from helpers import TINY, noise_folders, sets
 
 

@@ -18,6 +18,8 @@ from helpers import TINY, sets
 from processes import Command, free_port
 from sweeps import trial_runs
 
+pytestmark = pytest.mark.long
+
 TRIALS = 8
 
 
@@ -140,7 +142,11 @@ def test_ui_serves_the_store_and_stops_whole(swept, tmp_path):
 
 
 def test_the_demo_learns_and_its_next_commands_work(cli, tmp_path):
-    demo = Command("demo", "--trials", 2, *sets(episodes=48), "--json", cwd=tmp_path).finish()
+    words, env = (
+        ["--trials", 2, *sets(episodes=48, val_episodes=30), "--json"],
+        {"RAY_ADDRESS": "not for the demo"},
+    )
+    demo = Command("demo", *words, cwd=tmp_path, env=env).finish()
     assert "draws its own images" in demo.err
     assert demo.json()["promote"]["test_accuracy"] > 0.4
     commands = [shlex.split(line)[1:] for line in demo.err.split("Try next:\n")[1].splitlines()]

@@ -7,9 +7,11 @@ from pathlib import Path
 import pytest
 
 from fewsweep.pipeline.training.config import TrialConfig
+from fewsweep.pipeline.training.training_record import training_record
 from fewsweep.search_spaces.reader import read_space
 from helpers import TINY, sets
 from processes import Command
+from sweeps import HERE, checkpoint, sweep_here
 
 PAGE = (Path(__file__).parents[2] / "docs" / "own-method.md").read_text()
 CODE, SPACE = (re.search(rf"```{kind}\n(.*?)```", PAGE, re.S)[1] for kind in ("python", "yaml"))
@@ -19,6 +21,7 @@ def test_the_manuals_example_is_short():
     assert len(CODE.splitlines()) < 30
 
 
+@pytest.mark.long
 def test_it_is_swept_and_its_champion_outlives_the_file(cli, pack, tmp_path):
     mine = tmp_path / "My Project"
     mine.mkdir()
@@ -38,6 +41,16 @@ def test_it_is_swept_and_its_champion_outlives_the_file(cli, pack, tmp_path):
     scored = cli("evaluate", "models:/own@champion", "--pack", pack.folder, "--json")
     assert scored.json()["accuracy"] == promoted["test_accuracy"]
     assert "code from Cosine.py" in scored.err
+
+
+def test_a_methods_own_setting_comes_before_a_later_shared_one(pack, tmp_path):
+    fields = "scale: float = 10.0\n    schedule: str = 'mine'\n    class_loss: bool = True"
+    (tmp_path / "c.py").write_text(CODE.replace("scale: float = 10.0", fields))
+    (tmp_path / "s.yaml").write_text("settings: {method: [c.py, dn4], schedule: [mine, linear]}")
+    sweep = sweep_here(HERE, "s", pack, 2, "s.yaml", episodes=1)
+    assert [t.params["schedule"] for t in sweep.trials] == ["mine", "halving"]
+    card = checkpoint(HERE, sweep, 0).card
+    assert card.settings["class_loss"] is True and not training_record(card).recipe.class_loss
 
 
 def test_a_literal_setting_keeps_its_own_spelling_and_type(tmp_path):

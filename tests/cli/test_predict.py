@@ -11,13 +11,13 @@ import pytest
 import torch
 from PIL import Image
 
-from fewsweep.models import labelling
 from fewsweep.models.checkpoint import load_model
+from fewsweep.models.labelling import scorers
 from fewsweep.pipeline import api
 from fewsweep.pipeline.data.pack import SplitImages
 from fewsweep.pipeline.data.sampling import EpisodeShape
 from fewsweep.pipeline.data.shards import open_shard
-from fewsweep.pipeline.training.evaluation import score_episodes
+from fewsweep.pipeline.training.scoring import score_episodes
 from helpers import CPU, make_trainer
 
 ODD_NAME = '=1+1 [bold]<b>&_%$, "q" :bird:'
@@ -64,7 +64,7 @@ def test_an_unreadable_query_costs_no_other_its_label(cli, model, two):
 
 @pytest.mark.parametrize("repeats", [0, 4])
 def test_more_examples_of_a_class_do_not_favour_it(two, pack, tmp_path, monkeypatch, repeats):
-    monkeypatch.setattr(labelling, "_MOST_REPEATS", repeats)
+    monkeypatch.setattr(scorers, "_MAX_REPEATS", repeats)
     list(make_trainer(pack, tmp_path / "m", method="matchingnet").run())
 
     def scores(copies):
@@ -121,7 +121,11 @@ def test_queries_are_read_a_batch_at_a_time(model, two):
         ({"a": "A", "b": "A"}, "lost.png", "lost.png"),
         ({"a": "A", "b": "A"}, ["A"], "predict_many"),
         (["A", "A"], "A", "a folder, or a dict"),
-        ({"a": "A", "b": "A"}, np.zeros((9, 9, 3)), "not ndarray"),
+        ({"a": "A", "b": "A"}, np.zeros((3, 9, 9)), r"channels last. This one is \[3, 9, 9\]"),
+        ({"a": "A", "b": "A"}, np.zeros((2, 9, 9, 3)), "channels last"),
+        ({"a": "A", "b": "A"}, np.full((9, 9, 3), 200.0), "from 200 to 200"),
+        ({"a": "A", "b": "A"}, np.full((9, 9, 3), np.nan), "from 0 to 1"),
+        ({"a": "A", "b": np.zeros((9, 9, 3), int)}, "A", "not int64"),
         ({"a": "A", "b": [3]}, "A", "not int"),
     ],
 )

@@ -4,7 +4,7 @@ import torch
 from torchvision.transforms.v2 import functional as vision
 
 from fewsweep.models.preprocessing import Preprocessing
-from fewsweep.pipeline.data.augment import draw_affines, training_view
+from fewsweep.pipeline.data.augment import build_augmentation
 
 CROP = Preprocessing(size=8, stored_size=10, view="crop", crop=False)
 RESIZE = CROP.model_copy(update={"view": "resize"})
@@ -13,9 +13,10 @@ IMAGE = PIXELS.permute(0, 3, 1, 2) / 127.5 - 1
 
 
 def views(count, preprocessing, augment, seed):
-    affines = draw_affines(count, preprocessing, augment, np.random.default_rng(seed))
+    augmentation = build_augmentation(augment, preprocessing)
+    affines = augmentation.draw(count, np.random.default_rng(seed))
     pixels = PIXELS.expand(count, -1, -1, -1)
-    return training_view(pixels, preprocessing, augment, torch.from_numpy(affines))
+    return augmentation.apply(pixels, torch.from_numpy(affines).float())
 
 
 def test_evaluation_views_are_a_centre_crop_and_a_resize():

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from fewsweep.models.errors import InputError
-from fewsweep.pipeline.data.sources.base import LabelledImage, Source
+from fewsweep.pipeline.data.sources.base import Dataset, LabelledImage
 from fewsweep.pipeline.data.splits import split_classes
 
 CLASSES = ["Gull", "Tern, Arctic", "Wren"]
@@ -16,7 +16,7 @@ def names(count):
 
 
 def source(classes):
-    return Source(Path("data"), "test", [LabelledImage(Path("x"), name) for name in classes])
+    return Dataset(Path("data"), "test", [LabelledImage(Path("x"), name) for name in classes])
 
 
 def divide(classes, spec, seed):

@@ -137,6 +137,16 @@ def test_loss_is_squared_error_with_the_penalty_and_the_weighted_alignment(trans
     assert_same_values_and_gradients(fast, plain, [queries, *head.parameters()])
 
 
+def test_cross_entropy_can_replace_the_squared_error():
+    support, queries = episode((1, 1, 1))
+    labels = torch.tensor([0, 1, 2, 2])
+    settings = BilinearSettings(bilinear_dim=8, transform="none", relation_loss="cross_entropy")
+    head = shaken(BilinearHead(SHAPE, settings))
+    fast = head.loss(support, queries, labels)
+    plain = F.cross_entropy(5 * plain_logits(head, support, queries), labels)
+    assert_same_values_and_gradients(fast, plain, [queries])
+
+
 @pytest.mark.parametrize(
     ("settings", "updates"),
     [({}, 2), ({"alignment_update": "joint"}, 1), ({"alignment_loss": "none"}, 1)],

@@ -5,7 +5,7 @@ import pytest
 from fewsweep.models.checkpoint import CARD, WEIGHTS, load_model
 from fewsweep.models.errors import InputError
 from fewsweep.models.files import write_whole
-from helpers import CPU, make_trainer
+from helpers import CPU, TINY, make_trainer, sets
 
 
 @pytest.fixture
@@ -38,3 +38,31 @@ def test_no_file_is_replaced_until_all_are_written(tmp_path):
     with pytest.raises(TypeError):
         write_whole({tmp_path / "first": b"new", tmp_path / "second": None})
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"first": "old"}
+
+
+def test_a_model_with_keys_that_are_gone_loads_and_scores_as_before(cli, folder, pack):
+    commands = [
+        ("evaluate", folder, "--pack", pack.folder, "--episodes", 5, "--json"),
+        (
+            "train",
+            "--pack",
+            pack.folder,
+            "--out",
+            folder,
+            *sets(**TINY | {"episodes": 1}),
+            "--json",
+        ),
+    ]
+    before = [cli(*command).json() for command in commands]
+    card = json.loads((folder / CARD).read_text())
+    card["settings"]["retired"] = card["training"]["recipe"]["withdrawn"] = 1
+    (folder / CARD).write_text(json.dumps(card))
+    assert [cli(*command).json() for command in commands] == before
+    assert "no setting retired" in cli("export", folder, "out").err
+
+
+def test_weights_that_do_not_fit_the_settings_are_named(folder):
+    card = json.loads((folder / CARD).read_text())
+    (folder / CARD).write_text(json.dumps(card | {"settings": {"encoder": "conv4"}}))
+    with pytest.raises(InputError, match="does not fit"):
+        load_model(folder, CPU)

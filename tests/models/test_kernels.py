@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from fewsweep.models.encoders.conv import Block
 from fewsweep.models.kernels import library
-from fewsweep.models.kernels.block import takes_block
+from fewsweep.models.kernels.block import supports_block
 from fewsweep.models.kernels.low_rank import run_low_rank
 from fewsweep.models.kernels.nearest import run_nearest
 from fewsweep.models.kernels.resample import run_resample
@@ -59,8 +59,8 @@ def assert_same_with_gradients(fast, inputs, plain, plain_inputs):
 
 
 def plain_block(block, maps):
-    maps = F.leaky_relu(block[1](block[0](maps)), block.slope)
-    return F.max_pool2d(maps, 2) if block.pool else maps
+    maps = F.leaky_relu(block[1](block[0](maps)), getattr(block[3], "negative_slope", 0.0))
+    return F.max_pool2d(maps, 2) if isinstance(block[2], torch.nn.MaxPool2d) else maps
 
 
 def shaken_block(inputs, **options):
@@ -92,7 +92,7 @@ def test_a_block_gives_the_plain_values_gradients_and_statistics(
     for one, other in zip(fast.buffers(), plain.buffers(), strict=True):
         assert_near(one, other.double())
     with torch.no_grad():
-        assert takes_block(maps, *list(fast.eval())[:2], pool)
+        assert supports_block(maps, *list(fast.eval())[:2], pool)
         assert_near(fast(maps), plain_block(plain.eval(), exact))
 
 
@@ -217,3 +217,22 @@ def test_nothing_is_loaded_from_a_folder_that_others_can_write(tmp_path, monkeyp
     library._private_folder().chmod(0o777)
     with pytest.raises(PermissionError, match="other users"):
         library.build(library._FLAGS)
+
+
+@pytest.mark.parametrize(
+    ("place", "layer"),
+    [
+        (0, torch.nn.Conv2d(64, 64, 3, stride=2, padding=1)),
+        (0, torch.nn.Conv2d(64, 64, 5, padding=2)),
+        (1, torch.nn.BatchNorm2d(64, momentum=None)),
+        (1, torch.nn.BatchNorm2d(64, affine=False)),
+        (1, torch.nn.BatchNorm2d(64, track_running_stats=False)),
+        (1, torch.nn.GroupNorm(8, 64)),
+        (2, torch.nn.AvgPool2d(2)),
+        (3, torch.nn.GELU()),
+    ],
+)
+def test_a_block_that_a_user_has_changed_is_run_as_changed(place, layer):
+    block, maps = Block(64, pool=True, leaky=True), torch.randn(3, 64, 8, 8)
+    block[place] = layer
+    assert torch.equal(block(maps), torch.nn.Sequential(*block)(maps))

@@ -15,7 +15,7 @@ LINES = [shlex.split(line, comments=True) for block in BLOCKS for line in block.
 
 
 def test_ci_makes_what_the_readme_makes():
-    made = (ROOT / ".ci/run").read_text().splitlines()[-1].split()
+    made = " ".join(re.findall("^make .*", (ROOT / ".ci/run").read_text(), re.MULTILINE)).split()
     assert [words[1] for words in LINES if words[0] == "make" and words[1] in made] == [
         "demo",
         "test",
@@ -28,6 +28,7 @@ def test_its_commands_run_in_order(images, encoders, tmp_path):
     for folder in sorted(path for path in images.iterdir() if path.is_dir())[:2]:
         shutil.copytree(folder, Path("examples", folder.name))
     shutil.copy(next(folder.iterdir()), "unknown.jpg")
+    shutil.copytree(max(images.iterdir()), "more-examples/another")
     search = ["--trials", 2, *sets(**TINY)]
     smaller = {"run": ["--size", 32, *search], "pack": ["--size", 32], "sweep": search}
     for _, name, *words in (words for words in LINES if words[0] == "fewsweep"):

@@ -5,19 +5,17 @@ import shutil
 from pathlib import Path
 
 import fewsweep.models
-from fewsweep.pipeline.search.stored import read_sweep
+from fewsweep.pipeline.search.storage.lookup import read_sweep
 from fewsweep.pipeline.workspace import Workspace
 from helpers import TINY, sets
 from processes import Command
 from servers import Cluster
 from sweeps import HERE, assert_accounted_for, assert_as_if_undisturbed, scripted
 
-# Each step notes where it ran and what it has open, and episode 3 and 6 wait to be let through.
+# Each step notes where it ran and what it has open. Episodes 3 and 6 wait to be let through.
+# `act` is the trial's number, and the head counts its episodes in a buffer, which resumes with it.
 WITNESS = """
-frame = sys._getframe()
-while frame.f_code.co_qualname != "Trainer.run":
-    frame = frame.f_back
-episode, trial = frame.f_locals["episodes"].start, str(frame.f_locals["self"].folder)[-1]
+episode, trial = int(self.episodes) - 1, act
 seen = dict(
     trial=int(trial), episode=episode, node=os.environ["TEST_MARK"],
     threads=torch.get_num_threads(),
@@ -36,7 +34,7 @@ def test_a_sweep_outlives_a_node_and_then_its_driver(cli, pack, bucket, tmp_path
     notes.mkdir()
     (notes / "steps").touch()
     shutil.copytree(pack.folder, mine / "pack")
-    space = scripted(mine, WITNESS.format(notes))
+    space = scripted(mine, WITNESS.format(notes), "sampler: grid\nsettings: {act: [0, 1]}")
 
     def steps():
         return [json.loads(line) for line in (notes / "steps").read_text().split("\n")[:-1]]

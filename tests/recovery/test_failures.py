@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from fewsweep.models.checkpoint import load_model
-from fewsweep.pipeline.training.state import training_record
+from fewsweep.pipeline.training.training_record import training_record
 from helpers import CPU, TINY, sets
 from processes import Command
 from sweeps import HERE, assert_accounted_for, assert_as_if_undisturbed, scripted, trial_runs

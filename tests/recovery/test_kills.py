@@ -3,8 +3,9 @@
 import random
 import time
 
-from fewsweep.pipeline.search.lease import read_lease
-from fewsweep.pipeline.search.stored import Home, find_sweep
+from fewsweep.pipeline.search.storage.lease import read_lease
+from fewsweep.pipeline.search.storage.location import SweepLocation
+from fewsweep.pipeline.search.storage.lookup import find_sweep
 from fewsweep.pipeline.workspace import Workspace
 from helpers import TINY, sets
 from processes import Command, until
@@ -21,7 +22,7 @@ def test_a_driver_killed_at_random_moments_loses_nothing(pack, tmp_path, request
     arguments += ["--cpus-per-trial", 1, "--keep", trials, *sets(**TINY | {"episodes": 32})]
 
     def has_the_lease(command):
-        lease = read_lease(Home.of(home, "s", None).folder)
+        lease = read_lease(SweepLocation.of(home, "s", None).folder)
         return lease and lease.pid == command.process.pid
 
     # Each kill comes a random time after one of these, so that a machine's speed spares no stage.

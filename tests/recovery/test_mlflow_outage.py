@@ -1,7 +1,7 @@
 import signal
 
 import servers
-from fewsweep.pipeline.search.stored import read_sweep
+from fewsweep.pipeline.search.storage.lookup import read_sweep
 from fewsweep.pipeline.workspace import Workspace
 from helpers import TINY, sets
 from processes import Command, answers, free_port

@@ -4,11 +4,14 @@ import re
 import pytest
 from rich.console import Console
 
-from fewsweep.pipeline.reporting.live import SweepDisplay, duration, episodes_left
+from fewsweep.pipeline.reporting.live import SweepDisplay, duration, images_left
 from fewsweep.pipeline.reporting.status import describe_sweep
-from fewsweep.pipeline.search.records import Sweep, SweepRecord, TrialRecord
+from fewsweep.pipeline.search.study.records import Sweep, SweepRecord, TrialRecord
+from fewsweep.pipeline.workspace import Workspace
 from fewsweep.search_spaces.space import Space
 from helpers import evaluation
+
+SHAPE = {"train_way": 5, "train_shot": 1, "train_queries": 15}
 
 
 def sweep(ended, target):
@@ -19,7 +22,7 @@ def sweep(ended, target):
     trials = tuple(
         TrialRecord(
             number=number,
-            params={"method": "ndpnet", "episodes": 800, "k": 3},
+            params={"method": "ndpnet", "episodes": 800, "k": 3} | SHAPE,
             is_default=not number,
             started=0,
             state=state,
@@ -44,15 +47,15 @@ def test_the_live_table_fits_the_terminal_and_keeps_the_best_and_the_running():
 
 
 def test_time_left_allows_for_pruning():
-    assert episodes_left(sweep(ended=4, target=5)) == 600
-    assert episodes_left(sweep(ended=4, target=15)) == pytest.approx(600 + 10 * 800 * 0.875 / 4)
+    assert images_left(sweep(ended=4, target=5)) == 600 * 80
+    assert images_left(sweep(ended=4, target=15)) == pytest.approx(80 * (600 + 8000 * 0.875 / 4))
     assert [duration(seconds) for seconds in (40, 600, 9000)] == ["40 s", "10 min", "2.5 h"]
 
 
 def test_a_long_sweep_lists_its_best_latest_and_running_trials():
     def listed(trials):
         console = Console(file=io.StringIO(), width=200)
-        console.print(*describe_sweep(sweep(trials, trials + 1), "fewsweep status birds"), sep="\n")
+        console.print(*describe_sweep(Workspace.at(None), sweep(trials, trials + 1)), sep="\n")
         text = console.file.getvalue()
         return [int(n) for n in re.findall(r"^ *(\d+) +ndpnet", text, re.MULTILINE)], text
 

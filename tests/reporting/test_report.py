@@ -12,15 +12,18 @@ from matplotlib.mathtext import MathTextParser
 from PIL import Image
 
 from browser import chromium
-from fewsweep.pipeline.data.drawn import draw_species
+from fewsweep.pipeline.data.demo_images import draw_species
 from fewsweep.pipeline.data.splits import _PUBLISHED
 from fewsweep.pipeline.search.driver import Driver
-from fewsweep.pipeline.search.messages import Report
-from fewsweep.pipeline.search.ownership import Aim, drive_study
+from fewsweep.pipeline.search.ray_tune.messages import TrialReport
+from fewsweep.pipeline.search.storage.locking import lock_study
+from fewsweep.pipeline.search.study.spec import SweepSpec
 from fewsweep.pipeline.workspace import Workspace
 from fewsweep.search_spaces.reader import read_space
 from helpers import TINY, evaluation, make_pack, noise_folders
 from sweeps import HERE, sweep_here
+
+pytestmark = pytest.mark.long
 
 NAMES = ["<b>&_%$=1+1", "$x^2$", "=1+1", "_hidden", "<script>document.title=1<"]
 
@@ -56,7 +59,7 @@ def test_a_report_is_whole_needs_no_network_and_keeps_names_as_text(odd, cli, mo
     printed = cli("report", "odd", "--out", "my report", "--workspace", odd.home, "--json").json()
     assert printed["test"] == [] and set(NAMES) <= drawn
 
-    best = {trial.method: f"trial{trial.number}" for trial in odd.sweep.leaders}
+    best = {trial.method: f"trial{trial.number}" for trial in odd.sweep.best_by_method}
     figures = {"progress", "settings", "alpha-beta", "costs"}
     figures |= {f"{t}-{kind}" for t in best.values() for kind in ("episode", "tsne", "confusion")}
     figures |= {f"{best['ndpnet']}-patches"}
@@ -152,20 +155,20 @@ def test_one_trial_then_without_its_checkpoint_and_without_its_pack(pack, cli):
 
 
 def test_a_sweep_that_is_running_and_then_has_only_failures(pack, cli):
-    aim = Aim("s", read_space("joint", TINY), str(pack.folder), pack.manifest.digest, 2)
+    spec = SweepSpec("s", read_space("joint", TINY), str(pack.folder), pack.manifest.digest, 2)
 
     def page():
         assert cli("report", "s", "--out", "r", "--test").code == 0
         return Path("r/report.html").read_text()
 
-    with drive_study(Workspace(HERE), aim) as (study, keeper):
+    with lock_study(Workspace(HERE), spec) as (study, sync):
         assert "0 of 2 trials ended. It is still running." in page()
-        driver = Driver(study, keeper)
+        driver = Driver(study, sync)
         for trial in (driver.next_trial(), driver.next_trial()):
-            driver.receive(Report(number=trial.number, evaluation=evaluation(1, 0.3)))
+            driver.on_report(TrialReport(number=trial.number, evaluation=evaluation(1, 0.3)))
         assert "still running" in page() and len(table("r/tables/s/unfinished.csv")) == 2
         for number in (0, 1):
-            driver.receive(Report(number=number, failure="=<i>diverged"))
+            driver.on_report(TrialReport(number=number, failure="=<i>diverged"))
     assert "No trial is complete." in page()
     assert [row["reason"] for row in table("r/tables/s/failed.csv")] == ["'=<i>diverged"] * 2
 

@@ -15,15 +15,16 @@ from fewsweep.models.network import Network
 from fewsweep.pipeline.data.manifest import SplitOrigin
 from fewsweep.pipeline.reporting.report import published
 from fewsweep.pipeline.reporting.report.confusion import confusions
-from fewsweep.pipeline.reporting.report.course import compute_at_ends
 from fewsweep.pipeline.reporting.report.drawing import label
 from fewsweep.pipeline.reporting.report.effects import against_settings
 from fewsweep.pipeline.reporting.report.embedding import comparative_features
-from fewsweep.pipeline.reporting.report.importance import final_score, importance
+from fewsweep.pipeline.reporting.report.importance import importance
+from fewsweep.pipeline.reporting.report.leaderboards import leaderboards, saved_by_pruning
 from fewsweep.pipeline.reporting.report.parts import Table
 from fewsweep.pipeline.reporting.report.photographs import matches
-from fewsweep.pipeline.reporting.report.standings import leaderboards, saved_by_pruning
+from fewsweep.pipeline.reporting.report.search_curves import compute_at_ends
 from fewsweep.pipeline.reporting.report.table_files import comma_separated, latex, markdown
+from fewsweep.pipeline.search.study.own_trials import final_score
 from fewsweep.pipeline.training.config import TrialConfig
 from fewsweep.search_spaces.reader import read_space
 from helpers import evaluation
@@ -57,7 +58,7 @@ def test_ties_go_by_classes_and_other_trials_are_kept_apart():
         "within noise",
     ]
     tied = tables["leaderboard"].records[2]
-    expected = stats.ttest_rel(BEST, ENDINGS[2][1]).confidence_interval(1 - 2 * 0.05 / 3)
+    expected = stats.ttest_rel(BEST, ENDINGS[2][1]).confidence_interval(1 - 2 * 0.04 / 3)
     assert (tied["behind_low"], tied["behind_high"]) == pytest.approx(tuple(expected))
 
 

@@ -9,11 +9,12 @@ from optuna.trial import TrialState
 
 from fewsweep.models.errors import InputError
 from fewsweep.pipeline.search.driver import Driver
-from fewsweep.pipeline.search.messages import Report, Start
-from fewsweep.pipeline.search.ownership import Aim, drive_study
-from fewsweep.pipeline.search.pruning import Pruner
-from fewsweep.pipeline.search.records import TrialRecord
-from fewsweep.pipeline.search.stored import read_sweep
+from fewsweep.pipeline.search.ray_tune.messages import TrialReport, WorkerInfo
+from fewsweep.pipeline.search.storage.locking import lock_study
+from fewsweep.pipeline.search.storage.lookup import read_sweep
+from fewsweep.pipeline.search.study.pruning import Pruner
+from fewsweep.pipeline.search.study.records import TrialRecord
+from fewsweep.pipeline.search.study.spec import SweepSpec
 from fewsweep.pipeline.workspace import Workspace, sqlite_uri
 from fewsweep.search_spaces.reader import read_space
 from fewsweep.search_spaces.space import Space
@@ -26,15 +27,19 @@ def home():
 
 @contextmanager
 def launch(trials, space=None, digest="digest", **overrides):
-    space = space or read_space("joint", {"episodes": 8} | overrides)
-    with drive_study(home(), Aim("s", space, "pack", digest, trials)) as (study, keeper):
-        yield Driver(study, keeper)
+    space = space or read_space("joint", {"episodes": 8} | overrides).model_copy(
+        update={"start": []}
+    )
+    with lock_study(home(), SweepSpec("s", space, "pack", digest, trials)) as (study, sync):
+        yield Driver(study, sync)
 
 
 def play(driver, trial, accuracy, steps=8):
     for step in range(1, steps + 1):
-        report = Report(number=trial.number, episodes=step, evaluation=evaluation(step, accuracy))
-        if not driver.receive(report):
+        report = TrialReport(
+            number=trial.number, episodes=step, evaluation=evaluation(step, accuracy)
+        )
+        if not driver.on_report(report):
             return
 
 
@@ -96,12 +101,14 @@ def test_rungs_are_per_method_and_outlive_a_launch():
     assert told.intermediate_values == {1: first["ndpnet"].val_accuracy}
 
 
-def test_defaults_are_never_pruned():
-    with launch(2, method="ndpnet") as driver:
-        default, drawn = driver.next_trial(), driver.next_trial()
-        play(driver, drawn, 0.9)
-        play(driver, default, 0.1)
-    assert [trial.state for trial in read_sweep(home(), "s").trials] == ["complete", "complete"]
+def test_defaults_and_listed_points_are_never_pruned():
+    with launch(4, read_space("joint", {"episodes": 8, "method": "ndpnet"})) as driver:
+        *others, best = iter(driver.next_trial, None)
+        play(driver, best, 0.9)
+        for trial in others:
+            play(driver, trial, 0.1)
+    states = [trial.state for trial in read_sweep(home(), "s").trials]
+    assert states == ["complete", "complete", "pruned", "complete"]
 
 
 def test_unfinished_trials_are_offered_again_and_repeats_are_ignored():
@@ -126,7 +133,7 @@ def test_a_half_drawn_trial_is_taken_up():
 def test_a_failure_counts_and_is_never_best():
     with launch(1) as driver:
         play(driver, driver.next_trial(), 0.9, steps=2)
-        assert not driver.receive(Report(number=0, failure="diverged"))
+        assert not driver.on_report(TrialReport(number=0, failure="diverged"))
         assert driver.next_trial() is None
     sweep = read_sweep(home(), "s")
     assert (sweep.trials[0].state, sweep.trials[0].reason, sweep.best) == (
@@ -157,8 +164,10 @@ def test_one_driver_at_a_time():
 def lose_worker(driver, node, live_nodes):
     trial = driver.next_trial()
     if node:
-        driver.receive(Report(number=trial.number, start=Start(node=node, host="h", device="cpu")))
-    driver.lose(trial.number, "Ray's account", live_nodes)
+        driver.on_report(
+            TrialReport(number=trial.number, start=WorkerInfo(node=node, host="h", device="cpu"))
+        )
+    driver.on_worker_lost(trial.number, "Ray's account", live_nodes)
 
 
 def test_lost_nodes_are_not_held_against_a_trial():
@@ -173,7 +182,7 @@ def test_a_trial_fails_when_its_worker_keeps_dying_without_progress():
         for _ in range(2):
             lose_worker(driver, "a", {"a"})
         play(driver, driver.next_trial(), 0.5, steps=1)
-        driver.lose(0, "", set("a"))
+        driver.on_worker_lost(0, "", set("a"))
         for _ in range(3):
             lose_worker(driver, "a", {"a"})
         assert driver.next_trial() is None
@@ -192,7 +201,7 @@ def test_workers_that_cannot_start_stop_the_sweep_and_cost_no_trial():
 
 def fail_all(driver, reason=lambda number: f"no room for {number * 1000:,} bytes"):
     while trial := driver.next_trial():
-        driver.receive(Report(number=trial.number, failure=reason(trial.number)))
+        driver.on_report(TrialReport(number=trial.number, failure=reason(trial.number)))
     return len(read_sweep(home(), "s").trials)
 
 
@@ -216,19 +225,26 @@ def test_a_broken_gpu_does_not_use_up_the_trials():
     with launch(20) as driver:
         play(driver, driver.next_trial(), 0.5)
         while trial := driver.next_trial():
-            driver.receive(Report(number=trial.number, start=Start(node="a", host="h", device="")))
-            driver.receive(Report(number=trial.number, failure="CUDA error", is_gpu_error=True))
+            driver.on_report(
+                TrialReport(number=trial.number, start=WorkerInfo(node="a", host="h", device=""))
+            )
+            driver.on_report(
+                TrialReport(number=trial.number, failure="CUDA error", is_gpu_error=True)
+            )
     assert "a GPU of h" in str(driver.error)
     assert read_sweep(home(), "s").count("failed") == 3
 
 
-def test_a_sweep_of_a_presets_former_space_resumes_with_that_space():
-    former = read_space("joint", {"episodes": 8}).former
-    assert "encoder" not in former.methods["ndpnet"]
+@pytest.mark.parametrize(("place", "encoders"), [(0, {"frae"}), (1, {"frae", "conv64"})])
+def test_a_sweep_of_a_presets_former_space_resumes_with_that_space(place, encoders):
+    former = read_space("joint", {"episodes": 8}).former[place]
+    assert ("encoder" in former.methods["ndpnet"]) == (len(encoders) > 1)
     with launch(2, former) as driver:
         play_all(driver)
     with launch(12) as driver:
-        assert {t.params["encoder"] for t in play_all(driver) if t.method == "ndpnet"} == {"frae"}
+        trials = play_all(driver)
+    assert {t.params["encoder"] for t in trials if t.method == "ndpnet"} == encoders
+    assert {t.params["schedule"] for t in trials} == {"halving"}
     with pytest.raises(InputError, match="another space"), launch(12, shot=5):
         pass
 

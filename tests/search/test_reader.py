@@ -6,7 +6,7 @@ import pytest
 from fewsweep.models.errors import InputError
 from fewsweep.models.network import Network
 from fewsweep.models.registry import METHODS
-from fewsweep.pipeline.search.sampling import default_point, trial_config
+from fewsweep.search_spaces.points import default_point, trial_config
 from fewsweep.search_spaces.reader import MAX_BYTES, presets, read_space
 from fewsweep.search_spaces.space import Range, Space, is_ordered
 
@@ -41,7 +41,7 @@ def test_joint_has_all_four_axes():
     space = read_space("joint")
     assert {"bilinear_dim", "alignment_loss"} <= space.searched("lrpabn").keys()
     assert {"k", "alpha", "beta"} <= space.searched("ndpnet").keys()
-    assert space.settings["lr"] == Range(low=0.0003, high=0.002, log=True)
+    assert space.settings["lr"] == Range(low=0.0005, high=0.01, log=True)
     assert isinstance(space.methods["ndpnet"]["alpha"].high, float)
 
 

@@ -10,15 +10,21 @@ import pytest
 
 from fewsweep.models.errors import InputError, StorageError
 from fewsweep.pipeline.data.storage import open_folder
-from fewsweep.pipeline.search import lease, node
 from fewsweep.pipeline.search.driver import Driver
-from fewsweep.pipeline.search.keeper import Keeper
-from fewsweep.pipeline.search.messages import Job, Report
-from fewsweep.pipeline.search.ownership import Aim, drive_study
-from fewsweep.pipeline.search.resources import Share
-from fewsweep.pipeline.search.stored import read_sweep
-from fewsweep.pipeline.search.worker import _Checkpoints
-from fewsweep.pipeline.tracking.mirror import Mirror
+from fewsweep.pipeline.search.ray_tune.messages import TrialJob, TrialReport
+from fewsweep.pipeline.search.ray_tune.node_requirements import (
+    NodeRequirements,
+    check_node,
+    installed_versions,
+)
+from fewsweep.pipeline.search.ray_tune.resources import TrialResources
+from fewsweep.pipeline.search.ray_tune.worker import LeasedFolder
+from fewsweep.pipeline.search.storage import lease
+from fewsweep.pipeline.search.storage.locking import lock_study
+from fewsweep.pipeline.search.storage.lookup import read_sweep
+from fewsweep.pipeline.search.storage.sync import StorageSync
+from fewsweep.pipeline.search.study.spec import SweepSpec
+from fewsweep.pipeline.tracking.mirror import MlflowMirror
 from fewsweep.pipeline.workspace import Workspace, trial_path
 from fewsweep.search_spaces.reader import read_space
 from helpers import TINY, evaluation, sets
@@ -31,19 +37,19 @@ STORED = Path("shared/sweeps/s")
 @contextmanager
 def launch(workspace, storage="shared", keep=None):
     space = read_space("ndpnet", {"episodes": 1})
-    aim = Aim("s", space, "pack", "digest", 20, storage, keep)
-    with drive_study(Workspace(Path(workspace)), aim) as (study, keeper):
-        yield Driver(study, keeper), keeper
+    spec = SweepSpec("s", space, "pack", "digest", 20, storage, keep)
+    with lock_study(Workspace(Path(workspace)), spec) as (study, sync):
+        yield Driver(study, sync), sync
 
 
 def run(workspace, accuracies, **options):
     """A trial for each accuracy. None leaves it unfinished."""
-    with launch(workspace, **options) as (driver, keeper):
+    with launch(workspace, **options) as (driver, sync):
         for accuracy in accuracies:
             number = driver.next_trial().number
-            keeper.home.folder.write({f"{trial_path(number)}/model": b""})
+            sync.location.folder.write({f"{trial_path(number)}/model": b""})
             if accuracy:
-                driver.receive(Report(number=number, evaluation=evaluation(1, accuracy)))
+                driver.on_report(TrialReport(number=number, evaluation=evaluation(1, accuracy)))
 
 
 def scores(workspace, storage=None):
@@ -64,19 +70,21 @@ def test_the_latest_driver_counts_and_storage_is_remembered():
 
 
 def test_a_launch_that_cannot_save_costs_no_trial(monkeypatch):
-    def full(keeper, sweep):
+    def full(sync, sweep):
         raise StorageError("full")
 
     run("a", [0.1])
     lagging = (STORED / "study.db").read_bytes()
-    with launch("a") as (driver, keeper), monkeypatch.context() as patch:
-        patch.setattr(Keeper, "_save", full)
-        driver.receive(Report(number=driver.next_trial().number, evaluation=evaluation(1, 0.9)))
-        renewed = lease.read_lease(keeper.home.folder).renewed
-        until(lambda: lease.read_lease(keeper.home.folder).renewed > renewed, 30)
+    with launch("a") as (driver, sync), monkeypatch.context() as patch:
+        patch.setattr(StorageSync, "_save", full)
+        driver.on_report(
+            TrialReport(number=driver.next_trial().number, evaluation=evaluation(1, 0.9))
+        )
+        renewed = lease.read_lease(sync.location.folder).renewed
+        until(lambda: lease.read_lease(sync.location.folder).renewed > renewed, 30)
     (STORED / "study.db").write_bytes(lagging)
     with monkeypatch.context() as patch, pytest.raises(StorageError):
-        patch.setattr(Keeper, "_save", full)
+        patch.setattr(StorageSync, "_save", full)
         run("a", [])
     run("a", [0.8])
     assert scores("b", "shared") == [0.1, 0.9, 0.8]
@@ -125,29 +133,36 @@ def test_a_lost_heads_lease_lapses(monkeypatch):
     assert time.time() - began > 0.9
 
 
-def needs_of(keeper, pack):
-    folder, digest = str(keeper.home.folder), pack.manifest.digest
-    return node.Needs(node.versions(), folder, keeper.lease.id, str(pack.folder), digest)
+def requirements_of(sync, pack):
+    folder, digest = str(sync.location.folder), pack.manifest.digest
+    return NodeRequirements(installed_versions(), folder, sync.lease.id, str(pack.folder), digest)
 
 
 def test_a_replaced_driver_and_its_workers_write_nothing(pack):
-    with launch("a") as (driver, keeper):
-        needs = needs_of(keeper, pack)
-        job = Job(number=0, params={}, code=None, share=Share(1, 0), needs=needs, cache=None)
+    with launch("a") as (driver, sync):
+        requirements = requirements_of(sync, pack)
+        job = TrialJob(
+            number=0,
+            params={},
+            code=None,
+            resources=TrialResources(1, 0),
+            requirements=requirements,
+            cache=None,
+        )
         usurper = lease.Lease(id="other", host="h", pid=1, renewed=0)
-        usurper.write(keeper.home.folder, {})
+        usurper.write(sync.location.folder, {})
         driver.next_trial()
         with pytest.raises(StorageError, match="another driver"):
-            _Checkpoints(job).write({"model": b""})
-        until(lambda: keeper.is_replaced, 30)
-    assert lease.read_lease(keeper.home.folder).id == "other"
+            LeasedFolder(job).write({"model": b""})
+        until(lambda: sync.is_replaced, 30)
+    assert lease.read_lease(sync.location.folder).id == "other"
     assert scores("b", "shared") == []
 
 
 def test_a_node_names_what_it_lacks(pack):
-    with launch("a") as (_, keeper):
-        needs = needs_of(keeper, pack)
-        assert node.fault(needs) is None
+    with launch("a") as (_, sync):
+        requirements = requirements_of(sync, pack)
+        assert check_node(requirements) is None
         for change, message in [
             ({"versions": {"torch": "1.0"}}, "and the driver's is 1.0"),
             ({"versions": {"absent": "1.0"}}, "absent is missing"),
@@ -155,7 +170,7 @@ def test_a_node_names_what_it_lacks(pack):
             ({"pack": "unshared"}, "is not there"),
             ({"pack_digest": "other"}, "and not other"),
         ]:
-            assert message in node.fault(replace(needs, **change))
+            assert message in check_node(replace(requirements, **change))
 
 
 def test_mlflow_forgets_what_a_lost_driver_never_stored():
@@ -163,7 +178,7 @@ def test_mlflow_forgets_what_a_lost_driver_never_stored():
         return read_sweep(Workspace(Path("x")), "s", "shared")
 
     def mirror(sweep):
-        Mirror(Workspace(Path("server"))).write(sweep, last=True)
+        MlflowMirror(Workspace(Path("server"))).write(sweep, last=True)
         runs = trial_runs(Path("server"), "s")[1]
         return [(run.info.status, run.data.metrics.get("val_accuracy")) for run in runs]
 

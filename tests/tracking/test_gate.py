@@ -19,15 +19,17 @@ def steady(name, right_by_class, seen=None):
     return Contender(name, hits)
 
 
-def test_equal_models_seldom_replace_the_champion():
-    assert promotion_rate([0.0] * 5, rounds=2000) <= 0.05
+@pytest.mark.long
+@pytest.mark.parametrize(("trials", "champions_trials"), [(5, 1), (200, 20)])
+def test_equal_models_seldom_replace_even_a_steady_champion(trials, champions_trials):
+    assert promotion_rate([0.0] * trials, champions_trials, champion_share=0) <= 0.05
 
 
 def test_a_model_that_is_three_points_better_mostly_does():
     assert promotion_rate([0.03, 0, 0, 0, 0], rounds=200) > 0.8
 
 
-@pytest.mark.parametrize(("finalists", "confidence"), [(1, 0.95), (2, 0.95), (5, 0.98)])
+@pytest.mark.parametrize(("finalists", "confidence"), [(1, 0.95), (2, 0.96), (5, 0.984)])
 def test_the_interval_is_students_over_the_classes_that_are_drawn(finalists, confidence):
     winner, champion = steady("a", [9, 0, 7, 8, 6, 9]), steady("b", [5, 10, 6, 6, 7, 4])
     found = Gate("pack", SIZES, SHAPE).compare(winner, champion, finalists)

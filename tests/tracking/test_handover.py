@@ -3,11 +3,9 @@
 import base64
 import json
 import shutil
-import site
 import sys
 import urllib.error
 import urllib.request
-import venv
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,8 +16,10 @@ from fewsweep.pipeline.tracking import bundle
 from fewsweep.pipeline.tracking.promotion import promote
 from fewsweep.pipeline.workspace import Workspace, sqlite_uri
 from helpers import make_trainer
-from processes import Program, answers, free_port
+from processes import Program, answers, environment_without, free_port
 from sweeps import scripted, sweep_here
+
+pytestmark = pytest.mark.long
 
 QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 LABELS = ["007", "None", "<b>&_%$=1+1 é"]
@@ -42,13 +42,8 @@ print(json.dumps({"found": found, "code": [model.loader_module for model in load
 
 @pytest.fixture(scope="module")
 def bare(tmp_path_factory):
-    """The `bin` of an environment with links to every installed package but those three."""
     root = tmp_path_factory.mktemp("bare")
-    venv.create(root, symlinks=True)
-    (packages,) = root.glob("lib/python*/site-packages")
-    for entry in Path(site.getsitepackages()[0]).iterdir():
-        if "fewsweep" not in entry.name and entry.name.split("-")[0] not in ("ray", "optuna"):
-            (packages / entry.name).symlink_to(entry)
+    environment_without(root, ["fewsweep", "ray", "optuna"])
     for name in ("mlflow", "uvicorn"):
         script = Path(sys.executable).with_name(name).read_text().partition("\n")[2]
         (root / "bin" / name).write_text(f"#!{root}/bin/python\n{script}")
@@ -91,25 +86,26 @@ def test_several_models_load_in_a_program_with_its_own_models(
 ):
     shutil.copytree(encoders / "dino", "dino")
     list(make_trainer(pack, tmp_path / "frozen", encoder="dino", whitening=0.3).run())
+    list(make_trainer(pack, tmp_path / "tuned", encoder="dino", tune_blocks=1).run())
     scripted(tmp_path, "pass")
-    code = Path("own.py").read_text().replace("from fewsweep.pipeline.training import trainer", "")
-    Path("own.py").write_text(code)
     list(make_trainer(pack, tmp_path / "own", method="own.py").run())
-    uris = ["models:/birds@champion", "frozen", "own"]
+    uris = ["models:/birds@champion", "frozen", "own", "tuned"]
     expected = [predicted(cli, given, uri) for uri in uris]
 
-    assert cli("export", "frozen", "frozen out").code == 0
+    for name in ("frozen", "tuned"):
+        assert cli("export", name, f"{name} out").code == 0
     for part in ("models", "pipeline"):
         shutil.copytree(bundle._PACKAGE / part, tmp_path / "later" / part)
     (tmp_path / "later" / "models" / "__init__.py").write_text("# a later version")
     monkeypatch.setattr(bundle, "_PACKAGE", tmp_path / "later")
     assert cli("export", "own", "own out").code == 0
     shutil.rmtree("dino")
+    shutil.rmtree("cache")
     Path("own.py").unlink()
 
     (tmp_path / "models").mkdir()
     (tmp_path / "models" / "__init__.py").write_text("MINE = True")
-    arguments = (given.support, given.queries, uris[0], "frozen out", "own out")
+    arguments = (given.support, given.queries, uris[0], "frozen out", "own out", "tuned out")
     program = Program(bare / "python", "-c", PROGRAM, *arguments, cwd=tmp_path, env=given.env)
     printed = json.loads(program.finish().out)
     for found, wanted in zip(printed["found"], expected, strict=True):
@@ -119,9 +115,15 @@ def test_several_models_load_in_a_program_with_its_own_models(
     assert "transformers==" in Path("frozen out/requirements.txt").read_text()
 
 
-def test_the_champion_is_served(cli, given, bare, tmp_path):
-    def post(rows, key="dataframe_records"):
-        body, kind = json.dumps({key: rows}), "application/json"
+def served(uri, given, bare):
+    """A function that posts to MLflow's server, once that answers."""
+    port, env = free_port(), given.env | {"PATH": f"{bare}:/usr/bin:/bin"}
+    serve = ("models", "serve", "-m", uri, "--env-manager", "local", "--port", port)
+    server = Program(bare / "mlflow", *serve, cwd=Path.cwd(), env=env)
+
+    def post(rows, key="dataframe_records", **more):
+        server.wait_until(lambda: answers(port))
+        body, kind = json.dumps({key: rows} | more), "application/json"
         if key == "csv":
             body, kind = pd.DataFrame(rows).to_csv(index=False), "text/csv"
         url = f"http://127.0.0.1:{port}/invocations"
@@ -129,16 +131,42 @@ def test_the_champion_is_served(cli, given, bare, tmp_path):
         with urllib.request.urlopen(request) as reply:
             return json.load(reply)["predictions"]
 
-    def image(path):
-        return {"image": base64.b64encode(path.read_bytes()).decode()}
+    return post
 
-    port, env = free_port(), given.env | {"PATH": f"{bare}:/usr/bin:/bin"}
-    serve = ("models", "serve", "-m", "models:/birds@champion", "--env-manager", "local")
-    server = Program(bare / "mlflow", *serve, "--port", port, cwd=tmp_path, env=env)
+
+def image(path):
+    return {"image": base64.b64encode(path.read_bytes()).decode()}
+
+
+def test_a_gallery_is_served_with_queries_alone(cli, given, bare):
+    build = ("gallery", "build", "models:/birds@champion", given.support, "g")
+    assert cli(*build, "--workspace", given.workspace).code == 0
+    assert cli("export", "g", "out").code == cli("export", "g", "out").code == 0
+    post = served("out", given, bare)
+    expected = cli("predict", "g", given.queries, "--keep-known", 0.3, "--json").json()[
+        "predictions"
+    ]
+    queries = [image(path) for path in sorted(given.queries.iterdir())]
+    found = post(queries, params={"keep_known": 0.3})
+    assert_same_answers(found, expected)
+    for key in ("known", "familiarity", "nearest"):
+        assert [row[key] for row in found] == pytest.approx(
+            [row[key] for row in expected], abs=1e-4
+        )
+    assert [row["known"] for row in post(queries[:1])] == [expected[0]["familiarity"] >= 0.05]
+    with pytest.raises(urllib.error.HTTPError, match="400"):
+        post(queries, params={"keep_known": 95})
+    assert "AUROC" in Path("out/README.md").read_text()
+    cli("gallery", "remove", "g", LABELS[0])
+    assert "does not hold this gallery" in cli("export", "g", "out").err
+    assert "is an export" in cli("gallery", "remove", "out", LABELS[0]).err
+
+
+def test_the_champion_is_served(cli, given, bare):
+    post = served("models:/birds@champion", given, bare)
     expected = predicted(cli, given, "models:/birds@champion")
     support = [image(p) | {"label": p.parent.name} for p in sorted(given.support.glob("*/*"))]
     queries = [image(path) for path in sorted(given.queries.iterdir())]
-    server.wait_until(lambda: answers(port))
     assert_same_answers(post(support + queries), expected)
     assert_same_answers(post([q | {"label": ""} for q in queries] + support), expected)
     assert_same_answers(post(support + [q | {"label": None} for q in queries]), expected)
@@ -162,7 +190,8 @@ def test_the_champion_is_served(cli, given, bare, tmp_path):
 
 def test_export_writes_the_registered_folder_and_overwrites_nothing(cli, given, tmp_path):
     def contents(folder):
-        return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+        files = (p for p in folder.rglob("*") if p.is_file() and p.suffix != ".pyc")
+        return {path.relative_to(folder): path.read_bytes() for path in files}
 
     export = ("export", "models:/birds@champion", "--workspace", given.workspace)
     assert cli(*export, "out").code == cli(*export, "out").code == 0

@@ -5,19 +5,21 @@ import math
 import shutil
 import statistics
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
 
 from fewsweep.pipeline import api
-from fewsweep.pipeline.tracking import promotion
-from fewsweep.pipeline.tracking.registry import model_folder, open_model
+from fewsweep.pipeline.model_lookup import model_folder, open_model
 from fewsweep.pipeline.tracking.store import open_client
 from fewsweep.pipeline.workspace import Workspace
 from helpers import TINY, make_pack, sets
 from processes import Command, Program
 from sweeps import HERE, scripted, sweep_here
+
+pytestmark = pytest.mark.long
 
 QUICK = {"method": "protonet", "eval_every": 8}
 LONGER = {"method": "protonet", "episodes": 80, "eval_every": 80}
@@ -43,7 +45,8 @@ def sweeps(pack, tmp_path_factory):
 def promote(cli, sweeps):
     shutil.copytree(sweeps, HERE)
 
-    def run(name, *options):
+    def run(name, *options, pack=None):
+        options += ("--pack", pack) if pack else ()
         result = cli("promote", name, "--model", "birds", "--json", *options)
         assert result.code == 0, result.err
         return result.json()
@@ -68,7 +71,7 @@ def weights(version):
     return folder / "model.safetensors"
 
 
-def test_only_a_better_model_moves_the_alias(promote, monkeypatch):
+def test_only_a_better_model_moves_the_alias(promote, pack):
     first, better = promote("blind"), promote("good")
     assert (first["promoted"], first["comparison"], first["test_accuracy"]) == (True, None, 0.2)
     assert (better["promoted"], better["version"], better["sweep"]) == (True, 2, "good")
@@ -76,7 +79,9 @@ def test_only_a_better_model_moves_the_alias(promote, monkeypatch):
     best = max(better["finalists"], key=lambda each: each["val_accuracy"])
     assert (len(better["finalists"]), better["trial"]) == (3, best["trial"])
 
-    monkeypatch.setattr(promotion, "evaluate", None)  # from here, the test classes stay unread
+    # From here on, reading the test classes would fail.
+    shutil.copytree(pack.folder, "no-test", ignore=shutil.ignore_patterns("images-test-*"))
+    promote = partial(promote, pack="no-test")
     again = promote("good")
     assert (again["promoted"], again["finalists"]) == (False, better["finalists"])
     assert "champion already" in again["reason"]
@@ -199,14 +204,14 @@ import os, shutil, signal, sys
 from pathlib import Path
 import sqlalchemy, torch
 from fewsweep.pipeline.tracking import gate, promotion, versions
-from fewsweep.pipeline.tracking.registry import open_model
+from fewsweep.pipeline.model_lookup import open_model
 from fewsweep.pipeline.tracking.store import open_client
-from fewsweep.pipeline.training import evaluation
+from fewsweep.pipeline.training import calibration
 from fewsweep.pipeline.workspace import Workspace
 
 torch.set_num_threads(1)
 gate.PICKING_EPISODES = gate.COMPARING_EPISODES = promotion.TEST_EPISODES = 20
-evaluation._CALIBRATION_EPISODES = 2
+calibration._CALIBRATION_EPISODES = 2
 home = Workspace(Path(sys.argv[1]))
 open_client(Workspace(Path("warm"))).search_registered_models()  # so that each fork starts quickly
 
@@ -227,7 +232,7 @@ def killed_at(moment, work):
             tick()
 
     def on_event(event, given):
-        if event == "shutil.copyfile" and Path(given[1]).is_relative_to(home.artifacts):
+        if event == "os.rename" and Path(given[1]).is_relative_to(home.artifacts):
             if Path(given[1]).stem in ("model", "served"):
                 tick()
 
@@ -306,10 +311,10 @@ def test_a_model_that_learned_nothing_has_no_seeds_and_no_training_classes(
     assert promote("good")["comparison"]["classes"] == 5
 
 
-def test_the_gate_is_stricter_for_a_winner_of_more_trials_than_the_champion(promote, pack, images):
+def test_the_gate_is_stricter_for_a_winner_of_more_trials_whatever_the_champion_had(promote, pack):
     Path("space.yaml").write_text("sampler: random\nsettings: {lr: {low: 1e-4, high: 1e-3}}")
     sweep_here(HERE, "many", pack, 10, "space.yaml", **QUICK)
     promote("blind")
-    assert promote("many", "--force")["comparison"]["confidence"] == pytest.approx(0.99)
+    assert promote("many", "--force")["comparison"]["confidence"] == pytest.approx(0.992)
     promote("good", "--force")
-    assert promote("many")["comparison"]["confidence"] == pytest.approx(0.98)
+    assert promote("many")["comparison"]["confidence"] == pytest.approx(0.992)

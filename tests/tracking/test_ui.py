@@ -3,11 +3,10 @@
 from pathlib import Path
 
 import pytest
-from selenium.webdriver import ActionChains, Keys
 
 from browser import chromium
 from fewsweep.pipeline.reporting.report.in_mlflow import ReportingMirror
-from fewsweep.pipeline.tracking.parent import find_parent
+from fewsweep.pipeline.tracking.parent_run import find_parent
 from fewsweep.pipeline.workspace import Workspace
 from processes import Command, free_port
 from sweeps import HERE, sweep_here
@@ -26,33 +25,25 @@ def test_a_user_compares_trials_and_finds_the_report_and_the_champion(pack, cli,
     with chromium() as browser:
         ui = Command("ui", "--port", port, cwd=tmp_path)
         ui.wait_for("birds: ")
-        browser.set_window_size(2600, 1400)
+        browser.set_window_size(5600, 1400)  # the table draws only the columns in sight
         browser.get(ui.out.split()[-1])
-        browser.wait_for("000-lrpabn-d512-cpt", "001-ndpnet-frae-k1-a1-b1", "val_ci95", "complete")
-        columns = {text.strip() for text in browser.texts(".ag-header-cell")}
-        shown = {"val_accuracy", "val_ci95", "fewsweep.state", "encoder", "learn_factors"}
-        assert columns - {"", "Run Name", "Created", "Duration"} == {
-            *AXES,
-            *shown,
-            "lr",
-            "eval_view",
-        }
+        browser.wait_for(
+            "000-lrpabn-conv64-d512-cpt", "001-ndpnet-frae-k1-a1-b1", "val_ci95", "complete"
+        )
+        columns = {text.strip() for text in browser.texts("[role=columnheader]")}
+        shown = {"val_accuracy", "val_ci95", "fewsweep.state"}
+        always = {"", "Run Name", "Created", "Duration", "Metrics", "Parameters", "Tags"}
+        own = {"encoder", "relation_loss", "alignment_update"}
+        recipe = {"train_way", "train_queries", "optimiser", "decoupled_decay", "schedule"}
+        assert columns - always == {*AXES, *shown, *own, *recipe, "class_loss", "lr", "eval_view"}
 
-        browser.press("input[value=CHART]")
-        browser.wait(lambda: set(AXES) <= set(browser.texts(".parcoords .label")))
-        browser.press("input[value=TABLE]")
-        browser.press(".ag-header-select-all input")
+        browser.press("[role=columnheader] input[type=checkbox]")
         browser.press("button", "Compare")
-        browser.wait_for("Comparing 6 Runs")
-        browser.press("button", "Clear All")
-        for label, keys in (("Parameters", AXES), ("Metrics", ["val_accuracy"])):
-            box = browser.find_element("xpath", f"//*[text()='{label}:']/following::input")
-            ActionChains(browser).click(box).perform()
-            for key in keys:
-                box.send_keys(key)
-                browser.press(f"[title={key}]")
-            box.send_keys(Keys.ESCAPE)
-        browser.wait(lambda: set(browser.texts(".pcp-plot .axis-title")) == {*AXES, "val_accuracy"})
+        browser.wait_for("Comparing 6 Runs", *AXES)
+
+        browser.get(ui.out.split()[-1])
+        browser.press("input[type=radio][value=CHART]")
+        browser.wait(lambda: set(AXES) <= set(browser.texts("svg text")))
 
         browser.get(f"{address}/#/experiments/1/runs/{parent.run_id}")
         browser.wait_for("6 of 6 trials ended", "Gap by class")

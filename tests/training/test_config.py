@@ -2,7 +2,8 @@ import pytest
 
 from fewsweep.models.errors import InputError
 from fewsweep.models.registry import METHODS
-from fewsweep.pipeline.training.config import Recipe, TrialConfig
+from fewsweep.pipeline.training.config import TrialConfig
+from fewsweep.pipeline.training.learning_rate import build_schedule
 from fewsweep.pipeline.training.protocols import PROTOCOLS
 
 
@@ -12,11 +13,12 @@ def test_text_becomes_typed_settings():
     assert [flat[key] for key in typed] == ["lrpabn", 0.0001, "none", 64]
 
 
-def test_defaults_follow_other_keys():
-    recipe = Recipe.parse({"way": 3, "shot": 5, "train_queries": 2, "episodes": 900})
-    assert (recipe.training_shape, recipe.scoring_shape) == ((3, 5, 2), (3, 5, 15))
+def test_defaults_follow_other_keys(pack):
+    config = TrialConfig.parse({"way": 3, "shot": 5, "train_queries": 2, "episodes": 900})
+    recipe, schedule = config.recipe, build_schedule(config.recipe)
+    assert (recipe.shape, config.task.shape(pack, "val")) == ((3, 5, 2), (3, 5, 15))
     assert recipe.eval_every == 113
-    assert [recipe.lr_after(done) for done in (299, 300, 600)] == [1e-3, 5e-4, 2.5e-4]
+    assert [schedule(done) for done in (299, 300, 600)] == [1, 0.5, 0.25]
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -1,13 +1,15 @@
 import copy
+from tempfile import gettempdir
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
 from fewsweep.models import preprocessing
-from fewsweep.pipeline.training import evaluation
-from fewsweep.pipeline.training.calibration import fit_temperature
-from fewsweep.pipeline.training.results import Score
+from fewsweep.pipeline.training import feature_table, scoring
+from fewsweep.pipeline.training.scores import Score
+from fewsweep.pipeline.training.temperature import fit_temperature
 from helpers import make_trainer
 
 
@@ -20,14 +22,14 @@ def test_the_interval_is_a_half_width_over_episodes():
 @pytest.mark.parametrize("memory", [0, 1 << 30])
 @pytest.mark.parametrize("method", ["lrpabn", "ndpnet", "hybrid"])
 def test_encoding_once_scores_as_episode_by_episode(pack, tmp_path, monkeypatch, method, memory):
-    monkeypatch.setattr(evaluation, "_PREPARED_BYTES", memory)
+    monkeypatch.setattr(feature_table, "_CPU_BYTES", memory)
     monkeypatch.setattr(preprocessing, "_BATCH_PIXELS", 7 * 32 * 32)
     trainer = make_trainer(pack, tmp_path / "model", method=method, way=3, shot=2, eval_every=8)
     *_, (_, last) = trainer.run()
     plain = []
-    for episode in trainer.val_episodes:
-        pixels = torch.from_numpy(trainer.val_images.take(episode))
-        logits = trainer.network(trainer.preprocessing.evaluation_view(pixels), (2, 2, 2))
+    for episode in trainer.validator.episodes:
+        pixels = torch.from_numpy(trainer.validator.images.take(episode))
+        logits = trainer.network(trainer.validator.preprocessing.evaluation_view(pixels), (2, 2, 2))
         plain.append(np.mean(logits.argmax(1).numpy() == [0, 0, 1, 1, 2, 2]))
     assert len(set(plain)) > 1
     assert last.score == Score.of(plain, way=3, shot=2, queries=2)
@@ -35,19 +37,24 @@ def test_encoding_once_scores_as_episode_by_episode(pack, tmp_path, monkeypatch,
 
 def test_transductive_scoring_uses_each_episodes_statistics_and_says_so(pack, tmp_path):
     trainer = make_trainer(pack, tmp_path / "model", method="covamnet")
-    network, shape = trainer.network.eval(), trainer.recipe.scoring_shape
+    network, shape = trainer.network.eval(), trainer.validator.shape
     before = copy.deepcopy(network.state_dict())
-    data = (trainer.preprocessing, trainer.val_images, trainer.val_episodes, shape)
-    score = evaluation.score_transductively(network, *data).score
+    data = (
+        trainer.validator.preprocessing,
+        trainer.validator.images,
+        trainer.validator.episodes,
+        shape,
+    )
+    score = scoring.score_transductively(network, *data).score
     torch.testing.assert_close(network.state_dict(), before)
     assert "transductive" in str(score)
-    assert score.accuracy != evaluation.score_episodes(network, *data).score.accuracy
+    assert score.accuracy != scoring.score_episodes(network, *data).score.accuracy
 
     network.encoder.train()  # and not the head, whose dropout stays off
     plain = []
-    for episode in trainer.val_episodes:
-        images = trainer.preprocessing.evaluation_view(
-            torch.from_numpy(trainer.val_images.take(episode))
+    for episode in trainer.validator.episodes:
+        images = trainer.validator.preprocessing.evaluation_view(
+            torch.from_numpy(trainer.validator.images.take(episode))
         )
         plain.append(np.mean(network(images, shape.counts).argmax(1).numpy() == np.arange(10) // 2))
     assert score.accuracy == pytest.approx(np.mean(plain))
@@ -66,3 +73,20 @@ def test_faultless_or_blind_scores_give_a_usable_temperature():
     sure = (torch.eye(5) / fit_temperature(torch.eye(5), labels)).softmax(1)[0, 0]
     assert 0.99 < sure < 0.9999
     assert fit_temperature(torch.ones(5, 5), labels) == 1
+
+
+def test_features_that_do_not_fit_are_kept_in_a_file(monkeypatch):
+    def mapped_files():
+        return {m.path for m in psutil.Process().memory_maps() if m.path.startswith(gettempdir())}
+
+    maps = torch.rand(9, 4, 3, 3).contiguous(memory_format=torch.channels_last)
+    before = mapped_files()
+    monkeypatch.setattr(feature_table, "_CPU_BYTES", maps.nbytes)
+    tables = [feature_table.FeatureTable(maps.split(4), 9)]
+    assert mapped_files() == before
+    monkeypatch.setattr(feature_table, "_CPU_BYTES", maps.nbytes - 1)
+    tables.append(feature_table.FeatureTable(maps.split(4), 9))
+    assert len(mapped_files() - before) == 1
+    for found in (table[torch.tensor([8, 0, 5])] for table in tables):
+        assert torch.equal(found, maps[[8, 0, 5]])
+        assert found.is_contiguous(memory_format=torch.channels_last)

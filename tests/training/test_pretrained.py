@@ -1,5 +1,6 @@
 """Frozen encoders, on small networks in local folders."""
 
+import gc
 import shutil
 import socket
 from pathlib import Path
@@ -13,11 +14,11 @@ from torch.nn import functional as F
 from fewsweep.models.checkpoint import load_model
 from fewsweep.models.errors import InputError
 from fewsweep.models.network import Network
-from fewsweep.models.pretrained import frozen as frozen_module
-from fewsweep.models.pretrained.frozen import Frozen
+from fewsweep.models.pretrained.encoder import PretrainedEncoder
+from fewsweep.models.pretrained.shared_backbone import release_backbones
 from fewsweep.models.registry import METHODS
 from fewsweep.pipeline.data.pack import SplitImages
-from fewsweep.pipeline.training.evaluation import score_episodes
+from fewsweep.pipeline.training.scoring import score_episodes
 from helpers import CPU, TINY, make_trainer, sets
 from processes import Command
 from sweeps import HERE, sweep_here, trial_runs
@@ -45,7 +46,7 @@ def own_embedding(name, folder, images):
 
 @pytest.mark.parametrize("name", ["cnn", "fixed", "dino", "vit", "resnet"])
 def test_the_mean_of_the_features_is_the_networks_own_embedding(encoders, name):
-    encoder, images = Frozen(f"hf:{encoders / name}").train(), torch.rand(2, 3, 160, 160)
+    encoder, images = PretrainedEncoder(f"hf:{encoders / name}").train(), torch.rand(2, 3, 160, 160)
     features = encoder(2 * images - 1)
     expected = own_embedding(name, encoders / name, images)
     torch.testing.assert_close(features.mean((2, 3)), expected, atol=1e-4, rtol=1e-4)
@@ -66,15 +67,19 @@ def test_every_head_trains_on_stored_features_and_scores_pixels_alike(
     assert episodes == (8 if before else 1)
     assert not before or not all(map(torch.equal, before, after))
     model = load_model(tmp_path / "m", CPU)
-    given = (SplitImages(pack, "val"), trainer.val_episodes, trainer.recipe.scoring_shape)
+    given = (SplitImages(pack, "val"), trainer.validator.episodes, trainer.validator.shape)
     from_pixels = score_episodes(model.network, model.card.preprocessing, *given)
-    torch.testing.assert_close(from_pixels.logits, trainer.validate().logits, atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(
+        from_pixels.logits, trainer.validator.score().logits, atol=1e-3, rtol=1e-3
+    )
     assert model.card.temperature == last.temperature
 
 
 def test_features_are_computed_once_and_again_if_damaged(pack, encoders, tmp_path, monkeypatch):
-    encoded, features = [], Frozen.features
-    monkeypatch.setattr(Frozen, "features", lambda s, x: encoded.append(len(x)) or features(s, x))
+    encoded, features = [], PretrainedEncoder.features
+    monkeypatch.setattr(
+        PretrainedEncoder, "features", lambda s, x: encoded.append(len(x)) or features(s, x)
+    )
 
     def count(**settings):
         encoded.clear()
@@ -100,7 +105,10 @@ def test_plain_prototypes_are_the_cosine_to_the_mean_unit_embedding(encoders):
 def test_whitening_evens_out_the_variation_within_classes():
     torch.manual_seed(0)
     noise = torch.randn(3, 500, 4) @ torch.randn(4, 4)
-    embeddings, encoder = (noise + 9 * torch.randn(3, 1, 4)).flatten(0, 1), Frozen("hf:none")
+    embeddings, encoder = (
+        (noise + 9 * torch.randn(3, 1, 4)).flatten(0, 1),
+        PretrainedEncoder("hf:none"),
+    )
     encoder.fit_whitening(embeddings, [500] * 3, strength=1 - 1e-9)
     white = encoder.whiten(embeddings[:, :, None, None]).view(3, 500, 4)
     within = torch.cov((white - white.mean(1, keepdim=True)).flatten(0, 1).T)
@@ -110,8 +118,8 @@ def test_whitening_evens_out_the_variation_within_classes():
 
 def test_a_resumed_trial_ends_as_an_undisturbed_one(pack, encoders, tmp_path):
     settings = {"method": "lrpabn", "encoder": str(encoders / "dino"), "whitening": 0.3}
-    frozen_module._latest.clear()  # the first trial loads the network, and the others do not
-    frozen_module._loaded.clear()
+    release_backbones()  # the first trial loads the network, and the others do not
+    gc.collect()
     list(make_trainer(pack, tmp_path / "whole", **settings).run())
     next(p for p in make_trainer(pack, tmp_path / "cut", **settings).run() if p.evaluation)
     list(make_trainer(pack, tmp_path / "cut", **settings).run())
@@ -137,7 +145,9 @@ def test_a_name_in_the_hubs_cache_needs_no_network(encoders, tmp_path, monkeypat
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: pytest.fail("It asked the hub."))
     for name in ("timm:resnet18.a1_in1k", "TIMM: resnet18", "hf:Some/Dino"):
-        assert Network(METHODS["prototypes"](encoder=name), 32).frozen.folder.name == "a" * 40
+        assert (
+            Network(METHODS["prototypes"](encoder=name), 32).frozen_encoder.folder.name == "a" * 40
+        )
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,12 @@ from fewsweep.models.checkpoint import WEIGHTS, load_model
 from fewsweep.models.errors import InputError
 from fewsweep.pipeline.data.pack import Pack
 from fewsweep.pipeline.data.sampling import EpisodeShape
-from fewsweep.pipeline.training.evaluation import Diverged, evaluate
-from fewsweep.pipeline.training.results import kept
-from helpers import CPU, make_trainer
+from fewsweep.pipeline.data.storage import LocalFolder
+from fewsweep.pipeline.training.evaluation import evaluate
+from fewsweep.pipeline.training.resume_file import RESUME_FILE
+from fewsweep.pipeline.training.scores import best_evaluation
+from fewsweep.pipeline.training.scoring import Diverged
+from helpers import CPU, RECIPE, episodic_phase, make_trainer
 
 
 def finish(trainer):
@@ -23,6 +26,7 @@ def finish(trainer):
         {"method": "ndpnet"},
         {"method": "covamnet"},  # for its dropout
         {"method": "lrpabn", "optimiser": "sgd", "episodes_per_step": 4},
+        {"method": "lrpabn", "relation_loss": "cross_entropy", **RECIPE},
     ],
     ids=str,
 )
@@ -45,7 +49,7 @@ def test_a_resumed_trial_ends_as_an_undisturbed_one(pack, tmp_path, settings):
 def test_a_step_of_several_episodes_takes_their_mean_gradient(pack, tmp_path):
     def gradient(episodes):
         trainer = make_trainer(pack, tmp_path / "model", episodes_per_step=len(episodes))
-        trainer.step(episodes)
+        episodic_phase(trainer).step(episodes)
         return next(trainer.network.encoder.parameters()).grad
 
     mean = torch.stack([gradient(range(n, n + 1)) for n in range(3)]).mean(0)
@@ -55,7 +59,8 @@ def test_a_step_of_several_episodes_takes_their_mean_gradient(pack, tmp_path):
 def test_evaluations_come_after_whole_steps(pack, tmp_path):
     trainer = make_trainer(pack, tmp_path / "m", episodes=10, eval_every=3, episodes_per_step=2)
     assert [evaluation.episodes for evaluation in finish(trainer)] == [4, 8, 10]
-    assert {slot["step"].item() for slot in trainer.optimiser.state.values()} == {5}
+    state = episodic_phase(trainer).state()
+    assert {state[name].item() for name in state if name.endswith("/step")} == {5}
 
 
 def test_the_kept_weights_are_the_best_and_not_the_last(pack, tmp_path):
@@ -64,7 +69,7 @@ def test_the_kept_weights_are_the_best_and_not_the_last(pack, tmp_path):
         if evaluation:
             history.append(evaluation)
             trainer.network.head.scale.data.neg_()  # from now on it picks the least alike
-    assert kept(history) == history[0] != history[-1]
+    assert best_evaluation(history) == history[0] != history[-1]
     model, shape = load_model(tmp_path / "model", CPU), EpisodeShape(5, 1, 2)
     score = evaluate(model, pack, "val", shape, episodes=10, seed=0, cache=tmp_path)
     assert score == history[0].score
@@ -72,8 +77,10 @@ def test_the_kept_weights_are_the_best_and_not_the_last(pack, tmp_path):
 
 def test_the_seed_changes_training_and_not_scoring(pack, tmp_path):
     one, other = (make_trainer(pack, tmp_path / str(seed), seed=seed) for seed in (0, 1))
-    assert (one.val_episodes == other.val_episodes).all()
-    assert (one.train_episodes[0] != other.train_episodes[0]).any()
+    assert (one.validator.episodes == other.validator.episodes).all()
+    assert (
+        episodic_phase(one).loader.episodes[0] != episodic_phase(other).loader.episodes[0]
+    ).any()
     assert not torch.equal(*(next(t.network.encoder.parameters()) for t in (one, other)))
 
 
@@ -94,3 +101,21 @@ def test_another_trials_model_is_not_overwritten(pack, tmp_path):
     assert finish(make_trainer(pack, tmp_path / "model", episodes=1)) == history
     with pytest.raises(InputError, match="trained with k=1"):
         make_trainer(pack, tmp_path / "model", episodes=1, k=3)
+
+
+def test_how_it_is_run_refuses_no_folder(pack, tmp_path):
+    settings = {"episodes": 2, "eval_every": 1}
+    first = next(p for p in make_trainer(pack, tmp_path / "m", **settings).run() if p.evaluation)
+    history = finish(make_trainer(pack, tmp_path / "m", **settings, precision="bf16"))
+    assert (len(history), history[0]) == (2, first.evaluation)
+    assert finish(make_trainer(pack, tmp_path / "m", **settings, cuda_graph=True)) == history
+
+
+def test_a_trial_with_no_weights_resumes_from_its_state(pack, encoders, tmp_path, monkeypatch):
+    settings = {"method": "prototypes", "encoder": str(encoders / "dino")}
+    with monkeypatch.context() as killed:
+        killed.setattr(LocalFolder, "remove", lambda folder, name: None)
+        history = finish(make_trainer(pack, tmp_path / "m", **settings))
+    assert (tmp_path / "m" / RESUME_FILE).exists()
+    assert finish(make_trainer(pack, tmp_path / "m", **settings)) == history
+    assert not (tmp_path / "m" / RESUME_FILE).exists()

@@ -15,13 +15,13 @@ class LabelledImage:
 
 
 @dataclass(frozen=True)
-class Source:
+class Dataset:
     root: Path
     layout: str
     images: list[LabelledImage]
     ids: dict[str, str] = field(default_factory=dict)  # other names for classes, such as their ids
     folders: Splits = field(default_factory=dict)  # the classes under train/, val/ and test/
-    parts: str = "folders"  # what it is that divides them so
+    parts: str = "folders"  # what gave that split, for messages
     left_out: dict[Path, str] = field(default_factory=dict)
 
     @property

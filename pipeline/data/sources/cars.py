@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ....models.errors import InputError
-from .base import LabelledImage, Source
+from .base import Dataset, LabelledImage
 from .folders import image_files, locate
 
 log = logging.getLogger(__name__)
@@ -17,11 +17,11 @@ _TEST_LABELS = "cars_test_annos_withlabels.mat"
 _NAMES = Path(__file__).with_name("stanford-cars.txt")
 
 
-def read_cars(root: Path) -> Source | None:
+def read_cars(root: Path) -> Dataset | None:
     if (folder := locate(root, "car_ims")) is not None:
         index = _index_file(root, "cars_annos.mat")
         ids = _ids(index)
-        return Source(root, "Stanford Cars", _images(index, folder, ids), ids)
+        return Dataset(root, "Stanford Cars", _images(index, folder, ids), ids)
     if (folder := locate(root, "cars_train")) is None:
         return None
     ids = _ids(_index_file(root, "cars_meta.mat"))
@@ -38,10 +38,10 @@ def read_cars(root: Path) -> Source | None:
                 _TEST_LABELS,
                 root,
             )
-    return Source(root, "Stanford Cars", images, ids, left_out=left_out)
+    return Dataset(root, "Stanford Cars", images, ids, left_out=left_out)
 
 
-def with_car_ids(source: Source) -> Source:
+def with_car_ids(source: Dataset) -> Dataset:
     """If every class is one of the data set's, give each its id and its official spelling."""
     ids = dict(enumerate(_NAMES.read_text().splitlines(), 1))
     # One name has a slash, which a folder's name replaces, drops or ends at.

@@ -6,13 +6,13 @@ from pathlib import Path
 from ....models.errors import InputError
 from ....models.images import Box
 from ..names import class_name
-from .base import LabelledImage, Source
+from .base import Dataset, LabelledImage
 
 _INDEX_FILES = ("images.txt", "classes.txt", "image_class_labels.txt")
 _BOXES = "bounding_boxes.txt"
 
 
-def read_cub(root: Path) -> Source | None:
+def read_cub(root: Path) -> Dataset | None:
     if not all((root / name).is_file() for name in _INDEX_FILES):
         return None
     files, names, labels = (_table(root / name) for name in _INDEX_FILES)
@@ -30,7 +30,7 @@ def read_cub(root: Path) -> Source | None:
             )
         box = _box(boxes[key], root / _BOXES) if key in boxes else None
         images.append(LabelledImage(root / "images" / file, ids[labels[key]], box))
-    return Source(
+    return Dataset(
         root, "NABirds" if (root / "hierarchy.txt").exists() else "CUB layout", images, ids
     )
 

@@ -6,14 +6,14 @@ from xml.etree import ElementTree
 
 from ....models.errors import InputError
 from ....models.images import Box
-from .base import LabelledImage, Source
+from .base import Dataset, LabelledImage
 from .folders import locate, read_class_folders, subfolders
 
 _CLASS = re.compile(r"n\d{8}-.+")
 _EDGES = ("xmin", "ymin", "xmax", "ymax")
 
 
-def read_dogs(root: Path, boxes: bool) -> Source | None:
+def read_dogs(root: Path, boxes: bool) -> Dataset | None:
     folder = locate(root, "Images")
     if folder is None or not any(_CLASS.fullmatch(entry.name) for entry in subfolders(folder)):
         return None
@@ -23,7 +23,7 @@ def read_dogs(root: Path, boxes: bool) -> Source | None:
             LabelledImage(i.path, i.label, _box(annotations / i.path.parent.name / i.path.stem))
             for i in images
         ]
-    return Source(root, "Stanford Dogs", images)
+    return Dataset(root, "Stanford Dogs", images)
 
 
 def _box(path: Path) -> Box | None:

@@ -1,17 +1,18 @@
 """One folder for each class."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
 from ....models.errors import InputError, listing
 from ....models.images import READABLE, UNREADABLE
 from ..names import class_name
-from .base import LabelledImage, Source
+from .base import Dataset, LabelledImage
 
 log = logging.getLogger(__name__)
 
+CLASS_FOLDERS = "class folders"
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
 _FEW_CLASSES = 5
 
@@ -54,36 +55,39 @@ def all_files(folder: Path, seen: set[Path]) -> Iterator[Path]:
             yield entry
 
 
-def image_files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    return filter(is_picture, all_files(folder, set(above)))
+def image_files(folder: Path) -> Iterator[Path]:
+    return filter(is_picture, all_files(folder, set()))
 
 
 def has_images(folder: Path) -> bool:
     return any(image_files(folder))
 
 
-def read_class_folders(root: Path) -> Source:
+def read_class_folders(root: Path, is_image: Callable[[Path], bool] = is_picture) -> Dataset:
     if not root.is_dir():
         raise InputError(f"{root} is not a folder. Give one with a subfolder for each class.")
     images: list[LabelledImage] = []
     passed_over = []
     for entry in visible(root):
-        files = list(image_files(entry, (root.resolve(),))) if entry.is_dir() else []
+        files = list(filter(is_image, all_files(entry, {root.resolve()}))) if entry.is_dir() else []
         images += [LabelledImage(file, class_name(entry.name)) for file in files]
-        if not files and (entry.is_dir() or is_picture(entry)):
+        if not files and (entry.is_dir() or is_image(entry)):
             passed_over.append(entry.name)
     if not images:
+        is_flat = any(map(is_image, visible(root)))
         raise InputError(
             f"{root} has no class folders with images. Put each class's images in a subfolder "
             f"named for it, such as {root / 'sparrow' / '1.jpg'}, or add a CSV of filename,label."
+            + " If it is itself a class, give a folder that holds it."
+            * is_flat
         )
     if passed_over:
         log.warning("Not class folders with images, so left out: %s.", listing(passed_over))
-    return Source(root, "class folders", images)
+    return Dataset(root, CLASS_FOLDERS, images)
 
 
-def warn_if_too_high(source: Source) -> Source:
-    """A data set beside another folder of pictures would be read as one class."""
+def warn_if_too_high(source: Dataset) -> Dataset:
+    """Warn if the folder seems to be above the data set, which would then be one class."""
     if len(source.classes) < _FEW_CLASSES:
         tops = subfolders(source.root)
         for folder in (*tops, *(inner for top in tops for inner in subfolders(top))):

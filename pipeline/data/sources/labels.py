@@ -8,9 +8,9 @@ from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from ....models.errors import InputError, listing
-from ..names import SPELLINGS, Split, class_name, split_named
-from ..sheets import NotSuchSheet, Row, read_sheet
-from .base import LabelledImage, Source
+from ..csv_tables import NotSuchSheet, SheetRow, read_sheet
+from ..names import SPELLINGS, Split, class_name, folded, split_named
+from .base import Dataset, LabelledImage
 from .folders import has_images, image_files, subfolders, visible
 
 log = logging.getLogger(__name__)
@@ -24,8 +24,8 @@ _COLUMNS = {
 _SPLIT = {"split": ("split",), "set": ("set", "subset")}
 
 
-def read_labelled(root: Path) -> Source | None:
-    """None unless `root` has label files, of which those that name no image there do not count."""
+def read_labelled(root: Path) -> Dataset | None:
+    """Read `root` by its label files. None if it has none that names an image there."""
     sheets, faults = _read_sheets(root)
     if not sheets and not faults:
         return None
@@ -37,7 +37,7 @@ def read_labelled(root: Path) -> Source | None:
     parts = {path: rows for path, rows in sheets.items() if _split_of(path)}
     is_flat = len(holders) < 2 and not any(has_images(s) for h in holders for s in subfolders(h))
     for path, fault in faults.items():
-        # Without it, there would be no classes, or none of its split.
+        # An unusable sheet is an error if the classes, or a whole split, depend on it.
         if (not sheets and is_flat and has_images(root)) or (len(parts) > 1 and _split_of(path)):
             raise fault
         log.warning("Not read as labels: %s", fault)
@@ -58,7 +58,7 @@ def read_labelled(root: Path) -> Source | None:
     return source
 
 
-def _read_sheets(root: Path) -> tuple[dict[Path, list[Row]], dict[Path, NotSuchSheet]]:
+def _read_sheets(root: Path) -> tuple[dict[Path, list[SheetRow]], dict[Path, NotSuchSheet]]:
     sheets, faults = {}, {}
     lists = [folder for folder in subfolders(root) if folder.name.lower() in ("split", "splits")]
     for path in (path for folder in (root, *lists) for path in visible(folder)):
@@ -70,17 +70,17 @@ def _read_sheets(root: Path) -> tuple[dict[Path, list[Row]], dict[Path, NotSuchS
     return sheets, faults
 
 
-def read_label_file(path: Path) -> Source:
+def read_label_file(path: Path) -> Dataset:
     return _source(path.parent, {path: read_sheet(path, _COLUMNS, _SPLIT)}, _Index(path.parent))
 
 
 def _split_of(path: Path) -> Split | None:
-    """As in `val.csv` or `birds_val.csv`."""
+    """The split that a file's name gives, as in `val.csv` or `birds_val.csv`."""
     named = {SPELLINGS.get(word) for word in re.findall("[a-z]+", path.stem.lower())} - {None}
     return named.pop() if len(named) == 1 else None
 
 
-def _source(root: Path, sheets: dict[Path, list[Row]], index: "_Index") -> Source:
+def _source(root: Path, sheets: dict[Path, list[SheetRow]], index: "_Index") -> Dataset:
     images: dict[LabelledImage, None] = {}
     classes: dict[Split, set[str]] = defaultdict(set)
     spellings: dict[str, str] = {}
@@ -93,7 +93,7 @@ def _source(root: Path, sheets: dict[Path, list[Row]], index: "_Index") -> Sourc
             if not label or not row.cells["filename"]:
                 missing = "filename" if label else "label"
                 raise InputError(f"{row.where} has no {missing}. Fill it in, or delete the row.")
-            if (first := spellings.setdefault(" ".join(label.casefold().split()), label)) != label:
+            if (first := spellings.setdefault(folded(label), label)) != label:
                 raise InputError(
                     f"{row.where}: the labels {first!r} and {label!r} differ only in case or "
                     "spaces. Spell them alike if they are one class, or else rename one."
@@ -109,11 +109,11 @@ def _source(root: Path, sheets: dict[Path, list[Row]], index: "_Index") -> Sourc
         raise InputError(f"{root / names} lists no images. Add a row of filename,label for each.")
     is_divided = "train" in classes and len(classes) > 1
     folders = {split: sorted(labels) for split, labels in classes.items() if is_divided}
-    return Source(root, f"labels in {names}", list(images), folders=folders, parts="label files")
+    return Dataset(root, f"labels in {names}", list(images), folders=folders, parts="label files")
 
 
 class _Index:
-    """The images under a folder, by name. A row can reach no others."""
+    """The images under a folder, by name. A row cannot name a file outside that folder."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -124,11 +124,11 @@ class _Index:
             for name in {path.name, path.stem}:
                 self._named[_folded(name)].append(path)
 
-    def matches(self, row: Row) -> list[Path]:
+    def matches(self, row: SheetRow) -> list[Path]:
         return self._named.get(_folded(_written(row).name), [])
 
-    def find(self, row: Row, split: Split | None) -> Path:
-        """One that is not there is still given a path, to be listed with the unreadable ones."""
+    def find(self, row: SheetRow, split: Split | None) -> Path:
+        """The row's file. A missing one still gets a path, and is later listed as unreadable."""
         written = _written(row)
         folders = [part for part in written.parent.parts if part not in ("/", "..")]
 
@@ -142,7 +142,7 @@ class _Index:
                 len(above) == len(folders),
             )
 
-        # Not a namesake in another folder.
+        # Never match a file of the same name in another folder.
         inside = folders and self._root.joinpath(*folders).is_dir()
         if inside and (exact := self._root.joinpath(*folders, written.name)).is_file():
             return exact
@@ -159,7 +159,7 @@ class _Index:
         return best[0] if best else self._root.joinpath(*folders, written.name)
 
 
-def _written(row: Row) -> PurePosixPath:
+def _written(row: SheetRow) -> PurePosixPath:
     return PurePosixPath(row.cells["filename"].replace("\\", "/"))
 
 

@@ -8,20 +8,21 @@ import torch
 
 from ....models.errors import InputError
 from ...data.pack import Pack
-from ...data.plan import Progress
-from ...search.records import Sweep, TrialRecord
+from ...data.progress import ProgressCallback
+from ...search.storage.retrieval import sweep_encoders
+from ...search.study.records import Sweep, TrialRecord
 from ...workspace import Workspace
 from ..tables import pretrained_note
 from .confusion import confusion
 from .costs import costs
 from .embedding import embedding
+from .final_scores import ScoredTrial, score_on_test
+from .leaderboards import described, method_of
 from .paper_table import paper_table
 from .parts import Chapter, Part, Section
 from .photographs import episode, patches
-from .specimen import Specimen, trial_model
-from .standings import described, method_of
 from .study_sections import study_sections
-from .testing import Result, tested
+from .validation_model import ValidationModel, trial_model
 
 log = logging.getLogger(__name__)
 
@@ -29,19 +30,27 @@ _BEST_SHOWN = 2
 _ALWAYS_SHOWN = ("lrpabn", "ndpnet")
 
 # A sweep's pack, or why it cannot be had.
-Data = Pack | str
+PackOrReason = Pack | str
 
 
-def sweep_chapter(workspace: Workspace, sweep: Sweep, pack: Data, progress: Progress) -> Chapter:
+def sweep_chapter(
+    workspace: Workspace, sweep: Sweep, pack: PackOrReason, progress: ProgressCallback
+) -> Chapter:
     sections = study_sections(sweep)
     if sweep.best and isinstance(pack, str):
-        sections.append(Section("The models", [_noted(f"The models are not shown. {pack}")]))
+        sections.append(Section("The models", [_log_and_show(f"The models are not shown. {pack}")]))
     elif sweep.best and isinstance(pack, Pack):
-        leaders = sweep.leaders
-        shown = [t for t in leaders if t in leaders[:_BEST_SHOWN] or t.method in _ALWAYS_SHOWN]
+        best_by_method = sweep.best_by_method
+        shown = [
+            t
+            for t in best_by_method
+            if t in best_by_method[:_BEST_SHOWN] or t.method in _ALWAYS_SHOWN
+        ]
         stage = f"Looking into the models of {sweep.name}"
         progress(stage, 0, len(shown))
-        sections.append(Section("Size and time", costs(sweep, pack)))
+        sections.append(
+            Section("Size and time", costs(sweep, pack, sweep_encoders(workspace, sweep)))
+        )
         for done, trial in enumerate(shown, 1):
             parts = _model_parts(workspace, sweep, pack, trial)
             sections.append(Section(f"The best {method_of(trial)}: trial {trial.number}", parts))
@@ -52,10 +61,10 @@ def sweep_chapter(workspace: Workspace, sweep: Sweep, pack: Data, progress: Prog
 @torch.no_grad()
 def _model_parts(workspace: Workspace, sweep: Sweep, pack: Pack, trial: TrialRecord) -> list[Part]:
     try:
-        specimen = Specimen.of(trial_model(workspace, sweep, trial), pack, workspace.cache)
+        validation = ValidationModel.of(trial_model(workspace, sweep, trial), pack, workspace.cache)
     except InputError as error:
-        return [_noted(f"Trial {trial.number} of {sweep.name} is not shown. {error}")]
-    parts = [part for look in (episode, embedding, patches, confusion) for part in look(specimen)]
+        return [_log_and_show(f"Trial {trial.number} of {sweep.name} is not shown. {error}")]
+    parts = [part for look in (episode, embedding, patches, confusion) for part in look(validation)]
     return [
         f"Validation: {trial.score}. Settings: {described(sweep, trial)}.",
         *pretrained_note([trial.pretrained]),
@@ -69,26 +78,28 @@ def _model_parts(workspace: Workspace, sweep: Sweep, pack: Pack, trial: TrialRec
 
 
 def comparison_chapter(
-    workspace: Workspace, sweeps: Sequence[tuple[Sweep, Data]], progress: Progress
-) -> tuple[Chapter, list[Result]]:
-    results: list[Result] = []
+    workspace: Workspace, sweeps: Sequence[tuple[Sweep, PackOrReason]], progress: ProgressCallback
+) -> tuple[Chapter, list[ScoredTrial]]:
+    results: list[ScoredTrial] = []
     missing = [f"{sweep.name} has no complete trial." for sweep, _ in sweeps if not sweep.best]
-    leaders = [(sweep, pack, trial) for sweep, pack in sweeps for trial in sweep.leaders]
-    for done, (sweep, pack, trial) in enumerate(leaders):
-        progress("Scoring the test classes", done, len(leaders))
+    best_by_method = [
+        (sweep, pack, trial) for sweep, pack in sweeps for trial in sweep.best_by_method
+    ]
+    for done, (sweep, pack, trial) in enumerate(best_by_method):
+        progress("Scoring the test classes", done, len(best_by_method))
         try:
             if isinstance(pack, str):
                 raise InputError(pack)
             model = trial_model(workspace, sweep, trial)
-            results.append(tested(sweep, pack, trial, model, workspace.cache))
+            results.append(score_on_test(sweep, pack, trial, model, workspace.cache))
         except InputError as error:
             missing.append(f"The best {method_of(trial)} of {sweep.name} is not tested. {error}")
     parts: list[Part] = [paper_table(results)] if results else []
-    section = Section("On the test classes", [*parts, *map(_noted, missing)])
+    section = Section("On the test classes", [*parts, *map(_log_and_show, missing)])
     return Chapter("", "Comparison", [section]), results
 
 
-def _noted(text: str) -> str:
-    """What a report lacks is said on the terminal as well as on the page."""
+def _log_and_show(text: str) -> str:
+    """Log what a report lacks, and return the same text for the page."""
     log.warning("%s", text)
     return text

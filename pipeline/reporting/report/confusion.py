@@ -5,10 +5,10 @@ from numpy.typing import NDArray
 
 from ...data.sampling import Indices
 from ...training.by_class import episode_classes
-from ...training.evaluation import score_episodes
+from ...training.scoring import score_episodes
 from .drawing import label, panels
 from .parts import Figure, Part, Table
-from .specimen import Specimen
+from .validation_model import ValidationModel
 
 _PAIRS, _CLASSES = 10, 20
 _FEWEST_MEETINGS = 5
@@ -29,11 +29,11 @@ def confusions(
     return labelled / (meetings * chosen.shape[2]).clip(1), meetings
 
 
-def confusion(specimen: Specimen) -> list[Part]:
-    model, shape = specimen.model, specimen.recipe.scoring_shape
-    split = specimen.pack.manifest.splits["val"]
-    episodes = specimen.episodes(shape, specimen.recipe.val_episodes)
-    given = (model.network, model.card.preprocessing, specimen.inputs, episodes, shape)
+def confusion(validation: ValidationModel) -> list[Part]:
+    model, shape = validation.model, validation.shape
+    split = validation.pack.manifest.splits["val"]
+    episodes = validation.episodes(shape, validation.task.val_episodes)
+    given = (model.network, model.card.preprocessing, validation.inputs, episodes, shape)
     logits = score_episodes(*given).logits
     chosen = logits.argmax(2).view(len(logits), shape.way, -1).cpu().numpy()
     classes = episode_classes(episodes[: len(logits)], shape, split.counts)

@@ -2,60 +2,65 @@
 
 import statistics
 import time
+from collections.abc import Sequence
 
 import torch
 
+from ....models.devices import best_device
 from ....models.errors import InputError
 from ....models.heads.base import Support
 from ....models.network import Network
+from ....models.pretrained.identity import PretrainedIdentity
 from ....models.settings import Value
 from ...data.pack import Pack
-from ...search.records import Sweep, TrialRecord
+from ...search.study.records import Sweep, TrialRecord
 from ...training.config import TrialConfig
-from ...training.runtime import best_device
-from ...training.trainer import pack_preprocessing
+from ...training.features import pack_preprocessing
 from ..tables import pretrained_note
-from .course import legend, series
 from .drawing import ACCURACY, add_legend, colour, panels, shape
+from .leaderboards import described, method_of
 from .parts import Figure, Part, Table
-from .standings import described, method_of
+from .search_curves import legend, series
 
-_MOST_ROWS = 24
-_ROUNDS, _MOST_SECONDS = 5, 2.0
+_MAX_ROWS = 24
+_ROUNDS, _MAX_SECONDS = 5, 2.0
 
 
 @torch.no_grad()
 def cost(config: TrialConfig, pack: Pack) -> tuple[int, float]:
     """Parameters, and seconds for a query. Neither needs the trial's checkpoint."""
-    recipe, size = config.recipe, pack.manifest.size
-    network = Network(config.method, size).to(best_device()).eval()
-    batch = min(recipe.way * recipe.queries, pack_preprocessing(pack, recipe.eval_view).batch_size)
+    task, recipe, size = config.task.shape(pack, "val"), config.recipe, pack.manifest.size
+    network = Network(config.method, size, config.pinned).to(best_device()).eval()
+    batch = min(task.way * task.queries, pack_preprocessing(pack, recipe.eval_view).batch_size)
     examples, queries = (
         torch.rand(count, 3, size, size, device=network.device)
-        for count in (recipe.way * recipe.shot, batch)
+        for count in (task.way * task.shot, batch)
     )
     head = network.head
     times: list[float] = []
-    support = head.prepare_support(Support(network.encode(examples), recipe.scoring_shape.counts))
+    support = head.prepare_support(Support(network.encode(examples), task.counts))
     # The first round warms up, and is not counted.
-    while len(times) < 2 or (len(times) <= _ROUNDS and sum(times) < _MOST_SECONDS):
+    while len(times) < 2 or (len(times) <= _ROUNDS and sum(times) < _MAX_SECONDS):
         began = time.perf_counter()
         head.compare(support, head.prepare_queries(network.encode(queries))).cpu()
         times.append(time.perf_counter() - began)
-    frozen = network.pretrained.backbone.parameters() if network.pretrained else ()
-    parameters = network.parameter_count() + sum(weight.numel() for weight in frozen)
+    parameters = network.parameter_count()
+    if pretrained := network.pretrained:
+        parameters += pretrained.shared_backbone.parameter_count
     return parameters, statistics.median(times[1:]) / batch
 
 
-def costs(sweep: Sweep, pack: Pack) -> list[Part]:
-    wanted = [*sweep.leaders, *(t for t in sweep.ranking if t.is_default), *sweep.ranking]
-    numbers = [*dict.fromkeys(trial.number for trial in wanted)][:_MOST_ROWS]
+def costs(sweep: Sweep, pack: Pack, encoders: Sequence[PretrainedIdentity]) -> list[Part]:
+    wanted = [*sweep.best_by_method, *(t for t in sweep.ranking if t.is_default), *sweep.ranking]
+    numbers = [*dict.fromkeys(trial.number for trial in wanted)][:_MAX_ROWS]
     trials = [trial for trial in sweep.ranking if trial.number in numbers]
     measured: list[tuple[TrialRecord, int, float]] = []
     faults: list[Part] = []
     for trial in sorted(trials, key=lambda trial: bool(trial.pretrained)):
         try:
-            config = TrialConfig.parse(trial.params, sweep.record.space.code.get(trial.method))
+            config = TrialConfig.from_stored(
+                trial.params, sweep.record.space.code.get(trial.method)
+            ).with_encoders(encoders)
             measured.append((trial, *cost(config, pack)))
         except InputError as error:
             faults.append(f"Trial {trial.number} was not timed. {error}")
@@ -102,7 +107,7 @@ def _table(sweep: Sweep, pack: Pack, measured: list[tuple[TrialRecord, int, floa
         * bool(sweep.driver),
         *pretrained_note(trial.pretrained for trial, *_ in measured),
     ]
-    if len(sweep.ranking) > _MOST_ROWS:
+    if len(sweep.ranking) > _MAX_ROWS:
         notes.append("These are each method's best and defaults, and then the best of the others.")
     return Table("costs", "Size and time beside accuracy", rows, records, notes)
 
@@ -115,7 +120,7 @@ def _figure(sweep: Sweep, measured: list[tuple[TrialRecord, int, float]]) -> Fig
         place, y = names.index(method_of(trial)), 100 * trial.score.accuracy
         for panel, x in ((by_size, size / 1000), (by_time, seconds * 1000)):
             panel.errorbar(x, y, 100 * trial.score.ci95, fmt=shape(place), color=colour(place))
-            if trial in sweep.leaders or trial.is_default:
+            if trial in sweep.best_by_method or trial.is_default:
                 panel.annotate(str(trial.number), (x, y), (5, 3), textcoords="offset points")
     by_size.set(xlabel="Parameters (thousands)", ylabel=ACCURACY, xlim=(0, None))
     by_time.set(xlabel="Time for a query (ms)", xlim=(0, None))

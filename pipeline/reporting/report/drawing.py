@@ -33,7 +33,7 @@ _WIDE_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Arial Unicode MS", "Droi
 
 @contextmanager
 def styled() -> Iterator[None]:
-    """Figures are made and rendered inside it."""
+    """Our Matplotlib settings. Figures must be both made and rendered in this context."""
     installed = font_manager.get_font_names()
     with matplotlib.rc_context(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -72,7 +72,7 @@ def colour(place: int) -> str:
 
 
 def shape(place: int) -> str:
-    """Tells series apart once the colours have run out."""
+    """A series' marker, which tells series apart when there are more than colours."""
     return _SHAPES[place // len(COLOURS) % len(_SHAPES)]
 
 

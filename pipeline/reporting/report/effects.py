@@ -8,26 +8,26 @@ from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
 from ....models.settings import Value
 from ....search_spaces.space import Range, is_ordered
-from ...search.records import Sweep, TrialRecord
-from ...training.results import kept
-from .course import legend, series
+from ...search.study.records import Sweep, TrialRecord
+from ...training.scores import best_evaluation
 from .drawing import ACCURACY, COLUMNS, GREY, add_legend, colour, label, panels, shape
+from .leaderboards import method_of
 from .parts import Figure, Part
-from .standings import method_of
+from .search_curves import legend, series
 
 _FIRST = ("bilinear_dim", "alignment_loss", "k", "alpha", "beta")
 _OTHERS_VARY = "The other settings vary from trial to trial, unless the sweep is a grid."
 
 
 def against_settings(sweep: Sweep) -> list[Part]:
-    space, judged, names = sweep.record.space, sweep.judged, series(sweep)
-    keys = [*dict.fromkeys(key for trial in judged for key in sweep.searched(trial))]
+    space, scored_trials, names = sweep.record.space, sweep.scored_trials, series(sweep)
+    keys = [*dict.fromkeys(key for trial in scored_trials for key in sweep.searched(trial))]
     keys.sort(key=lambda key: (*_FIRST, key).index(key))
     if not keys:
         return []
     figure, axes = panels(len(keys), *((3.2, 2.7) if len(keys) > 1 else (5.5, 3.8)))
     for index, (panel, key) in enumerate(zip(axes, keys, strict=True)):
-        trials = [trial for trial in judged if key in space.searched(trial.method)]
+        trials = [trial for trial in scored_trials if key in sweep.searched(trial)]
         domains = [space.searched(method)[key] for method in {t.method: 0 for t in trials}]
         places = _places(panel, domains, [trial.params[key] for trial in trials])
         for place, name in enumerate(names):
@@ -41,9 +41,9 @@ def against_settings(sweep: Sweep) -> list[Part]:
             panel.sharey(axes[0])
     axes[0].autoscale(axis="y")
     hollow = Line2D([], [], color=GREY, marker="o", fillstyle="none", linestyle="", label="pruned")
-    drawn = [trial for trial in judged if sweep.searched(trial)]
+    drawn = [trial for trial in scored_trials if sweep.searched(trial)]
     add_legend(figure, legend(sweep, drawn) + [hollow] * bool(sweep.count("pruned")))
-    caption = f"One point for each trial. A pruned one trained for fewer episodes. {_OTHERS_VARY}"
+    caption = f"One point for each trial. A pruned one trained for less. {_OTHERS_VARY}"
     return [Figure("settings", "Accuracy against each setting", figure, caption)]
 
 
@@ -76,7 +76,7 @@ def _log_x(panel: Axes, span: float) -> None:
 
 
 def factor_plane(sweep: Sweep) -> list[Part]:
-    trials = [t for t in sweep.judged if {"alpha", "beta"} <= sweep.searched(t).keys()]
+    trials = [t for t in sweep.scored_trials if {"alpha", "beta"} <= sweep.searched(t).keys()]
     trials = [trial for trial in trials if "learn_factors" in trial.params]  # NDPNet's head
     groups = [[t for t in trials if bool(t.pretrained) == aided] for aided in (False, True)]
     if not (groups := [group for group in groups if group]):
@@ -105,7 +105,7 @@ def _plane(panel: Axes, trials: list[TrialRecord]) -> None:
         )
         panel.figure.colorbar(dots, label=ACCURACY)
     for trial, *start in zip(trials, alpha, beta, strict=True):
-        learned = kept(trial.history).curves
+        learned = best_evaluation(trial.history).curves
         if trial.state == "complete" and "learned_alpha" in learned and "learned_beta" in learned:
             end = learned["learned_alpha"], learned["learned_beta"]
             arrow = {"arrowstyle": "->", "color": GREY, "shrinkA": 5, "shrinkB": 0}

@@ -9,9 +9,9 @@ from ....models.heads.bilinear import BilinearHead
 from ....models.methods.relationnet import RelationHead
 from .drawing import colour, label, panels, shape
 from .parts import Figure, Part
-from .specimen import Specimen
+from .validation_model import ValidationModel
 
-_QUERIES, _MOST_POINTS = 30, 600
+_QUERIES, _MAX_POINTS = 30, 600
 
 
 def comparative_features(head: Head, support: Support, queries: Tensor) -> Tensor | None:
@@ -33,12 +33,12 @@ def _comparator(head: BilinearHead | RelationHead) -> nn.Sequential:
     return head.comparator if isinstance(head, BilinearHead) else head.relation
 
 
-def embedding(specimen: Specimen) -> list[Part]:
-    task = specimen.recipe.scoring_shape
-    room = sorted(specimen.pack.manifest.splits["val"].counts)[-task.way] - task.shot
-    task = task._replace(queries=min(room, _QUERIES, max(1, _MOST_POINTS // task.way)))
-    (positions,) = specimen.episodes(task, 1)
-    head, episode = specimen.model.network.head, specimen.features(positions, task)
+def embedding(validation: ValidationModel) -> list[Part]:
+    task = validation.shape
+    room = sorted(validation.pack.manifest.splits["val"].counts)[-task.way] - task.shot
+    task = task._replace(queries=min(room, _QUERIES, max(1, _MAX_POINTS // task.way)))
+    (positions,) = validation.episodes(task, 1)
+    head, episode = validation.model.network.head, validation.features(positions, task)
     what = "the features that the comparator is given for it and each class"
     if (features := comparative_features(head, *episode)) is None:
         logits = head(*episode)
@@ -53,7 +53,7 @@ def embedding(specimen: Specimen) -> list[Part]:
         panel.scatter(each[:, 0], each[:, 1], s=18, color=colour(place), marker=shape(place))
         for place, each in enumerate(points)
     ]
-    names = [label(name) for name in specimen.class_names(positions, task)]
+    names = [label(name) for name in validation.class_names(positions, task)]
     figure.legend(dots[:20], names[:20], loc="outside right upper")
     panel.set(xticks=[], yticks=[])
     panel.spines[:].set_visible(True)

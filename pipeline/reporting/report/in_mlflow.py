@@ -4,19 +4,19 @@ import math
 import time
 from dataclasses import replace
 
-from ...search.records import Sweep
-from ...tracking.mirror import Mirror
-from ...tracking.parent import ParentRun
+from ...search.study.records import Sweep
+from ...tracking.mirror import MlflowMirror
+from ...tracking.parent_run import ParentRun
 from ...workspace import Workspace
+from .leaderboards import leaderboards, summary
 from .parts import Chapter, Section, Table
-from .standings import leaderboards, summary
 from .table_files import markdown, table_files
 
 _PERIOD_SECONDS = 15.0
 _ROWS_SHOWN = 10
 
 
-class ReportingMirror(Mirror):
+class ReportingMirror(MlflowMirror):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         self._shown: list[str] = []

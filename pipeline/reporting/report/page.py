@@ -4,17 +4,13 @@ import base64
 from collections.abc import Sequence
 from pathlib import Path
 
-import jinja2
-
 from ....models.errors import InputError
-from ..tables import printable
+from ..pages import render_page, require_own_page
 from .drawing import render
 from .parts import Chapter, Figure, Table
 from .table_files import table_files
 
 PAGE = "report.html"
-
-_SIGNATURE = b'<meta name="generator" content="fewsweep">'
 
 
 def report_files(
@@ -33,15 +29,8 @@ def report_files(
     def picture(chapter: Chapter, figure: Figure) -> str:
         return base64.b64encode(files[_path(chapter, figure, "png")]).decode()
 
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        trim_blocks=True,
-        finalize=lambda value: printable(value) if isinstance(value, str) else value,
-    )
-    template = environment.get_template("page.html")
-    page = template.render(title=title, chapters=chapters, picture=picture)
-    return files | {PAGE: page.encode()}
+    template = Path(__file__).with_suffix(".html")
+    return files | {PAGE: render_page(template, title=title, chapters=chapters, picture=picture)}
 
 
 def _path(chapter: Chapter, figure: Figure, kind: str) -> str:
@@ -51,6 +40,4 @@ def _path(chapter: Chapter, figure: Figure, kind: str) -> str:
 def require_replaceable(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give --out a folder.")
-    page = folder / PAGE
-    if page.exists() and _SIGNATURE not in page.read_bytes()[:1000]:
-        raise InputError(f"{page} was not written by fewsweep, and would be lost. Move it.")
+    require_own_page(folder / PAGE)

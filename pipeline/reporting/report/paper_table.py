@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from ....models.settings import Value
 from ..tables import marked, pretrained_note, settings_text
+from .final_scores import ScoredTrial
+from .leaderboards import counted, duration, seconds
 from .parts import Table
 from .published import (
     DATA_SETS,
@@ -16,20 +18,18 @@ from .published import (
     published,
     row_name,
 )
-from .standings import counted, duration, seconds
-from .testing import Result
 
 Records = list[dict[str, Value | None]]
 Rows = dict[str, dict[str, str]]  # by the row's name and the column's heading
 
 
-def paper_table(results: Sequence[Result]) -> Table:
+def paper_table(results: Sequence[ScoredTrial]) -> Table:
     """A column holds scores from the very same episodes, so packs are never mixed in one."""
     packs = [*dict.fromkeys(result.pack.manifest.digest for result in results)]
     by_key = defaultdict(list)
     for result in results:
         test = result.test
-        task = (test.way, test.shot, test.queries, test.episodes, result.config.recipe.eval_seed)
+        task = (test.way, test.shot, test.queries, test.episodes, result.config.task.eval_seed)
         by_key[packs.index(result.pack.manifest.digest), task].append(result)
     columns = {
         f"{_data_name(each[0])}, {each[0].test.way}-way {each[0].test.shot}-shot [{number}]": each
@@ -52,11 +52,11 @@ def paper_table(results: Sequence[Result]) -> Table:
     return Table("comparison", "Methods by data set and shot", rows, records + more_records, notes)
 
 
-def _data_name(result: Result) -> str:
+def _data_name(result: ScoredTrial) -> str:
     return DATA_SETS.get(data_set(result.pack.manifest) or "", result.pack.folder.name)
 
 
-def _described(results: list[Result]) -> str:
+def _described(results: list[ScoredTrial]) -> str:
     result = results[0]
     manifest, test = result.pack.manifest, result.test
     return (
@@ -64,11 +64,11 @@ def _described(results: list[Result]) -> str:
         f"{'cut to boxes' if manifest.crop else 'uncropped'}, "
         f"{len(manifest.splits['test'].classes)} test classes; split: "
         f"{manifest.split_origin.description}. {test.episodes:,} episodes with {test.queries} "
-        f"queries, from seed {result.config.recipe.eval_seed}. "
+        f"queries, from seed {result.config.task.eval_seed}. "
     ) + " ".join(map(_origin, results))
 
 
-def _origin(result: Result) -> str:
+def _origin(result: ScoredTrial) -> str:
     trial, changed = result.trial, _changed(result)
     return (
         f"{trial.method} is trial {trial.number} of {result.sweep.name}, trained for "
@@ -76,27 +76,27 @@ def _origin(result: Result) -> str:
     )
 
 
-def _changed(result: Result) -> str:
+def _changed(result: ScoredTrial) -> str:
     searched = result.sweep.searched(result.trial) if not result.trial.is_default else {}
     return settings_text(changed_settings(result.config) | searched)
 
 
-def _method(result: Result) -> str:
+def _method(result: ScoredTrial) -> str:
     trial = result.trial
     encoder = f" on {trial.pretrained}" if trial.pretrained else ""
     return marked(trial.method + encoder, trial.pretrained)
 
 
-def _ours(columns: dict[str, list[Result]]) -> tuple[Rows, Records]:
-    """Two sweeps of one cell each get a row, so that no test score picks between them."""
+def _ours(columns: dict[str, list[ScoredTrial]]) -> tuple[Rows, Records]:
+    """Our rows. Two sweeps of one method each get a row, so no test score picks between them."""
     cells = [(heading, result) for heading, each in columns.items() for result in each]
     sharing = Counter((heading, _method(result)) for heading, result in cells)
     rows: Rows = defaultdict(dict)
     records: Records = []
     for heading, result in sorted(cells, key=lambda cell: bool(cell[1].trial.pretrained)):
         sweep, trial, test, name = result.sweep, result.trial, result.test, _method(result)
-        spent = sum(map(seconds, result.rivals))
-        budget = f"{counted(len(result.rivals), 'trial')}, {duration(spent)}"
+        spent = sum(map(seconds, result.competing_trials))
+        budget = f"{counted(len(result.competing_trials), 'trial')}, {duration(spent)}"
         budget += ", still running" if sweep.driver else ""
         name += f" (sweep {sweep.name})" if sharing[heading, name] > 1 else ""
         rows[name][heading] = f"{test.accuracy * 100:.2f} ± {test.ci95 * 100:.2f} ({budget})"
@@ -111,8 +111,8 @@ def _ours(columns: dict[str, list[Result]]) -> tuple[Rows, Records]:
                 "sweep": sweep.name,
                 "trial": trial.number,
                 "settings": _changed(result),
-                "trials": len(result.rivals),
-                "episodes_trained": sum(rival.episodes for rival in result.rivals),
+                "trials": len(result.competing_trials),
+                "episodes_trained": sum(rival.episodes for rival in result.competing_trials),
                 "seconds": round(spent, 1),
                 "running": sweep.driver is not None,
             }
@@ -120,7 +120,7 @@ def _ours(columns: dict[str, list[Result]]) -> tuple[Rows, Records]:
     return rows, records
 
 
-def _theirs(columns: dict[str, list[Result]]) -> tuple[Rows, Records, list[str]]:
+def _theirs(columns: dict[str, list[ScoredTrial]]) -> tuple[Rows, Records, list[str]]:
     rows: Rows = defaultdict(dict)
     records: Records = []
     marks: dict[str, str] = {}

@@ -11,23 +11,23 @@ from ....models.heads.base import Support
 from ....models.heads.projected import ProjectedHead
 from .drawing import colour, label, panels
 from .parts import Figure, Part
-from .specimen import Specimen
+from .validation_model import ValidationModel
 
 _CLASSES, _EXAMPLES, _QUERIES = 8, 2, 5  # the most that are shown
 _PAIRS = 5
 _PATCH_COLOURS = ("#ffd400", "#00e5ff", "#ff4dd2")
 
 
-def episode(specimen: Specimen) -> list[Part]:
+def episode(validation: ValidationModel) -> list[Part]:
     """As in LRPABN's Figure 4. It is the first validation episode, so no one has picked it."""
-    shape = specimen.recipe.scoring_shape
-    (positions,) = specimen.episodes(shape, 1)
-    names = specimen.class_names(positions, shape)
-    logits = specimen.model.network.head(*specimen.features(positions, shape))
+    shape = validation.shape
+    (positions,) = validation.episodes(shape, 1)
+    names = validation.class_names(positions, shape)
+    logits = validation.model.network.head(*validation.features(positions, shape))
     chosen = logits.argmax(1).view(shape.way, -1).tolist()
     support, queries = (
         part.unflatten(0, (shape.way, -1))
-        for part in specimen.seen(positions).tensor_split([shape.way * shape.shot])
+        for part in validation.seen(positions).tensor_split([shape.way * shape.shot])
     )
     rows = min(shape.way, _CLASSES)
     shot, asked = min(shape.shot, _EXAMPLES), min(shape.queries, _QUERIES)
@@ -59,8 +59,9 @@ class Match(NamedTuple):
 
 
 def matches(head: ProjectedHead, support: Support, query: Tensor, own: int) -> list[Match]:
-    """The query's descriptors, each with its nearest in class `own`. Those that speak most for
-    that class, against the likeliest other, come first.
+    """The query's descriptors, each with its nearest in class `own`.
+
+    They are sorted by how much they favour that class over the likeliest other.
     """
     rows = head.prepare_queries(query[None])[0]
     tables = [rows @ each.flatten(0, 1).T for each in head.prepare_support(support).by_class()]
@@ -71,14 +72,14 @@ def matches(head: ProjectedHead, support: Support, query: Tensor, own: int) -> l
     return [Match(position, *divmod(int(places[position]), len(rows))) for position in order]
 
 
-def patches(specimen: Specimen) -> list[Part]:
-    parts = specimen.model.network.head.modules()
+def patches(validation: ValidationModel) -> list[Part]:
+    parts = validation.model.network.head.modules()
     if (head := next((part for part in parts if isinstance(part, ProjectedHead)), None)) is None:
         return []
-    shape = specimen.recipe.scoring_shape
-    (positions,) = specimen.episodes(shape, 1)
-    support, queries = specimen.features(positions, shape)
-    pictures, names = specimen.seen(positions), specimen.class_names(positions, shape)
+    shape = validation.shape
+    (positions,) = validation.episodes(shape, 1)
+    support, queries = validation.features(positions, shape)
+    pictures, names = validation.seen(positions), validation.class_names(positions, shape)
     columns, grid = min(shape.way, _PAIRS), queries.shape[-1]
     figure, axes = panels(2 * columns, 1.8, 2.0, columns)
     for own in range(columns):

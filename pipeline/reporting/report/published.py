@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from ....models.settings import Value
 from ...data.manifest import Manifest
-from ...training.config import Recipe, TrialConfig
+from ...training.config import TrialConfig
+from ...training.settings import Runtime
 
 WAY = 5
 DATA_SETS = {"cub": "CUB", "dogs": "Stanford Dogs", "cars": "Stanford Cars", "nabirds": "NABirds"}
@@ -24,35 +25,37 @@ _DOWNLOADS = {
 }
 _IMAGES = {"cub": 11_788, "dogs": 20_580, "cars": 16_185, "nabirds": 48_562}
 _CUB_2010_IMAGES = 6033
-_LEFT_OUT = 0.03  # the most that copies and damaged files account for
+_LEFT_OUT = 0.03  # the share that copies and damaged files may account for
 # The papers' rows that are methods with their defaults.
 _ROWS = {"lrpabn": "lrpabn_cpt", "pabn": "pabn_cpt"}
 
 
 @dataclass(frozen=True)
-class Source:
+class Citation:
     title: str
-    protocol: str | None  # ours that follows it
+    protocol: str | None  # our protocol that follows its training
     splits: Mapping[str, str]  # by data set: our name for its lists of classes, or their counts
     crop: bool = False
     cub_edition: int = 2011
 
 
-_DN4 = {"cub": "cub-dn4", "dogs": "dogs-dn4", "cars": "cars-dn4"}
+_DN4 = {"cub": "cub-dn4-2019", "dogs": "dogs-dn4", "cars": "cars-dn4"}
 SOURCES = {
-    "lrpabn-4": Source(
+    "lrpabn-4": Citation(
         "LRPABN's Table IV", "lrpabn-2", _DN4 | {"cub": "120/30/50", "nabirds": "350/66/139"}
     ),
-    "lrpabn-3": Source(
+    "lrpabn-3": Citation(
         "LRPABN's Table III",
         "lrpabn-1",
         {"cub": "150/0/50", "dogs": "90/0/30", "cars": "147/0/49", "nabirds": "416/0/139"},
     ),
-    "atlnet": Source("ATL-Net's Table 3", None, _DN4, cub_edition=2010),
-    "ndpnet": Source("derived from the margins in NDPNet's text", "ndpnet", _DN4),
+    "atlnet": Citation("ATL-Net's Table 3", None, _DN4, cub_edition=2010),
+    "ndpnet": Citation(
+        "derived from the margins in NDPNet's text", "ndpnet", _DN4, cub_edition=2010
+    ),
     # Our protocols of these names have lengths and schedules of our own.
-    "frn": Source("FRN's repository", None, {"cub": "100/50/50"}, crop=True),
-    "bifrn": Source("BiFRN's repository", None, {"cub": "130/20/50"}, crop=True),
+    "frn": Citation("FRN's repository", None, {"cub": "100/50/50"}, crop=True),
+    "bifrn": Citation("BiFRN's repository", None, {"cub": "130/20/50"}, crop=True),
 }
 
 
@@ -97,7 +100,7 @@ def _split_name(manifest: Manifest) -> str:
 
 
 def differences(figure: Published, manifest: Manifest, configs: Sequence[TrialConfig]) -> list[str]:
-    """What the publication did, wherever the pack or any of our trials did otherwise."""
+    """The ways in which the publication's set-up differs from the pack or from our trials."""
     source, found = SOURCES[figure.source], []
     is_2010 = figure.data == "cub" and source.cub_edition == 2010
     images = _CUB_2010_IMAGES if is_2010 else _IMAGES[figure.data]
@@ -113,22 +116,27 @@ def differences(figure: Published, manifest: Manifest, configs: Sequence[TrialCo
         found.append("images cut to their boxes" if source.crop else "uncropped images")
     if any(changed_settings(config) for config in configs):
         found.append("the method's own settings")
-    if not all(_follows(config.recipe, source.protocol) for config in configs):
+    if not all(_follows(config, source.protocol) for config in configs):
         found.append("other training" + f" (protocol={source.protocol})" * bool(source.protocol))
     return found
 
 
 def changed_settings(config: TrialConfig) -> dict[str, Value]:
-    """Those of the method that are not its defaults, under the trial's protocol."""
-    method, recipe = config.method, config.recipe
-    task: dict[str, Value] = {"protocol": recipe.protocol, "way": recipe.way, "shot": recipe.shot}
-    usual = TrialConfig.parse({"method": method.name, **task}, method.method_code).method
-    return {key: value for key, value in method if value != getattr(usual, key)}
+    """The method's settings that differ from its defaults under the trial's protocol."""
+    method, task = config.method, config.task
+    given: dict[str, Value] = {
+        "protocol": config.recipe.protocol,
+        "way": task.way,
+        "shot": task.shot,
+    }
+    default = TrialConfig.parse({"method": method.name, **given}, method.method_code).method
+    return {key: value for key, value in method if value != getattr(default, key)}
 
 
-def _follows(recipe: Recipe, protocol: str | None) -> bool:
+def _follows(config: TrialConfig, protocol: str | None) -> bool:
     if protocol is None:
         return False
-    theirs = TrialConfig.parse({"protocol": protocol, "shot": recipe.shot}).recipe
-    harmless = {"seed", "eval_seed", "precision", "cuda_graph"}
-    return recipe.model_dump(exclude=harmless) == theirs.model_dump(exclude=harmless)
+    theirs = TrialConfig.parse({"protocol": protocol, "shot": config.task.shot})
+    harmless = {"seed", "eval_seed", *Runtime.model_fields}
+    ours = config.shared()
+    return all(ours.get(k) == value for k, value in theirs.shared().items() if k not in harmless)

@@ -1,17 +1,17 @@
 """The sections that need only a sweep's study, and neither its pack nor its checkpoints."""
 
-from ...search.records import Sweep
-from .course import course
+from ...search.study.records import Sweep
 from .effects import against_settings, factor_plane
 from .importance import importance
+from .leaderboards import leaderboards, summary
 from .parts import Section
-from .standings import leaderboards, summary
+from .search_curves import search_curves
 
 
 def study_sections(sweep: Sweep) -> list[Section]:
     sections = [
         Section("Leaderboard", [*summary(sweep), *leaderboards(sweep)]),
-        Section("The search", course(sweep)),
+        Section("The search", search_curves(sweep)),
         Section(
             "The settings", [*importance(sweep), *against_settings(sweep), *factor_plane(sweep)]
         ),

@@ -8,24 +8,24 @@ from pathlib import Path
 from ....models.errors import InputError, listing
 from ....models.files import write_whole
 from ...data.pack import Pack
-from ...data.plan import Progress
-from ...search.records import Sweep
-from ...search.retrieval import sweep_pack
-from ...tracking.parent import find_parent
+from ...data.progress import ProgressCallback
+from ...search.storage.retrieval import sweep_pack
+from ...search.study.records import Sweep
+from ...tracking.parent_run import find_parent
 from ...workspace import Workspace
-from .chapters import Data, comparison_chapter, sweep_chapter
+from .chapters import PackOrReason, comparison_chapter, sweep_chapter
 from .drawing import styled
+from .final_scores import ScoredTrial
 from .page import PAGE, report_files, require_replaceable
-from .testing import Result
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Report:
+class ReportFiles:
     page: Path
     files: list[Path]
-    results: list[Result]  # every reading of the test classes
+    results: list[ScoredTrial]  # every reading of the test classes
 
 
 def write_report(
@@ -34,15 +34,15 @@ def write_report(
     folder: Path,
     moved_packs: Sequence[Pack],
     test: bool,
-    progress: Progress,
-) -> Report:
+    progress: ProgressCallback,
+) -> ReportFiles:
     require_replaceable(folder)
     given = {pack.manifest.digest: pack for pack in moved_packs}
     for digest in given.keys() - {sweep.record.pack_digest for sweep in sweeps}:
         raise InputError(f"No sweep that was named ran on {given[digest].folder}. Check --pack.")
     folder.mkdir(parents=True, exist_ok=True)
     data = [(s, given.get(s.record.pack_digest) or _pack(workspace, s)) for s in sweeps]
-    results: list[Result] = []
+    results: list[ScoredTrial] = []
     with styled():
         chapters = [sweep_chapter(workspace, sweep, pack, progress) for sweep, pack in data]
         if test:
@@ -52,10 +52,10 @@ def write_report(
         files = report_files(listing(sweep.name for sweep in sweeps), chapters)
     write_whole({folder / name: contents for name, contents in files.items()})
     _attach(workspace, sweeps, files[PAGE])
-    return Report(folder / PAGE, [folder / name for name in files if name != PAGE], results)
+    return ReportFiles(folder / PAGE, [folder / name for name in files if name != PAGE], results)
 
 
-def _pack(workspace: Workspace, sweep: Sweep) -> Data:
+def _pack(workspace: Workspace, sweep: Sweep) -> PackOrReason:
     try:
         return sweep_pack(workspace, sweep)[1]
     except InputError as error:

@@ -1,0 +1,129 @@
+"""Reading a gallery's folder. A served gallery has a copy of this code.
+
+Every file but the manifest is named for its checksum and never changes. A writer adds files,
+replaces the manifest, and only then deletes what that no longer names.
+"""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+import pyarrow as pa
+import torch
+from pydantic import BaseModel, Field
+
+from .checkpoint import CARD, ENCODER, Model, load_model
+from .devices import best_device
+from .errors import Damaged, InputError
+from .files import parse_versioned
+from .labelling.examples import Examples
+from .labelling.labeller import Labeller
+
+MANIFEST = "gallery.json"
+MODEL, CLASSES, PICTURES = "model", "classes", "pictures"
+
+Checksum = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+
+class StoredClass(BaseModel, frozen=True):
+    sha256: Checksum
+    examples: int
+
+
+class GalleryManifest(BaseModel, frozen=True):
+    format: Literal["fewsweep-gallery"] = "fewsweep-gallery"
+    version: int = 1
+    revision: int  # rises with each change
+    model: Checksum  # of its model.json
+    model_digest: str  # models that agree in it give the same features
+    classes: dict[str, StoredClass] = Field(min_length=2)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {name: stored.examples for name, stored in self.classes.items()}
+
+
+@dataclass(frozen=True)
+class LoadedGallery:
+    """A gallery as it was at one moment."""
+
+    manifest: GalleryManifest
+    labeller: Labeller
+    checksums: dict[str, list[str]]  # of each class's files
+
+
+def is_gallery(folder: Path) -> bool:
+    return (folder / MANIFEST).is_file()
+
+
+def read_manifest(folder: Path) -> GalleryManifest:
+    if not is_gallery(folder):
+        raise InputError(
+            f"{folder} is not a gallery: it has no {MANIFEST}. Give a folder that `fewsweep "
+            "gallery build` wrote."
+        )
+    return parse_versioned(GalleryManifest, (folder / MANIFEST).read_bytes(), folder / MANIFEST)
+
+
+def class_file(folder: Path, checksum: str) -> Path:
+    return folder / CLASSES / f"{checksum}.arrow"
+
+
+def read_checked(path: Path, checksum: str, remedy: str) -> bytes:
+    data = path.read_bytes() if path.is_file() else b""
+    if hashlib.sha256(data).hexdigest() != checksum:
+        raise Damaged(f"{path} is missing or damaged. Restore the gallery's folder, or {remedy}.")
+    return data
+
+
+def read_class(folder: Path, name: str, stored: StoredClass) -> pa.RecordBatch:
+    remedy = f"remove the class {name!r} and add it again, or build a new gallery"
+    data = read_checked(class_file(folder, stored.sha256), stored.sha256, remedy)
+    return pa.ipc.open_file(data).get_batch(0)
+
+
+def stored_features(rows: pa.RecordBatch) -> torch.Tensor:
+    return torch.tensor(rows["features"].to_numpy_ndarray()).permute(0, 3, 1, 2)
+
+
+class GalleryReader:
+    """It keeps what it has read, so that reading again costs only what has changed."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._models: dict[str, Model] = {}
+        self._classes: dict[tuple[str, str], tuple[Examples, list[str]]] = {}
+        self._labeller: Labeller | None = None
+
+    def model(self, manifest: GalleryManifest) -> Model:
+        if manifest.model not in self._models:
+            folder = self.folder / MODEL / manifest.model
+            read_checked(folder / CARD, manifest.model, "build it again")
+            self._models = {manifest.model: load_model(folder, best_device(), folder / ENCODER)}
+        return self._models[manifest.model]
+
+    def read(self) -> LoadedGallery:
+        """It takes no lock. If a writer deletes a file meanwhile, it follows the new manifest."""
+        while True:
+            manifest = read_manifest(self.folder)
+            try:
+                return self._read(manifest)
+            except (InputError, OSError):
+                if read_manifest(self.folder) == manifest:
+                    raise
+
+    def _read(self, manifest: GalleryManifest) -> LoadedGallery:
+        model, keys = self.model(manifest), []
+        for name, stored in manifest.classes.items():
+            keys.append(key := (name, stored.sha256))
+            if key not in self._classes:
+                rows = read_class(self.folder, name, stored)
+                names, pictures = rows["name"].to_pylist(), rows["thumbnail"].to_pylist()
+                examples = Examples(stored_features(rows), names, pictures)
+                self._classes[key] = examples, rows["sha256"].to_pylist()
+        self._classes = classes = {key: self._classes[key] for key in keys}
+        by_name = {name: examples for (name, _), (examples, _) in classes.items()}
+        self._labeller = Labeller(model, by_name, self._labeller)
+        checksums = {name: files for (name, _), (_, files) in classes.items()}
+        return LoadedGallery(manifest, self._labeller, checksums)

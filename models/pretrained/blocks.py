@@ -1,0 +1,143 @@
+"""A backbone as a row of blocks, which can be stopped before one of them and started there again.
+
+Nothing here knows a family of networks. The blocks are found by running it once, and each shortcut
+is used only if it gives what the whole network gives.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from .backbones import Backbone
+
+Depth = int | Literal["all"]  # counts blocks from the end; `all` includes what comes before them
+
+_CONTAINERS = (nn.ModuleList, nn.Sequential)
+_LAYERS = (nn.Linear, nn.Conv2d)
+
+
+class _Reached(Exception):
+    """Ends a forward pass early."""
+
+
+class Blocks:
+    """It changes `backbone` while it runs, so that must be a private copy."""
+
+    def __init__(self, backbone: Backbone, size: int) -> None:
+        self.backbone = backbone
+        generator = torch.Generator().manual_seed(0)
+        self.probe = (2 * torch.rand(2, 3, size, size, generator=generator) - 1).to(backbone.mean)
+        self._called: dict[nn.Module, None] = {}  # in order
+        self._outputs: dict[nn.Module, Any] = {}  # each block's, for the first probe
+        found = _find_blocks(backbone)
+        with ExitStack() as hooks, torch.no_grad():
+            for module in backbone.modules():
+                hooks.enter_context(module.register_forward_pre_hook(self._note_call))
+            for block in found:
+                hooks.enter_context(block.register_forward_hook(self._note_output))
+            backbone(self.probe[:1])
+        self.blocks = [module for module in self._called if module in found]
+
+    def _note_call(self, module: nn.Module, arguments: object) -> None:
+        self._called.setdefault(module)
+
+    def _note_output(self, module: nn.Module, arguments: object, output: object) -> None:
+        self._outputs[module] = output
+
+    def limited(self, depth: Depth) -> Depth:
+        return depth if depth == "all" else min(depth, len(self.blocks))
+
+    def weights(self, depth: Depth) -> dict[str, nn.Parameter]:
+        """Of the last blocks, and of whatever runs between and after them."""
+        called = list(self._called)
+        modules = called if depth == "all" else called[called.index(self.blocks[-depth]) :]
+        chosen = {w for m in modules for w in m.parameters(recurse=m in self._outputs)}
+        return {name: each for name, each in self.backbone.named_parameters() if each in chosen}
+
+    @contextmanager
+    def recording(self, depths: Collection[int], stop: bool) -> Iterator[dict[int, Tensor]]:
+        """Yields what enters those blocks in the next pass, which may `stop` at the last one."""
+        entering: dict[int, Tensor] = {}
+
+        def recorder(depth: int) -> Callable[[nn.Module, Any], None]:
+            def record(module: nn.Module, arguments: Any) -> None:
+                entering[depth] = arguments[0].clone()  # a block may work in place
+                if stop and len(entering) == len(depths):
+                    raise _Reached
+
+            return record
+
+        with ExitStack() as hooks, suppress(_Reached):
+            for depth in depths:
+                hooks.enter_context(self.blocks[-depth].register_forward_pre_hook(recorder(depth)))
+            yield entering
+
+    @torch.no_grad()
+    def entering(self, depth: int, images: Tensor) -> Tensor:
+        with self.recording([depth], stop=True) as found:
+            self.backbone(images)
+        return found[depth]
+
+    def resume(self, depth: int, entering: Tensor, dropped: int = 0) -> tuple[Tensor, Tensor]:
+        """The backbone's output, from what enters a block, less `dropped` patches.
+
+        The network runs on one stand-in image, and its earlier blocks answer from memory.
+        """
+        stubs = {block: _constant(self._outputs[block]) for block in self.blocks[:-depth]}
+        first = self.blocks[-depth]
+        with (
+            forwards_replaced(stubs),
+            first.register_forward_pre_hook(lambda _, given: (entering, *given[1:])),
+        ):
+            return self.backbone(self.probe[:1], dropped)
+
+    @torch.no_grad()
+    def can_resume(self, depth: Depth) -> bool:
+        """Not if a connection skips that block, or it takes more than one tensor from before."""
+        if depth == "all":
+            return False
+        whole = self.backbone(self.probe)
+        return all_agree(lambda: self.resume(depth, self.entering(depth, self.probe)), whole)
+
+
+def all_agree(shortcut: Callable[[], tuple[Tensor, ...]], expected: tuple[Tensor, ...]) -> bool:
+    try:
+        found = shortcut()
+    except Exception:  # each family fails in a way of its own
+        return False
+    return all(
+        ours.shape == theirs.shape and (ours - theirs).norm() <= 1e-4 * theirs.norm()
+        for ours, theirs in zip(found, expected, strict=False)
+    )
+
+
+@contextmanager
+def forwards_replaced(forwards: Mapping[nn.Module, Callable[..., Any]]) -> Iterator[None]:
+    for module, forward in forwards.items():
+        vars(module)["forward"] = forward
+    try:
+        yield
+    finally:
+        for module in forwards:
+            del vars(module)["forward"]
+
+
+def _constant(output: object) -> Callable[..., object]:
+    return lambda *arguments, **options: output
+
+
+def _find_blocks(network: nn.Module) -> set[nn.Module]:
+    """The innermost members of lists that have two layers or more; or else the layers."""
+    members = {
+        member
+        for container in network.modules()
+        if isinstance(container, _CONTAINERS)
+        for member in container
+        if not isinstance(member, _CONTAINERS)
+        and sum(isinstance(part, _LAYERS) for part in member.modules()) >= 2
+    }
+    innermost = {m for m in members if len(members.intersection(m.modules())) == 1}
+    return innermost or {module for module in network.modules() if isinstance(module, _LAYERS)}

@@ -1,0 +1,63 @@
+"""The colours that a pretrained network was trained on, as its own library prepares them."""
+
+import json
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from .identity import Colours
+from .source import IMAGE_PROCESSOR, has_processor, is_timm, library, processor_digest, read_config
+
+_IMAGENET = Colours(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225), is_guess=True)
+# Black and white give the scale, red the order of the channels, and the others check the result.
+_PROBES = np.array([(0, 0, 0), (255, 255, 255), (255, 0, 0), (40, 200, 120), (128, 128, 128)])
+_PROBE_SIDE = 256
+
+
+def read_colours(folder: Path) -> Colours:
+    if is_timm(folder):
+        return _timm_colours(folder)
+    if not has_processor(folder):
+        return _IMAGENET
+    return _processor_colours(folder, processor_digest(folder))
+
+
+def version_1_colours(folder: Path, had_processor: bool) -> Colours:
+    """Only a mean and a deviation were read, from one file, with ImageNet's for a default."""
+    if is_timm(folder):
+        return _timm_colours(folder)
+    given = json.loads((folder / IMAGE_PROCESSOR).read_bytes()) if had_processor else {}
+    mean, std = given.get("image_mean", _IMAGENET.mean), given.get("image_std", _IMAGENET.std)
+    return Colours(mean=np.ravel(mean).tolist(), std=np.ravel(std).tolist())
+
+
+def _timm_colours(folder: Path) -> Colours:
+    config = read_config(folder)
+    given = config.get("pretrained_cfg", config)
+    return Colours(mean=given["mean"], std=given["std"]) if "mean" in given else _IMAGENET
+
+
+@cache
+def _processor_colours(folder: Path, digest: str) -> Colours:
+    """Measured on plain images, since each family's processor has steps and flags of its own."""
+    processor = library("transformers").AutoImageProcessor.from_pretrained(
+        folder, trust_remote_code=False
+    )
+    images = [Image.new("RGB", (_PROBE_SIDE,) * 2, tuple(colour)) for colour in _PROBES.tolist()]
+    pixels = processor(images=images, return_tensors="pt")["pixel_values"]
+    if pixels.ndim == 4 and pixels.shape[1] == 3:
+        found = pixels[:, :, pixels.shape[2] // 2, pixels.shape[3] // 2].double().numpy()
+        black, white, red = found[:3]
+        std = 1 / (white - black)
+        mean, is_bgr = -black * std, bool(red[0] == black[0])
+        shown = found * std + mean
+        if np.allclose(shown[:, ::-1] if is_bgr else shown, _PROBES / 255, atol=1e-3):
+            return Colours(mean=_rounded(mean), std=_rounded(std), is_bgr=is_bgr)
+    raise ValueError(f"its {type(processor).__name__} does more than scale each colour")
+
+
+def _rounded(values: np.ndarray) -> tuple[float, ...]:
+    """To the digits that float32 kept, so that a card shows the published numbers."""
+    return tuple(float(f"{value:.6g}") + 0.0 for value in values)

@@ -1,0 +1,33 @@
+"""What models and sweeps record of a pretrained encoder. Importing this loads no PyTorch."""
+
+import hashlib
+
+from pydantic import BaseModel
+
+
+class Colours(BaseModel, frozen=True):
+    """From RGB in [0, 1] to a network's input: reverse the channels or not, then standardise."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    is_bgr: bool = False
+    is_guess: bool = False  # the encoder's files do not say
+
+
+class PretrainedIdentity(BaseModel, frozen=True):
+    name: str
+    digest: str  # of its files
+    colours: Colours | None = None  # None in a model of version 1
+
+    @property
+    def is_version_1(self) -> bool:
+        """Such a model gets its images as it did in training, even where that was wrong."""
+        return self.colours is None
+
+    @property
+    def features_digest(self) -> str:
+        """Of all that the encoder's features depend on."""
+        if self.colours is None:
+            return self.digest
+        what = self.digest + self.colours.model_dump_json(exclude={"is_guess"})
+        return hashlib.sha256(what.encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""Each command as a Python function, beside its result. `import fewsweep` exports them."""

@@ -1,0 +1,64 @@
+"""`demo`: `run` on images that fewsweep draws itself."""
+
+import shutil
+from pathlib import Path
+
+from ...search_spaces.reader import read_space
+from ..data.demo_images import draw_species
+from ..reporting.console import progress_console, say
+from ..reporting.progress import progress_bars
+from ..training.settings import overridden
+from ..workspace import Workspace
+from .arguments import Count, GivenSettings, Location, public, read_settings
+from .run import RunResult, run
+
+_SPACE, _SIZE = "joint", 32
+_SETTINGS = {"images": 6400, "train_queries": 3, "queries": 5, "val_episodes": 200}
+_EXAMPLE_CLASSES = 5
+
+
+@public
+def demo(
+    *, trials: Count = 8, settings: GivenSettings | None = None, workspace: Location | None = None
+) -> RunResult:
+    """`run` on birds that fewsweep draws itself. It needs no download.
+
+    The workspace's `demo` folder then has the `images`, and `support` and `queries` for `predict`.
+
+    Args:
+        trials, settings: As in `sweep`.
+        workspace: The default is $FEWSWEEP_WORKSPACE or ./fewsweep-workspace.
+    """
+    work_dir, given = Workspace.at(workspace), overridden(_SETTINGS, read_settings(settings))
+    read_space(_SPACE, given)  # so that a bad setting is refused before anything is drawn
+    say(
+        progress_console(),
+        "This demo draws its own images: made-up species that differ in small markings. "
+        "Its accuracies say nothing about real photographs.",
+    )
+    images = work_dir.demo / "images"
+    with progress_bars() as progress:
+        draw_species(images, progress=progress)
+    result = run(
+        images,
+        space=_SPACE,
+        name="demo",
+        trials=trials,
+        settings=given,
+        size=_SIZE,
+        address="local",  # whatever $RAY_ADDRESS says
+        workspace=work_dir.root,
+    )
+    _copy_examples(images, result.pack.splits["test"][:_EXAMPLE_CLASSES])
+    return result
+
+
+def _copy_examples(images: Path, classes: list[str]) -> None:
+    """One example and one query of each class, in folders beside `images`."""
+    support, queries = images.with_name("support"), images.with_name("queries")
+    queries.mkdir(exist_ok=True)
+    for species in classes:
+        example, query, *_ = sorted((images / species).iterdir())
+        (support / species).mkdir(parents=True, exist_ok=True)
+        shutil.copy(example, support / species)
+        shutil.copy(query, queries / f"{species}{query.suffix}")

@@ -1,0 +1,55 @@
+"""`methods`."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ...models.errors import InputError
+from ...models.images import require_size
+from ...models.paper_rows import ROWS
+from ...models.registry import METHODS
+from ..reporting.methods import MethodInfo, describe_choices, describe_methods, method_info
+from .arguments import Location, as_texts, public
+from .result import Result
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class MethodsResult(Result):
+    size: int
+    methods: list[MethodInfo]
+    rows: list[MethodInfo]
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return [each.model_dump() for each in (*self.methods, *self.rows)]
+
+
+@public
+def methods(
+    *names: Location | Sequence[Location], size: int = 84, workspace: Location | None = None
+) -> MethodsResult:
+    """List the methods and the papers' rows, with their settings and sizes.
+
+    Args:
+        names: Methods, rows or files of your own, to show with each setting's choices.
+        size: The side of the network's input, at which parameters are counted.
+        workspace: Not used. Every function takes it.
+    """
+    require_size(size)
+    named = as_texts(names)
+    found = [method_info(name, size) for name in named] or _those_that_fit(METHODS, size)
+    rows = [] if named else _those_that_fit(ROWS, size)
+    text = describe_choices(found, size) if named else describe_methods(found, rows, size)
+    return MethodsResult(size=size, methods=found, rows=rows, _text=text)
+
+
+def _those_that_fit(names: Iterable[str], size: int) -> list[MethodInfo]:
+    found = []
+    for name in names:
+        try:
+            found.append(method_info(name, size))
+        except InputError as error:
+            log.warning("%s is left out. %s", name, error)
+    return found

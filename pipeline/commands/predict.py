@@ -1,0 +1,153 @@
+"""`predict`."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator, Sequence, Sized
+from dataclasses import dataclass
+from itertools import chain, count, islice
+from operator import length_hint
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import SkipValidation
+from rich.console import RenderableType
+
+from ...models.calibration import KEEP_KNOWN
+from ...models.errors import InputError
+from ...models.gallery import GalleryReader, is_gallery
+from ...models.labelling.examples import encode_support
+from ...models.labelling.labeller import Labeller, Prediction
+from ..data.prediction_inputs import Images, SupportSet, each_image, support_images
+from ..data.progress import LABELLING
+from ..model_lookup import open_model
+from ..reporting.console import progress_console
+from ..reporting.predictions import Columns, describe_predictions
+from ..reporting.predictions_page import PredictionsPage
+from ..reporting.progress import PlainProgress
+from ..workspace import Workspace, local_path
+from .arguments import Count, Location, Share, public
+from .gallery import warn_of_model
+from .result import Result, result_on_error
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class PredictResult(Result):
+    predictions: Iterable[Prediction]  # a list, or with `stream` an iterator
+    unreadable: Collection[str]  # a list, or with `stream` a view that fills as they are read
+    _skipped: Collection[int]  # their places among the queries
+    _columns: Columns
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self._columns.classes)
+
+    @property
+    def columns(self) -> Columns:
+        return self._columns
+
+    def describe(self) -> Sequence[RenderableType]:
+        if isinstance(self.predictions, list):
+            placed = list(zip(self._places(), self.predictions, strict=False))
+            return describe_predictions(placed, self._columns)
+        return ["The queries are labelled as `predictions` is read."]
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A row for each prediction. The index is its query's place, from 0."""
+        frame = super().to_pandas()
+        return frame.set_axis(list(islice(self._places(), len(frame))))
+
+    def _places(self) -> Iterator[int]:
+        return (place for place in count() if place not in self._skipped)
+
+    def _rows(self) -> list[dict[str, Any]]:
+        headings, cells = self._columns.headings(), self._columns.cells
+        return [dict(zip(headings, cells(one), strict=True)) for one in self.predictions]
+
+
+@public
+def predict(
+    model: Location,
+    *queries: SkipValidation[Images],
+    support: SkipValidation[SupportSet | None] = None,
+    top: Count | None = None,
+    keep_known: Share | None = None,
+    html: Location | None = None,
+    stream: bool = False,
+    workspace: Location | None = None,
+) -> PredictResult:
+    """Label images, from a gallery, or from a model and one or more examples of each class.
+
+    An image is a path, a file's bytes, a PIL image or a NumPy array. If some queries cannot be
+    read, the others are labelled, and then `InputError` is raised with the result as `result`.
+
+    Args:
+        model: A gallery, a model folder, or a URI such as "models:/birds@champion".
+        queries: Images, folders of them, or lists of them.
+        support: For a model: a folder with a subfolder of examples for each class, or a dict from
+            each class's name to its image or images.
+        top: How many of the best classes to list.
+        keep_known: The share of the classes' photographs that must count as `known`: 0.95.
+        html: A file to write, with each query beside its nearest examples.
+        stream: Make `predictions` an iterator, so that memory does not grow with the queries.
+        workspace: The default is $FEWSWEEP_WORKSPACE or ./fewsweep-workspace.
+    """
+    if not queries:
+        raise InputError("There is no query. Give images to label, or folders of them.")
+    groups = list(map(each_image, queries))
+    total = sum(map(length_hint, groups)) if all(isinstance(g, Sized) for g in groups) else 0
+    labeller = _labeller(os.fspath(model), support, Workspace.at(workspace))
+    # A table from `support` alone keeps the columns that programs already read.
+    columns = Columns(
+        labeller.classes, support is None or bool(top or keep_known or html), top or 1
+    )
+    warn_of_model(labeller.model.card, judges=columns.judged)
+    unreadable: dict[int, str] = {}
+    keep_known = keep_known or KEEP_KNOWN
+    explained = labeller.explain(chain(*groups), unreadable, keep_known, columns.top)
+    if html is None:
+        labelled = _counted((each.prediction for each in explained), total)
+    else:
+        page = PredictionsPage(local_path(Path(html)), labeller, keep_known)
+        labelled = _counted(page.writing(explained), total)
+
+    def result(predictions: Iterable[Prediction], problems: Collection[str]) -> PredictResult:
+        return PredictResult(
+            predictions=predictions,
+            unreadable=problems,
+            _skipped=unreadable,
+            _columns=columns,
+        )
+
+    if stream:
+        return result(labelled, unreadable.values())
+    found: list[Prediction] = []
+    with result_on_error(lambda _: result(found, list(unreadable.values()))):
+        found.extend(labelled)
+    return result(found, [])
+
+
+def _labeller(model: str, support: SupportSet | None, workspace: Workspace) -> Labeller:
+    if is_gallery(folder := Path(model).expanduser()):
+        if support is not None:
+            raise InputError(
+                f"{folder} is a gallery, which has its own examples. Leave --support out, or add "
+                "to it with `fewsweep gallery add`."
+            )
+        return GalleryReader(folder).read().labeller
+    if support is None:
+        raise InputError(
+            f"{model} is not a gallery. For a model, give a folder of each class's examples with "
+            "--support, or keep them with `fewsweep gallery build`."
+        )
+    examples, loaded = support_images(support), open_model(workspace, model)
+    return Labeller(loaded, encode_support(loaded, examples))
+
+
+def _counted(predictions: Iterator[Prediction], total: int) -> Iterator[Prediction]:
+    """In plain lines, since a bar would break into the predictions as they are printed."""
+    progress = PlainProgress(progress_console())
+    for done, prediction in enumerate(predictions, 1):
+        progress(LABELLING, done, total)
+        yield prediction

@@ -1,0 +1,93 @@
+"""`refit`."""
+
+import os
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from ...models.checkpoint import bundled_encoder, load_model, read_card
+from ...models.devices import best_device
+from ...models.errors import InputError
+from ...models.files import is_taken
+from ..data.pack import Pack
+from ..data.transfer import open_pack
+from ..model_lookup import model_folder
+from ..reporting.progress import progress_bars
+from ..tracking import bundle
+from ..training import refitting
+from ..training.process import keeping_random_state, tune_process_if_dedicated
+from ..training.training_record import training_record
+from ..workspace import Workspace, local_path
+from .arguments import Location, public
+from .result import Result
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class RefitResult(Result):
+    """It can be given wherever a model's folder is asked for."""
+
+    model: str  # the folder
+    classes: int
+    images: int
+    digest: str
+    pretrained: str | None
+
+    def __fspath__(self) -> str:
+        return self.model
+
+
+@public
+def refit(
+    model: Location, *, pack: Location, out: Location, workspace: Location | None = None
+) -> RefitResult:
+    """Train a model's settings again on all of a pack's classes. The same call resumes it.
+
+    No class is left to score the result on, so its card gives the original's scores. It is not
+    registered, and no alias moves.
+
+    Args:
+        model: A model folder, or a URI such as "models:/birds@champion".
+        pack: What `pack` wrote, at the model's size: a folder, or an S3 URI.
+        out: The folder to write, as `export` does. Nothing is ever written over.
+        workspace: The default is $FEWSWEEP_WORKSPACE or ./fewsweep-workspace.
+    """
+    work_dir, target = Workspace.at(workspace), local_path(Path(out))
+    data = open_pack(os.fspath(pack), work_dir.cache)
+    tune_process_if_dedicated()
+    with model_folder(work_dir, os.fspath(model)) as source, keeping_random_state():
+        card = load_model(source, best_device()).card
+        if not _holds_refit(target, training_record(card).refit_of or card.digest, data):
+            folder = work_dir.cache / "refits" / f"{card.digest[:16]}-{data.manifest.digest[:16]}"
+            with FileLock(f"{folder}.lock"), progress_bars() as progress:
+                encoder = bundled_encoder(source)
+                trained = refitting.refit(card, encoder, data, folder, work_dir.cache, progress)
+                bundle.write_refit(folder, trained, target, original=source)
+                shutil.rmtree(folder)
+    manifest = data.manifest
+    return RefitResult(
+        model=str(target),
+        classes=manifest.classes,
+        images=manifest.images,
+        digest=manifest.digest,
+        pretrained=card.pretrained.name if card.pretrained else None,
+        _text=[
+            f"Trained on all {manifest.classes:,} classes of pack {manifest.digest[:12]}. The "
+            f"model is in {target}",
+            "No class is left to score it on, so its card gives the original's scores.",
+        ],
+    )
+
+
+def _holds_refit(target: Path, original: str, pack: Pack) -> bool:
+    """Anything else in the folder is refused."""
+    if not is_taken(target):
+        return False
+    with suppress(InputError):
+        record = training_record(read_card(target))
+        if (record.refit_of, record.pack_digest) == (original, pack.manifest.digest):
+            load_model(target, best_device())
+            return True
+    raise InputError(f"{target} exists, and does not hold this refit. Give a new folder.")

@@ -1,0 +1,130 @@
+"""`status`, and the result that it shares with `sweep`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from rich.console import RenderableType
+
+from ...models.errors import InputError
+from ...models.settings import Value
+from ..reporting.status import describe_activity, describe_sweep, describe_trial
+from ..reporting.tables import pretrained_note, sweeps_table
+from ..search.storage.lookup import read_sweep_or_local_copy, sweep_names
+from ..search.study.records import State, Sweep, TrialRecord
+from ..workspace import Workspace
+from .arguments import Index, Location, location_text, public
+from .result import Result
+
+
+@dataclass(frozen=True)
+class TrialSummary:
+    number: int
+    state: State
+    params: dict[str, Value]
+    pretrained: str | None
+    val_accuracy: float | None
+    ci95: float | None
+    episodes_trained: int
+    running: bool
+    reason: str | None
+    traceback: str | None
+
+    @classmethod
+    def of(cls, sweep: Sweep, trial: TrialRecord) -> Self:
+        score = trial.score
+        return cls(
+            number=trial.number,
+            state=trial.state,
+            params=trial.params,
+            pretrained=trial.pretrained,
+            val_accuracy=score.accuracy if score else None,
+            ci95=score.ci95 if score else None,
+            episodes_trained=sweep.running.get(trial.number, trial.episodes),
+            running=trial.number in sweep.running,
+            reason=trial.reason,
+            traceback=trial.traceback,
+        )
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class SweepResult(Result):
+    name: str
+    digest: str
+    live: bool | None  # None if its storage is out of reach
+    target: int
+    storage: str | None
+    trials: list[TrialSummary]
+    best: int | None
+
+    @classmethod
+    def of(cls, sweep: Sweep, text: Sequence[RenderableType]) -> Self:
+        return cls(
+            name=sweep.name,
+            digest=sweep.record.pack_digest,
+            live=None if sweep.is_storage_unreachable else sweep.driver is not None,
+            target=sweep.record.target,
+            storage=sweep.record.storage,
+            trials=[TrialSummary.of(sweep, trial) for trial in sweep.trials],
+            best=sweep.best.number if sweep.best else None,
+            _text=text,
+        )
+
+    def _rows(self) -> list[dict[str, Any]]:
+        """Each setting is a column, unless a user's method has named one as a field is named."""
+        rows = []
+        for trial in self.to_dict()["trials"]:
+            params = trial.pop("params")
+            rows.append(trial | {f"params.{k}" if k in trial else k: v for k, v in params.items()})
+        return rows
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class SweepsResult(Result):
+    sweeps: list[SweepResult]
+    unreadable: dict[str, str]  # the other sweeps' names, with the reasons
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return [sweep._scalars() for sweep in self.sweeps]
+
+
+@public
+def status(
+    name: str | None = None,
+    *,
+    trial: Index | None = None,
+    storage: Location | None = None,
+    workspace: Location | None = None,
+) -> SweepResult | SweepsResult:
+    """Show a sweep's trials, while it runs or afterwards.
+
+    Args:
+        name: A sweep. Without one, the result has all of them as `sweeps`.
+        trial: Print this trial's settings, scores and traceback in place of the table.
+        storage: A shared path or an S3 URI, if the workspace does not know the sweep.
+        workspace: The default is $FEWSWEEP_WORKSPACE or ./fewsweep-workspace.
+    """
+    work_dir, root = Workspace.at(workspace), location_text(storage)
+    if name is not None:
+        sweep = read_sweep_or_local_copy(work_dir, name, root)
+        if trial is not None:
+            return SweepResult.of(sweep, describe_trial(work_dir, sweep, trial))
+        return SweepResult.of(
+            sweep, [*describe_sweep(work_dir, sweep), *describe_activity(work_dir, sweep)]
+        )
+    if trial is not None:
+        raise InputError("--trial needs the sweep's name, as in `fewsweep status NAME --trial 3`.")
+    sweeps, unreadable = [], {}
+    for each in sweep_names(work_dir, root):
+        try:
+            sweeps.append(read_sweep_or_local_copy(work_dir, each, root))
+        except InputError as error:
+            unreadable[each] = str(error)
+    listed: list[RenderableType] = [sweeps_table(sweeps)] if sweeps else []
+    if not sweeps and not unreadable:
+        listed = [f"There are no sweeps in {root or work_dir.root}."]
+    note = pretrained_note(each.best.pretrained for each in sweeps if each.best)
+    results = [SweepResult.of(each, describe_sweep(work_dir, each)) for each in sweeps]
+    return SweepsResult(
+        sweeps=results, unreadable=unreadable, _text=[*listed, *note, *unreadable.values()]
+    )

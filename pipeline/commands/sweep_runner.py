@@ -1,0 +1,55 @@
+"""Running a sweep with its display and its MLflow mirror, for `sweep`, `run` and `promote`."""
+
+from functools import partial
+
+from ..data.progress import ProgressCallback
+from ..environment import is_dedicated_process
+from ..reporting.console import progress_console, say
+from ..reporting.live import SweepDisplay
+from ..search.driver_process import run_in_driver_process
+from ..search.request import SweepRequest
+from ..search.signals import Interrupted
+from ..search.study.records import Observer, Sweep
+from ..workspace import Workspace
+
+_RESUME = "Run the same command again to resume."
+
+
+def run_and_show_sweep(workspace: Workspace, request: SweepRequest) -> Sweep:
+    """Ray takes over the process that starts it, so a user's process gets a child to do that."""
+    console, work = progress_console(), partial(_drive, workspace, request)
+    try:
+        with SweepDisplay(console) as display:
+            if is_dedicated_process():
+                sweep = work(display, display.progress)
+            else:
+                sweep = run_in_driver_process(work, display, display.progress)
+    except Interrupted as stop:
+        raise Interrupted(stop.signal_number, f"Stopped. {_RESUME}") from None
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt("The sweep has stopped. The same call resumes it.") from None
+    if sweep.remaining and not sweep.all_failed:
+        say(console, f"The time budget is spent. {_RESUME}")
+    return sweep
+
+
+def _drive(
+    workspace: Workspace, request: SweepRequest, show: Observer, progress: ProgressCallback
+) -> Sweep:
+    # Imported here, because only the driver's process needs PyTorch, Optuna and MLflow.
+    from ..search.resolve import resolve_request
+
+    spec, pack = resolve_request(workspace, request)
+    # And these only now, so that bad input is refused sooner.
+    from ..reporting.report.in_mlflow import ReportingMirror
+    from ..search.launch import run_sweep
+
+    with ReportingMirror(workspace) as mirror:
+
+        def observe(sweep: Sweep) -> None:
+            mirror(sweep)
+            show(sweep)
+
+        return run_sweep(
+            workspace, spec, pack, request.cluster, observe, request.deadline, progress
+        )

@@ -1,0 +1,140 @@
+"""`train`."""
+
+import logging
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import safetensors.torch
+
+from ...models.checkpoint import CARD, WEIGHTS, Model, card_json, read_card
+from ...models.devices import best_device
+from ...models.files import write_whole
+from ...models.network import Network, checked_network
+from ..data.pack import Pack
+from ..data.progress import ProgressCallback
+from ..data.storage import LocalFolder
+from ..data.transfer import open_pack
+from ..reporting.console import progress_console, say
+from ..reporting.progress import progress_bars
+from ..reporting.tables import marked, pretrained_note
+from ..training.build import build_trainer
+from ..training.checkpointer import pinned_by_folder
+from ..training.config import TrialConfig
+from ..training.gallery_calibration import with_calibration
+from ..training.pack_checks import check_episodes, warn_of_encoders, warn_of_unused_settings
+from ..training.process import keeping_random_state, tune_process_if_dedicated
+from ..training.scores import best_evaluation, episodes_per_second
+from ..training.trainer import Trainer
+from ..workspace import Workspace, local_path
+from .arguments import GivenSettings, Location, public, read_settings
+from .result import Result
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class TrainResult(Result):
+    """It can be given wherever a model's folder is asked for."""
+
+    model: str
+    val_accuracy: float
+    ci95: float
+    way: int
+    shot: int
+    queries: int
+    episodes: int  # of validation
+    transductive: bool
+    parameters: int
+    episodes_per_second: float
+    digest: str
+    pretrained: str | None
+
+    @classmethod
+    def of(cls, trainer: Trainer, folder: Path) -> Self:
+        record, encoder = trainer.record, trainer.network.pretrained
+        best, speed = best_evaluation(record.history), episodes_per_second(record.history)
+        pretrained = encoder.name if encoder else None
+        text = [
+            f"Validation accuracy {marked(str(best.score), pretrained)}, "
+            f"on pack {record.pack_digest[:12]}",
+        ]
+        if encoder:
+            blocks, epochs = record.recipe.tune_blocks, record.recipe.tune_epochs
+            tuned = f"tuned, with tune_blocks={blocks} and tune_epochs={epochs}"
+            text.append(f"The encoder is {tuned if blocks else 'frozen'}.")
+        if record.parameters:
+            text.append(f"Kept the weights of episode {best.episodes:,} in {folder}")
+            text.append(f"{record.parameters:,} parameters, {speed:.1f} episodes a second")
+        else:
+            text.append(f"The head has no weights to train. The model is in {folder}")
+        text += pretrained_note([pretrained])
+        return cls(
+            model=str(folder),
+            val_accuracy=best.score.accuracy,
+            **best.score.model_dump(exclude={"accuracy"}),
+            parameters=record.parameters,
+            episodes_per_second=speed,
+            digest=record.pack_digest,
+            pretrained=pretrained,
+            _text=text,
+        )
+
+    def __fspath__(self) -> str:
+        return self.model
+
+
+@public
+def train(
+    *,
+    pack: Location,
+    out: Location,
+    settings: GivenSettings | None = None,
+    workspace: Location | None = None,
+) -> TrainResult:
+    """Train one model, without Ray or MLflow. The same call resumes it.
+
+    Args:
+        pack: What `pack` wrote: a folder, or an S3 URI.
+        out: The model folder to write.
+        settings: Keys and their values, such as {"method": "lrpabn", "episodes": 1500}.
+        workspace: Where caches live. The default is $FEWSWEEP_WORKSPACE or ./fewsweep-workspace.
+    """
+    config, cache = TrialConfig.parse(read_settings(settings)), Workspace.at(workspace).cache
+    data, folder = open_pack(os.fspath(pack), cache), local_path(Path(out))
+    config = pinned_by_folder(config, LocalFolder(folder))
+    check_episodes(data, config)
+    warn_of_unused_settings([config])
+    tune_process_if_dedicated()
+    console, device = progress_console(), best_device()
+    with keeping_random_state(), progress_bars(console) as progress:
+        network = checked_network(
+            config.method, data.manifest.size, config.task.usual_way, config.pinned
+        )
+        warn_of_encoders(data, [network.pretrained.identity] if network.pretrained else [])
+        del network
+        trainer = build_trainer(config, data, LocalFolder(folder), cache, device, progress)
+        if trainer.damage:
+            log.warning("%s", trainer.damage)
+        for step in trainer.prepare():
+            progress(*step)
+        stage = f"Training {config.method.name} on {device.type}"
+        for episodes, evaluation in trainer.run():
+            progress(stage, episodes, trainer.record.budget)
+            if evaluation:
+                loss, score = evaluation.train_loss, evaluation.score
+                say(console, f"{episodes:>9,} episodes: loss {loss:.3f}, validation {score.brief}")
+        _calibrate(trainer.network, folder, data, cache, progress)
+    return TrainResult.of(trainer, folder)
+
+
+def _calibrate(
+    network: Network, folder: Path, pack: Pack, cache: Path, progress: ProgressCallback
+) -> None:
+    """So that the folder can go into a gallery without its pack. An earlier release's is left."""
+    card = read_card(folder)
+    if card.calibration is None and "calibration" in card.model_fields_set:
+        network.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))  # the best ones
+        model = Model(network.eval(), card)
+        write_whole({folder / CARD: card_json(with_calibration(model, pack, cache, progress).card)})

@@ -1,0 +1,66 @@
+"""`ui`."""
+
+import atexit
+import subprocess
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Annotated, Self
+
+from pydantic import Field
+
+from ...models.errors import FewsweepError
+from ..reporting.console import progress_console, say
+from ..tracking.ui import serve_ui, view_links
+from ..workspace import Workspace
+from .arguments import Location, public
+from .result import Result
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class UiResult(Result):
+    """MLflow's UI. It is served until `stop`, the end of a `with` block, or Python's exit."""
+
+    address: str
+    links: dict[str, str]  # each of the latest sweeps, with the address of its saved view
+    _server: "subprocess.Popen[bytes] | None"
+    _cleanup: ExitStack
+
+    @property
+    def is_local(self) -> bool:
+        """Whether it was started here, and is not a server that $MLFLOW_TRACKING_URI names."""
+        return self._server is not None
+
+    def wait(self) -> None:
+        """Block for as long as it is served."""
+        if self._server and self._server.poll() is None and self._server.wait():
+            raise FewsweepError("MLflow's UI stopped. Its output is in the workspace's ui.log.")
+
+    def stop(self) -> None:
+        self._cleanup.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.stop()
+
+
+@public
+def ui(
+    *, port: Annotated[int, Field(ge=1, le=65535)] = 5000, workspace: Location | None = None
+) -> UiResult:
+    """Serve MLflow's UI on this machine only, and return once it answers.
+
+    Args:
+        port: On 127.0.0.1.
+        workspace: The default is $FEWSWEEP_WORKSPACE or ./fewsweep-workspace.
+    """
+    work_dir = Workspace.at(workspace)
+    say(progress_console(), "Starting MLflow's UI")
+    with ExitStack() as stack:
+        address, server = stack.enter_context(serve_ui(work_dir, port))
+        links = view_links(work_dir, address)
+        cleanup = stack.pop_all()
+    atexit.register(cleanup.close)
+    text = [f"MLflow is at {address}", *(f"  {name}: {link}" for name, link in links.items())]
+    return UiResult(address=address, links=links, _server=server, _cleanup=cleanup, _text=text)

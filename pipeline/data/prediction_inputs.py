@@ -1,0 +1,97 @@
+"""The queries and the support set that `predict` is given: files, folders or images in memory."""
+
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from ...models.errors import InputError, listing
+from ...models.images import ImageSource, holds_image, require_image_array
+from .names import as_text, require_distinct
+from .sources.folders import all_files, is_picture, read_class_folders
+
+log = logging.getLogger(__name__)
+
+Images = ImageSource | Iterable[ImageSource]  # a path may be a folder's
+SupportSet = str | os.PathLike[str] | Mapping[str, Images]
+
+
+def each_image(images: Images) -> Iterable[ImageSource]:
+    """An iterable is read only as far as its images are asked for."""
+    if isinstance(images, str | os.PathLike):
+        return _files(Path(images))
+    is_one_array = isinstance(images, np.ndarray) and images.ndim in (0, 2, 3)
+    if is_one_array or isinstance(images, bytes) or not isinstance(images, Iterable):
+        return [checked_image(images)]
+    return _with_folders_opened(images)
+
+
+def _with_folders_opened(images: Iterable[object]) -> Iterator[ImageSource]:
+    for image in images:
+        if isinstance(image, str | os.PathLike) and Path(image).is_dir():
+            yield from _files(Path(image))
+        else:
+            yield checked_image(image)
+
+
+def checked_image(image: object) -> ImageSource:
+    if isinstance(image, np.ndarray):
+        require_image_array(image)
+    elif not isinstance(image, str | os.PathLike | bytes | Image.Image):
+        raise InputError(
+            "An image is a path, a file's bytes, a PIL image or a NumPy array, not "
+            f"{type(image).__name__}."
+        )
+    return image
+
+
+def _files(path: Path) -> list[Path]:
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give image files, or folders of them.")
+    if not path.is_dir():
+        return [path]
+    with _image_filter(path) as is_image:
+        found = list(filter(is_image, all_files(path, set())))
+    if not found:
+        raise InputError(f"{path} has no images in it. Give image files, or folders of them.")
+    return found
+
+
+@contextmanager
+def _image_filter(folder: Path) -> Iterator[Callable[[Path], bool]]:
+    """Tells images by their endings or their contents, and afterwards names the other files."""
+    others: list[str] = []
+
+    def is_image(path: Path) -> bool:
+        if is_picture(path) or holds_image(path):
+            return True
+        others.append(as_text(str(path.relative_to(folder))))
+        return False
+
+    yield is_image
+    if others:
+        log.warning("Not images, so left out of %s: %s.", folder, listing(others))
+
+
+def support_images(support: SupportSet) -> dict[str, list[ImageSource]]:
+    """From a folder of class folders, or from each class's name to its image or images."""
+    if isinstance(support, Mapping):
+        return {name: list(each_image(images)) for name, images in support.items()}
+    if not isinstance(support, str | os.PathLike):
+        raise InputError("The support set is a folder, or a dict from class names to images.")
+    examples: dict[str, list[ImageSource]] = defaultdict(list)
+    with _image_filter(Path(support)) as is_image:
+        for image in read_class_folders(Path(support), is_image).images:
+            examples[image.label].append(image.path)
+    try:
+        require_distinct(examples, support)
+    except InputError as doubt:  # here they cannot leak between splits
+        log.warning("%s", doubt)
+    if len(examples) < 2:
+        raise InputError(f"{support} has one class folder. Add examples of at least one more.")
+    return examples

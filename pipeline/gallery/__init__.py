@@ -1,0 +1,1 @@
+"""Galleries: a model with its classes' examples, as a folder. `models.gallery` reads one."""

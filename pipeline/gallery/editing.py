@@ -1,0 +1,249 @@
+"""Building a gallery, and adding to and removing from it. A change is whole or it is not made."""
+
+import hashlib
+import logging
+import os
+import re
+import shutil
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from filelock import FileLock
+
+from ...models.checkpoint import MODEL_CARD, Model, card_json, copy_model
+from ...models.errors import Damaged, InputError, listing, suggest
+from ...models.files import PARTIAL, is_taken, new_folder, partial_name, write_whole
+from ...models.gallery import (
+    CLASSES,
+    MANIFEST,
+    MODEL,
+    PICTURES,
+    GalleryManifest,
+    GalleryReader,
+    StoredClass,
+    class_file,
+    is_gallery,
+    read_class,
+    read_manifest,
+)
+from ..data.names import class_name, folded
+from ..data.progress import ProgressCallback
+from .class_files import Kept, Row, encode_rows, keep_pictures, stored_rows, write_class
+from .rebuilding import keeping_only, note_kept, without_relabelled
+from .sources import Photograph, Photographs, kept_photographs, spelled_as
+
+log = logging.getLogger(__name__)
+
+LOCK = ".lock"
+_OWN_NAME = re.compile(r"\.?[0-9a-f]{64}(\.arrow)?(\.\w+\.partial)?")
+
+
+class Change(NamedTuple):
+    manifest: GalleryManifest
+    encoded: int = 0
+    new_classes: Sequence[str] = ()
+
+
+def build(
+    folder: Path, source: Path, model: Model, given: Photographs, progress: ProgressCallback
+) -> Change:
+    """`model` was loaded from `source`. A gallery that is there already keeps its examples."""
+    if is_gallery(folder):
+        with _changing(folder) as before:
+            change = _build(folder, source, model, given, before, progress)
+            _delete_unused(folder)
+        return change
+    if is_taken(folder):
+        raise InputError(f"{folder} exists, and is not a gallery. Give a new folder.")
+    with new_folder(folder) as partial:
+        return _build(partial, source, model, given, None, progress)
+
+
+def _build(
+    folder: Path,
+    source: Path,
+    model: Model,
+    given: Photographs,
+    before: GalleryManifest | None,
+    progress: ProgressCallback,
+) -> Change:
+    earlier = kept_photographs(folder) if before else {}
+    given = spelled_as(given, earlier)
+    earlier = without_relabelled(earlier, given)
+    # A file that is given again comes before the gallery's copy of it, which may be smaller.
+    merged = {name: [*given.get(name, []), *earlier.get(name, [])] for name in given | earlier}
+    if len(merged) < 2:
+        raise InputError(f"A gallery needs two classes or more, and was given {len(merged)}.")
+    is_same_model = before and before.model_digest == model.card.digest
+    stays = keeping_only(folder, before.classes, earlier) if before and is_same_model else {}
+    classes, encoded = _with_examples(folder, model, stays, merged, progress)
+    checksum = hashlib.sha256(card_json(model.card)).hexdigest()
+    _store_model(source, model, folder / MODEL / checksum)
+    manifest = GalleryManifest(
+        revision=before.revision if before else 0,
+        model=checksum,
+        model_digest=model.card.digest,
+        classes=classes,
+    )
+    new = sorted(classes.keys() - before.classes.keys()) if before else []
+    note_kept(earlier, given)
+    return Change(_commit(folder, manifest, classes), encoded, new)
+
+
+def add(reader: GalleryReader, given: Photographs, progress: ProgressCallback) -> Change:
+    """It reads only the classes that are added to."""
+    folder = reader.folder
+    with _changing(folder) as before:
+        given = spelled_as(given, before.classes)
+        model = reader.model(before)
+        classes, encoded = _with_examples(folder, model, before.classes, given, progress)
+        if not encoded:
+            return Change(before)
+        manifest = _commit(folder, before, classes)
+        replaced = {before.classes[name].sha256 for name in given.keys() & before.classes.keys()}
+        for checksum in replaced - {stored.sha256 for stored in classes.values()}:
+            class_file(folder, checksum).unlink(missing_ok=True)
+    return Change(manifest, encoded, sorted(classes.keys() - before.classes.keys()))
+
+
+def remove(folder: Path, names: Iterable[str]) -> Change:
+    with _changing(folder) as before:
+        spellings, classes = {folded(name): name for name in before.classes}, dict(before.classes)
+        for name in names:
+            if (found := spellings.get(folded(class_name(name)))) is None:
+                remedy = suggest(name, before.classes)
+                raise InputError(f"{folder} has no class {name!r}, so none is removed. {remedy}")
+            classes.pop(found, None)
+        if len(classes) < 2:
+            raise InputError("A gallery needs two classes or more. Add the new ones first.")
+        manifest = _commit(folder, before, classes)
+        _delete_unused(folder)
+    return Change(manifest)
+
+
+def copy(folder: Path, target: Path) -> None:
+    """Without its pictures, into a folder that may hold other files."""
+    # A gallery that cannot be written needs no lock.
+    with FileLock(folder / LOCK) if os.access(folder, os.W_OK) else nullcontext():
+        for part in (MODEL, CLASSES):
+            shutil.copytree(folder / part, target / part)
+        shutil.copyfile(folder / MANIFEST, target / MANIFEST)
+    _delete_unused(target)
+
+
+@contextmanager
+def _changing(folder: Path) -> Iterator[GalleryManifest]:
+    """Writers take turns, and each starts from what the last one left."""
+    read_manifest(folder)  # so that no lock is left in another kind of folder
+    if (folder / "MLmodel").exists():
+        raise InputError(f"{folder} is an export. Change its gallery, and export that again.")
+    with FileLock(folder / LOCK):
+        try:
+            yield read_manifest(folder)
+        except BaseException:
+            _delete_unused(folder)
+            raise
+
+
+def _with_examples(
+    folder: Path,
+    model: Model,
+    before: Mapping[str, StoredClass],
+    given: Photographs,
+    progress: ProgressCallback,
+) -> tuple[dict[str, StoredClass], int]:
+    """The classes, once those files that they lack are written into them; and how many that was."""
+    new = {
+        name: _lacking(folder, _rows(folder, name, before), each) for name, each in given.items()
+    }
+    everything = [each for added in new.values() for each in added]
+    kept = keep_pictures(folder, everything, progress)
+    _warn_of_shared_files(folder, before, new, kept)
+    classes, done = dict(before), 0
+    for name, added in new.items():
+        if added:
+            progress("Encoding the examples", done, len(everything))
+            rows = _rows(folder, name, before) + encode_rows(model, added, kept)
+            rows = list({row.sha256: row for row in rows}.values())
+            classes[name], done = write_class(folder, rows), done + len(added)
+    return classes, done
+
+
+def _rows(folder: Path, name: str, classes: Mapping[str, StoredClass]) -> list[Row]:
+    return stored_rows(read_class(folder, name, classes[name])) if name in classes else []
+
+
+def _lacking(folder: Path, rows: list[Row], given: list[Photograph]) -> list[Photograph]:
+    """A file whose copy is lost is taken again."""
+    copies = {row.sha256: folder / PICTURES / row.picture for row in rows}
+    found: dict[str, Photograph] = {}
+    for each in given:
+        if each.sha256 not in copies or not (each.is_kept or copies[each.sha256].is_file()):
+            found.setdefault(each.sha256 or each.name, each)
+    return list(found.values())
+
+
+def _warn_of_shared_files(
+    folder: Path, before: Mapping[str, StoredClass], new: Photographs, kept: Mapping[str, Kept]
+) -> None:
+    labels, names = defaultdict(set), {}
+    # The other classes are read only if a picture shows that one of them may have the file.
+    if any(each.was_there for each in kept.values()):
+        for label, stored in before.items():
+            for checksum in read_class(folder, label, stored)["sha256"].to_pylist():
+                labels[checksum].add(label)
+    for label, added in new.items():
+        for each in added:
+            labels[each.sha256].add(label)
+            names[each.sha256] = each.name
+    shared = [(name, sorted(labels[sha])) for sha, name in names.items() if len(labels[sha]) > 1]
+    if shared:
+        found = listing((f"{name} ({listing(map(repr, each), 3)})" for name, each in shared), 3)
+        log.warning(
+            "These files are examples of more than one class, which confuses them: %s. To correct "
+            "one, give it to `gallery build` under its right class alone.",
+            found,
+        )
+
+
+def _store_model(source: Path, model: Model, target: Path) -> None:
+    """File by file over any copy that is there, which mends a damaged one."""
+    partial = partial_name(target)
+    try:
+        copy_model(source, model, partial)
+        if (source / MODEL_CARD).is_file():
+            shutil.copyfile(source / MODEL_CARD, partial / MODEL_CARD)
+        for file in [path for path in partial.rglob("*") if path.is_file()]:
+            write_whole({target / file.relative_to(partial): file.read_bytes()})
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _commit(
+    folder: Path, before: GalleryManifest, classes: Mapping[str, StoredClass]
+) -> GalleryManifest:
+    changes = {"revision": before.revision + 1, "classes": dict(sorted(classes.items()))}
+    manifest = before.model_copy(update=changes)
+    write_whole({folder / MANIFEST: manifest.model_dump_json(indent=1).encode()})
+    return manifest
+
+
+def _delete_unused(folder: Path) -> None:
+    """What the manifest does not name, such as a killed writer's files. Never a user's own."""
+    manifest = read_manifest(folder)
+    used = {
+        MODEL: {manifest.model},
+        CLASSES: {class_file(folder, each.sha256).name for each in manifest.classes.values()},
+    }
+    with suppress(Damaged):  # then it is not known which pictures are in use
+        batches = (read_class(folder, *each) for each in manifest.classes.items())
+        used[PICTURES] = {name for batch in batches for name in batch["picture"].to_pylist()}
+    for path in folder.glob(f".{MANIFEST}.*{PARTIAL}"):
+        path.unlink()
+    for part, names in used.items():
+        for path in folder.glob(f"{part}/*"):
+            if _OWN_NAME.fullmatch(path.name) and path.name not in names:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()

@@ -1,0 +1,139 @@
+"""The labelled photographs that a gallery is given: any layout, a dict, or another gallery."""
+
+import hashlib
+import io
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from PIL import Image
+
+from ...models.errors import InputError, listing
+from ...models.files import file_sha256
+from ...models.gallery import PICTURES, is_gallery, read_class, read_manifest
+from ...models.images import MAX_PIXELS, UnreadableImage, image_name, shown
+from ..data.archives import unpacked
+from ..data.names import as_text, class_name, folded, require_distinct
+from ..data.plan import unread
+from ..data.prediction_inputs import SupportSet, each_image
+from ..data.progress import ProgressCallback
+from ..data.sources import read_source
+from ..data.sources.base import Dataset
+from ..data.sources.folders import CLASS_FOLDERS
+
+log = logging.getLogger(__name__)
+
+
+class Photograph(NamedTuple):
+    name: str
+    source: Path | bytes
+    sha256: str  # of the file that was first given; empty if that cannot be read
+    is_kept: bool = False  # whether `source` is a gallery's copy, named for its own checksum
+
+
+Photographs = dict[str, list[Photograph]]
+
+
+@contextmanager
+def photographs(
+    given: SupportSet, progress: ProgressCallback, one_will_do: bool = False
+) -> Iterator[Photographs]:
+    """An archive stays unpacked until the block ends. `one_will_do` is said of classes."""
+    if isinstance(given, Mapping):
+        yield _from_dict(given)
+    elif not isinstance(given, str | os.PathLike):
+        raise InputError("Examples are a folder, or a dict from class names to images.")
+    elif is_gallery(path := Path(given).expanduser()):
+        yield kept_photographs(path)
+    else:
+        with unpacked(path, progress) as root:
+            source = read_source(root)
+            if one_will_do and root == path:
+                _require_unambiguous(source)
+            yield _from_layout(source, root, path)
+
+
+def kept_photographs(folder: Path) -> Photographs:
+    found = {}
+    for label, stored in read_manifest(folder).classes.items():
+        rows = read_class(folder, label, stored).select(["name", "sha256", "picture"]).to_pylist()
+        found[label] = [
+            Photograph(row["name"], folder / PICTURES / row["picture"], row["sha256"], True)
+            for row in rows
+        ]
+    return found
+
+
+def spelled_as(given: Photographs, labels: Iterable[str]) -> Photographs:
+    """A class that differs from one of `labels` only in case or spaces is that class."""
+    spellings = {folded(label): label for label in labels}
+    renamed = {name: spellings.get(folded(name), name) for name in given}
+    if changes := [f"{old!r} as {new!r}" for old, new in renamed.items() if old != new]:
+        log.warning("Read as the gallery spells them: %s.", listing(changes))
+    return {renamed[name]: each for name, each in given.items()}
+
+
+def _require_unambiguous(source: Dataset) -> None:
+    """A lone folder with folders in it is read as a wrapper, but here it could be one class."""
+    if source.layout != CLASS_FOLDERS:
+        return
+    image = source.images[0]
+    top = source.root / image.path.relative_to(source.root).parts[0]
+    if class_name(top.name) not in source.classes:
+        raise InputError(
+            f"{source.root} holds one folder, {top.name!r}, which could be a class or hold the "
+            f"classes {listing(map(repr, source.classes), 3)}. If those are the classes, give "
+            f"{top}. If it is one class, move their images up into it."
+        )
+
+
+def _from_layout(source: Dataset, root: Path, called: Path) -> Photographs:
+    found = defaultdict(list)
+    require_distinct(source.classes, called)
+
+    def name(path: Path) -> str:
+        return as_text(str(path if root == called else called / path.relative_to(root)))
+
+    if left_out := unread(source)[0] | source.left_out:
+        log.warning("Left out: %s.", listing(f"{name(p)} ({why})" for p, why in left_out.items()))
+    for image in source.images:
+        found[image.label].append(_file(image.path, name(image.path)))
+    return dict(found)
+
+
+def _from_dict(given: Mapping[str, object]) -> Photographs:
+    found: Photographs = defaultdict(list)
+    for key, images in given.items():
+        if not (label := class_name(str(key))):
+            raise InputError("A class's name is empty. Give it one.")
+        for number, image in enumerate(each_image(images), 1):  # type: ignore[arg-type]
+            if path := image_name(image):
+                found[label].append(_file(Path(path), as_text(path)))
+                continue
+            try:
+                data = image if isinstance(image, bytes) else _as_png(shown(image, MAX_PIXELS))
+            except UnreadableImage as error:
+                problem = f"Cannot read example {number} of {label!r} ({error.reason})"
+                raise InputError(f"{problem}. Mend it, or leave it out.") from None
+            checksum = hashlib.sha256(data).hexdigest()
+            found[label].append(Photograph(f"{label}/{checksum[:12]}", data, checksum))
+        if not found[label]:
+            raise InputError(f"The class {label!r} has no example. Give it at least one.")
+    require_distinct(found, "The dict")
+    return dict(found)
+
+
+def _file(path: Path, name: str) -> Photograph:
+    with suppress(OSError):  # decoding will report it
+        if path.stat().st_size:
+            return Photograph(name, path, file_sha256(path))
+    return Photograph(name, path, "")
+
+
+def _as_png(picture: Image.Image) -> bytes:
+    picture.save(file := io.BytesIO(), "PNG", compress_level=1, icc_profile=None)
+    return file.getvalue()

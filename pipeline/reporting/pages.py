@@ -1,0 +1,26 @@
+"""HTML pages, in which users' text stays text."""
+
+from pathlib import Path
+
+import jinja2
+
+from ...models.errors import InputError
+from .tables import printable
+
+_SIGNATURE = b'<meta name="generator" content="fewsweep">'
+
+
+def render_page(template: Path, **values: object) -> bytes:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(template.parent),
+        autoescape=True,
+        trim_blocks=True,
+        finalize=lambda value: printable(value) if isinstance(value, str) else value,
+    )
+    return environment.get_template(template.name).render(**values).encode()
+
+
+def require_own_page(page: Path) -> None:
+    """Before it is written over."""
+    if page.exists() and page.stat().st_size and _SIGNATURE not in page.read_bytes()[:1000]:
+        raise InputError(f"{page} was not written by fewsweep, and would be lost. Move it.")

@@ -1,0 +1,89 @@
+"""One page of each query beside its nearest examples, the least sure first."""
+
+import base64
+import heapq
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ...models.errors import InputError
+from ...models.files import write_whole
+from ...models.images import thumbnail
+from ...models.labelling.labeller import Explained, Labeller, Prediction, UnreadableQueries
+from .pages import render_page, require_own_page
+
+MAX_QUERIES = 500  # known ones, and as many unknown: a stranger's probability can be high
+_FEWEST_CLASSES, _MOST_CLASSES = 3, 10  # beside each query
+
+
+class _Match(NamedTuple):
+    label: str
+    probability: float
+    row: int  # the nearest of its examples
+
+
+class _Query(NamedTuple):
+    doubt: float
+    earliness: int  # so that no two compare equal
+    name: str
+    known: bool
+    familiarity: float
+    picture: bytes
+    matches: list[_Match]
+
+
+class PredictionsPage:
+    def __init__(self, path: Path, labeller: Labeller, keep_known: float) -> None:
+        if path.is_dir():
+            raise InputError(f"{path} is a folder. Give --html a file, such as labels.html.")
+        require_own_page(path)
+        self._path, self._labeller, self._keep_known = path, labeller, keep_known
+        self._least_sure: dict[bool, list[_Query]] = {True: [], False: []}  # heaps, by `known`
+        self._labelled = self._unknown = 0
+
+    def writing(self, found: Iterable[Explained]) -> Iterator[Prediction]:
+        """The page is written once they have all been read."""
+        try:
+            for each in found:
+                self._take(each)
+                yield each.prediction
+        except UnreadableQueries as error:
+            self._write(str(error))
+            raise
+        self._write(None)
+
+    def _take(self, found: Explained) -> None:
+        one, heap = found.prediction, self._least_sure[found.prediction.known]
+        self._labelled += 1
+        self._unknown += not one.known
+        doubt = -one.scores[one.label]
+        if len(heap) == MAX_QUERIES:
+            if doubt <= heap[0].doubt:
+                return
+            heapq.heappop(heap)
+        shown = min(max(_FEWEST_CLASSES, len(one.top)), _MOST_CLASSES)
+        matches = [
+            _Match(label, one.scores[label], self._labeller.nearest_in(label, found.cosines))
+            for label in heapq.nlargest(shown, one.scores, key=one.scores.__getitem__)
+        ]
+        name, picture = one.image or f"query {self._labelled}", thumbnail(found.source)
+        query = _Query(doubt, -self._labelled, name, one.known, one.familiarity, picture, matches)
+        heapq.heappush(heap, query)
+
+    def _write(self, problem: str | None) -> None:
+        queries = sorted([*self._least_sure[True], *self._least_sure[False]], reverse=True)
+        examples = self._labeller.examples
+        used = {(match.label, match.row) for query in queries for match in query.matches}
+        page = render_page(
+            Path(__file__).with_suffix(".html"),
+            queries=queries,
+            labelled=self._labelled,
+            unknown=self._unknown,
+            keep_known=self._keep_known,
+            is_calibrated=bool(self._labeller.model.card.calibration),
+            problem=problem,
+            examples=examples,
+            pictures={(label, n): thumbnail(examples[label].pictures[n]) for label, n in used},
+            base64=lambda data: base64.b64encode(data).decode(),
+        )
+        write_whole({self._path: page})

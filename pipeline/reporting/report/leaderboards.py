@@ -1,0 +1,168 @@
+"""A sweep's trials as tables, and what they cost."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ....models.settings import Value
+from ...search.study.records import Sweep, TrialRecord
+from ...tracking.gate import Comparison
+from ...training.scores import best_evaluation
+from ..tables import marked, pretrained_note, settings_text, tally
+from .parts import Part, Table
+
+
+def method_of(trial: TrialRecord) -> str:
+    return marked(trial.method, trial.pretrained)
+
+
+def seconds(trial: TrialRecord) -> float:
+    """The time that a trial's worker spent in tuning, training and scoring."""
+    return trial.history[-1].seconds if trial.history else 0.0
+
+
+def duration(total: float) -> str:
+    if total < 100:
+        return f"{total:.0f} s"
+    return f"{total / 60:.0f} min" if total < 6000 else f"{total / 3600:,.1f} h"
+
+
+def counted(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'s' * (number != 1)}"
+
+
+def saved_by_pruning(sweep: Sweep) -> float:
+    """The share of ended trials' training images that pruning saved. A failed trial saves none."""
+    saved = spent = 0
+    for trial in sweep.trials:
+        if trial.state != "unfinished":
+            done = trial.budget if trial.state == "failed" else trial.episodes
+            spent += done * trial.episode_images
+            saved += (trial.budget - done) * trial.episode_images * (trial.state == "pruned")
+    return saved / (saved + spent) if saved else 0.0
+
+
+def summary(sweep: Sweep) -> list[str]:
+    state = " It is still running." if sweep.driver else " It has stopped." * bool(sweep.remaining)
+    lines = [f"On pack {sweep.record.pack_digest[:12]}: {tally(sweep)}.{state}"]
+    if spent := sum(map(seconds, sweep.trials)):
+        episodes = counted(sum(trial.episodes for trial in sweep.trials), "episode")
+        saving = saved_by_pruning(sweep)
+        lines.append(
+            f"The trials trained for {episodes}, and took {duration(spent)} of workers' time."
+            + f" Pruning saved {saving:.0%} of the training." * bool(saving)
+        )
+    return lines
+
+
+def leaderboards(sweep: Sweep) -> list[Part]:
+    """Scores on a pretrained encoder, and those from fewer episodes, are not ranked with others."""
+    scratch = [trial for trial in sweep.ranking if not trial.pretrained]
+    aided = [trial for trial in sweep.ranking if trial.pretrained]
+    parts: list[Part] = [] if sweep.best else ["No trial is complete."]
+    if scratch:
+        parts.append(_ranked(sweep, scratch, "leaderboard", "Complete trials"))
+    if aided:
+        name = "leaderboard-pretrained" if scratch else "leaderboard"
+        parts.append(_ranked(sweep, aided, name, "Complete trials on a pretrained encoder"))
+    if pruned := [trial for trial in sweep.trials if trial.state == "pruned"]:
+        pruned.sort(key=lambda t: (bool(t.pretrained), -round(t.share, 2), -(t.val_accuracy or 0)))
+        note = "Their scores are from when they were stopped, so they do not rank with the others."
+        parts.append(_unranked(sweep, pruned, "pruned", "Pruned trials", [note]))
+    for state in ("failed", "unfinished"):
+        if trials := [trial for trial in sweep.trials if trial.state == state]:
+            parts.append(_unranked(sweep, trials, state, f"{state.capitalize()} trials", []))
+    return parts
+
+
+def behind(best: TrialRecord, trial: TrialRecord, competing_trials: int) -> Comparison | None:
+    """By how much `best`, which was picked from `rivals`, is better."""
+    ours, theirs = best_evaluation(best.history), best_evaluation(trial.history)
+    if trial is best or not ours.by_class or not theirs.by_class:
+        return None
+    return Comparison.of(
+        np.subtract(ours.by_class, theirs.by_class), ours.score.episodes, competing_trials
+    )
+
+
+def _ranked(sweep: Sweep, trials: Sequence[TrialRecord], name: str, title: str) -> Table:
+    best, rows, records = trials[0], [], []
+    gaps = [behind(best, trial, len(trials)) for trial in trials]
+    length = _length(best)
+    is_even = all(_length(trial) == length for trial in trials)
+    for trial, gap in zip(trials, gaps, strict=True):
+        verdict = "" if gap is None else "worse" if gap.is_better else "within noise"
+        verdict = "best" if trial is best else verdict
+        points = gap and f"{gap.gain * 100:.1f} ± {(gap.high - gap.gain) * 100:.1f}"
+        row = _row(sweep, trial)
+        if is_even:
+            del row["Episodes"]
+        settings = {"Settings": row.pop("Settings")}
+        rows.append(row | {"Gap by class": points or "", "Verdict": verdict} | settings)
+        bounds = {"behind_low": gap.low if gap else None, "behind_high": gap.high if gap else None}
+        records.append(_record(trial) | {"verdict": verdict, **bounds} | trial.params)
+    assert best.score
+    notes = [
+        f"Accuracy on the validation classes in percent ({best.score.task}), with its 95% interval "
+        "over episodes. The best of many scores runs high."
+        + f" Each trained for {length}."
+        * is_even
+    ]
+    if gap := next(filter(None, gaps), None):
+        notes.append(
+            f"The gap to the best weighs each of the {gap.classes} classes equally, so it differs "
+            f"from that of the accuracies. A trial within its {gap.confidence * 100:.4g}% interval "
+            "over them cannot be told from the best. That leaves out the luck of the training seed."
+        )
+    if gaps.count(None) > 1:
+        notes.append("A trial has no verdict if its or the best's scores by class were not stored.")
+    return Table(name, title, rows, records, notes + pretrained_note(t.pretrained for t in trials))
+
+
+def _length(trial: TrialRecord) -> str:
+    images = trial.image_budget if trial.share == 1 else 0
+    return counted(images, "image") if images else counted(trial.episodes, "episode")
+
+
+def _unranked(
+    sweep: Sweep, trials: Sequence[TrialRecord], name: str, title: str, notes: list[str]
+) -> Table:
+    rows = []
+    for trial in trials:
+        row = _row(sweep, trial)
+        if trial.state == "failed":
+            row["Reason"] = trial.reason or ""
+        elif trial.state == "unfinished":
+            row["State"] = sweep.activity(trial)
+        rows.append(row)
+    records = [_record(trial) | {"reason": trial.reason} | trial.params for trial in trials]
+    return Table(name, title, rows, records, notes + pretrained_note(t.pretrained for t in trials))
+
+
+def described(sweep: Sweep, trial: TrialRecord) -> str:
+    drawn = settings_text(sweep.searched(trial))
+    return f"{drawn} (defaults)".strip() if trial.is_default else drawn
+
+
+def _row(sweep: Sweep, trial: TrialRecord) -> dict[str, str]:
+    return {
+        "Trial": str(trial.number),
+        "Method": method_of(trial),
+        "Episodes": f"{trial.episodes:,}",
+        "Accuracy": trial.score.brief.replace("%", "") if trial.score else "",
+        "Settings": described(sweep, trial),
+    }
+
+
+def _record(trial: TrialRecord) -> dict[str, Value | None]:
+    return {
+        "trial": trial.number,
+        "method": trial.method,
+        "pretrained": trial.pretrained,
+        "state": trial.state,
+        "val_accuracy": trial.val_accuracy,
+        "ci95": trial.score.ci95 if trial.score else None,
+        "episodes_trained": trial.episodes,
+        "seconds": round(seconds(trial), 1),
+        "defaults": trial.is_default,
+    }

@@ -1,0 +1,89 @@
+"""Sharing a cluster's cores and GPUs among trials."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ....models.errors import InputError
+from .options import ClusterOptions
+
+Resources = dict[str, float]  # one node's, under Ray's names
+
+_GIB_PER_TRIAL = 5.5
+_MAX_TRIALS_PER_GPU = 4
+_TRIALS_PER_UNKNOWN_GPU = 2
+
+
+@dataclass(frozen=True)
+class TrialResources:
+    """One trial's resources."""
+
+    cpus: float
+    gpus: float
+
+    @property
+    def threads(self) -> int:
+        return max(1, int(self.cpus))
+
+    def capacity(self, nodes: Sequence[Resources]) -> int:
+        """How many such trials fit."""
+        return sum(
+            int(min(node.get("CPU", 0) / self.cpus, self._gpu_slots(node.get("GPU", 0))))
+            for node in nodes
+        )
+
+    def _gpu_slots(self, gpus: float) -> float:
+        return gpus * int(1 / self.gpus) if self.gpus else math.inf
+
+
+def planned_nodes(config: dict[str, Any]) -> list[Resources]:
+    """The largest cluster that an autoscaler's configuration allows."""
+    kinds = config.get("available_node_types", {})
+    head = kinds.get(config.get("head_node_type"), {})
+    workers = [
+        kind.get("resources", {})
+        for kind in kinds.values()
+        for _ in range(min(kind.get("max_workers", 0), config.get("max_workers", math.inf)))
+    ]
+    return [head.get("resources", {}), *workers] if any(workers) else []
+
+
+def plan_resources(
+    nodes: Sequence[Resources],
+    options: ClusterOptions,
+    trials: int,
+    gpu_memory_gib: float | None = None,
+) -> TrialResources:
+    """`gpu_memory_gib` is the smallest GPU's memory. Spare cores go to the trials that run."""
+    gpus, cpus = options.gpus_per_trial, options.cpus_per_trial
+    if gpus is None:
+        gpus = _default_gpus(
+            [node for node in nodes if node.get("GPU")], trials, cpus, gpu_memory_gib
+        )
+    if cpus is None:
+        cpus, wanted = 1, min(trials, TrialResources(1, gpus).capacity(nodes))
+        while wanted and TrialResources(cpus + 1, gpus).capacity(nodes) >= wanted:
+            cpus += 1
+    if not TrialResources(cpus, gpus).capacity(nodes):
+        kinds = sorted({f"{n.get('CPU', 0):g} CPUs and {n.get('GPU', 0):g} GPUs" for n in nodes})
+        raise InputError(
+            f"No node has {cpus:g} CPUs and {gpus:g} GPUs for a trial, and none can be started. "
+            f"The nodes have {'; '.join(kinds)}. Lower --cpus-per-trial or --gpus-per-trial."
+        )
+    return TrialResources(cpus, gpus)
+
+
+def _default_gpus(
+    nodes: list[Resources], trials: int, cpus: float | None, gpu_memory_gib: float | None
+) -> float:
+    """As many trials on a card as there are trials, cores and memory for."""
+    if not nodes:
+        return 0
+    per_gpu = min(
+        _MAX_TRIALS_PER_GPU,
+        math.ceil(trials / sum(node["GPU"] for node in nodes)),
+        max(int(node.get("CPU", 0) / (cpus or 1) / node["GPU"]) for node in nodes),
+        int(gpu_memory_gib / _GIB_PER_TRIAL) if gpu_memory_gib else _TRIALS_PER_UNKNOWN_GPU,
+    )
+    return math.floor(100 / max(1, per_gpu)) / 100

@@ -1,0 +1,148 @@
+"""The adapters that let Ray Tune run the driver's trials. Each launch is a new Tuner."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from ray import tune
+from ray.tune.experiment import Trial
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+
+from ..driver import Driver
+from ..study.records import TrialRecord
+from .cluster_probe import ClusterProbe, live_nodes
+from .messages import TrialJob, TrialReport
+from .worker import TrialWorker
+
+log = logging.getLogger(__name__)
+
+_WAIT_SECONDS = 60.0  # with no trial running, before that is mentioned
+
+
+@contextmanager
+def _capture_driver_error(driver: Driver) -> Iterator[None]:
+    """Save an error for `run_tuner` to raise. Tune would wrap it in one of its own."""
+    try:
+        yield
+    except Exception as error:
+        driver.error = driver.error or error
+
+
+class _Stateless:
+    """Tune pickles these for `Tuner.restore`, which is never used: the study is the state."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+
+class _StudySearcher(_Stateless, Searcher):
+    def __init__(
+        self, driver: Driver, job: Callable[[TrialRecord], TrialJob], probe: ClusterProbe
+    ) -> None:
+        super().__init__()
+        self._driver, self._job, self._probe = driver, job, probe
+        self._note_at = time.monotonic() + _WAIT_SECONDS
+
+    def suggest(self, trial_id: str) -> Any:
+        driver = self._driver
+        if any(driver.assigned.values()):
+            self._note_at = time.monotonic() + _WAIT_SECONDS
+        elif time.monotonic() > self._note_at and not self._probe.is_private:
+            self._note_at = math.inf
+            log.warning("Waiting for a free worker. `ray status` shows what the cluster is doing.")
+        with _capture_driver_error(driver):
+            has_capacity = (
+                not driver.assigned or len(driver.assigned) < self._probe.max_concurrent()
+            )
+            if has_capacity and (trial := driver.next_trial()):
+                return {"number": trial.number, "job": self._job(trial).model_dump_json()}
+        # A trial that is running may lose its worker, and be offered again.
+        return None if driver.assigned and not driver.error else Searcher.FINISHED
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        """The scheduler has told the driver."""
+
+    def save(self, checkpoint_path: str) -> None:
+        """There is nothing to save."""
+
+
+class _StudyScheduler(_Stateless, FIFOScheduler):
+    """Tune shows every result to its scheduler, and not all of them to its searcher."""
+
+    def __init__(self, driver: Driver, said: Iterable[str]) -> None:
+        super().__init__()
+        self._driver, self._said = driver, set(said)
+
+    def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
+        report = TrialReport.model_validate_json(result["report"])
+        if report.note and report.note not in self._said:
+            self._said.add(report.note)
+            log.warning(
+                "%s", f"On {report.start.host}: {report.note}" if report.start else report.note
+            )
+        with _capture_driver_error(self._driver):
+            if self._driver.on_report(report):
+                return self.CONTINUE
+        return self.STOP
+
+    def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
+        with _capture_driver_error(self._driver):
+            details = Path(trial.error_file).read_text() if trial.error_file else ""
+            self._driver.on_worker_lost(
+                trial.config["number"], details.partition("\n")[2], live_nodes()
+            )
+
+
+class _Stop(BaseException):
+    """Leaves Tune at once. Its own way out waits for busy workers, which have nothing to save."""
+
+
+class _Stopper(_Stateless, tune.Stopper):
+    """Ends the launch without ending its trials, which stay unfinished in the study."""
+
+    def __init__(self, should_stop: Callable[[], bool]) -> None:
+        self._should_stop = should_stop
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        if self._should_stop():
+            raise _Stop
+        return False
+
+
+def run_tuner(
+    driver: Driver,
+    job: Callable[[TrialRecord], TrialJob],
+    probe: ClusterProbe,
+    scratch: Path,
+    should_stop: Callable[[], bool],
+) -> None:
+    resources = probe.resources
+    tuner = tune.Tuner(
+        tune.with_resources(TrialWorker, {"cpu": resources.cpus, "gpu": resources.gpus}),
+        tune_config=tune.TuneConfig(
+            search_alg=_StudySearcher(driver, job, probe),
+            scheduler=_StudyScheduler(driver, said=probe.gpu_problems),
+            num_samples=-1,
+            reuse_actors=True,
+            trial_dirname_creator=lambda trial: trial.trial_id,
+        ),
+        run_config=tune.RunConfig(
+            name="tune",
+            storage_path=str(scratch),
+            stop=_Stopper(lambda: driver.error is not None or should_stop()),
+            checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            verbose=0,
+        ),
+    )
+    with suppress(_Stop):
+        tuner.fit()
+    if driver.error:
+        raise driver.error

@@ -1,0 +1,83 @@
+"""Getting back what a sweep used and made, wherever it is stored: its pack and its checkpoints."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from ....models.checkpoint import CARD, WEIGHTS, Card, Model, load_model, read_card
+from ....models.devices import best_device
+from ....models.errors import Damaged, InputError
+from ....models.pretrained.identity import PretrainedIdentity
+from ...data.pack import Pack
+from ...data.storage import Folder, LocalFolder, explain_storage_errors
+from ...data.transfer import open_pack
+from ...training.checkpointer import stored_card
+from ...training.settings import Runtime
+from ...training.training_record import training_record
+from ...workspace import Workspace, trial_path
+from ..study.records import Sweep, TrialRecord
+from .location import SweepLocation
+
+
+class NotKept(Damaged):
+    """A trial's checkpoint is not there."""
+
+
+def sweep_pack(workspace: Workspace, sweep: Sweep) -> tuple[str, Pack]:
+    """The pack that a sweep ran on, and its location. Any folder with its digest is that pack."""
+    digest, name = sweep.record.pack_digest, Path(sweep.record.pack).name
+    places = (
+        workspace.packs / name,  # where `run` puts it, wherever the workspace is now
+        sweep.record.pack,
+        workspace.root / name,
+        workspace.root.parent / name,  # the folder that holds both may have moved
+        SweepLocation.of_sweep(workspace, sweep).pack(digest),
+    )
+    for location in map(str, places):
+        with suppress(InputError, PermissionError):
+            return location, open_pack(location, workspace.cache, digest)
+    raise InputError(
+        f"{sweep.record.pack} does not hold the pack that {sweep.name!r} ran on (digest "
+        f"{digest[:12]}). Say where that pack is with --pack."
+    )
+
+
+def sweep_encoders(workspace: Workspace, sweep: Sweep) -> tuple[PretrainedIdentity, ...]:
+    """Its pretrained encoders. A sweep of the first release has them only in its checkpoints."""
+    found = {encoder.name: encoder for encoder in sweep.record.space.encoders}
+    for trial in (sweep.trials[number] for number in sorted(sweep.checkpointed)):
+        if trial.pretrained and trial.pretrained not in found:
+            folder = SweepLocation.of_sweep(workspace, sweep).folder / trial_path(trial.number)
+            with explain_storage_errors(folder), suppress(Damaged):
+                if (card := stored_card(folder)) and card.pretrained:
+                    found[card.pretrained.name] = card.pretrained
+    return tuple(found.values())
+
+
+def fetch_checkpoint(workspace: Workspace, sweep: Sweep, number: int, target: Path) -> Model:
+    """Copy a trial's model, which a live driver may delete at any time, and load the copy.
+
+    It raises `Damaged` unless that is the very model that the sweep recorded.
+    """
+    folder = SweepLocation.of_sweep(workspace, sweep).folder / trial_path(number)
+    with explain_storage_errors(folder):
+        files = {name: data for name in (WEIGHTS, CARD) if (data := folder.read(name)) is not None}
+    if len(files) < 2:
+        raise NotKept(f"Its checkpoint is not kept in {folder}, or is not whole.")
+    LocalFolder(target).write(files)
+    try:
+        _require_trial(read_card(target), sweep, sweep.trials[number], folder)
+        return load_model(target, best_device())
+    except InputError as error:
+        raise type(error)(str(error).replace(str(target), str(folder))) from None
+
+
+def _require_trial(card: Card, sweep: Sweep, trial: TrialRecord, folder: Folder) -> None:
+    record = training_record(card)
+    if record.pack_digest != sweep.record.pack_digest:
+        raise Damaged(
+            f"{folder} was trained on the pack {record.pack_digest[:12]}, and not on the sweep's "
+            f"{sweep.record.pack_digest[:12]}, so its scores do not compare."
+        )
+    for key, value in ({"method": card.method} | card.settings | record.settings).items():
+        if key not in Runtime.model_fields and trial.params.get(key, value) != value:
+            raise Damaged(f"{folder} holds another trial's model, with {key}={value}.")

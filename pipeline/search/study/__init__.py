@@ -1,0 +1,1 @@
+"""The Optuna study: its records, sampling and pruning."""

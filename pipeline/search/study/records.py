@@ -1,0 +1,170 @@
+"""What is known of a sweep and its trials. The study stores these; everything else reads them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+import yaml
+from pydantic import BaseModel
+
+from ....models.pretrained.names import is_pretrained
+from ....models.settings import Value
+from ....search_spaces.space import Space
+from ...training.scores import Evaluation, Score, best_evaluation
+from ...workspace import DEFAULT_KEEP
+
+State = Literal["complete", "pruned", "failed", "unfinished"]
+Defaults = dict[str, dict[str, Value]]  # by method
+
+
+class TrialRecord(BaseModel, frozen=True):
+    number: int
+    params: dict[str, Value]  # every setting, whether drawn, fixed or left at its default
+    is_default: bool
+    started: float
+    ended: float | None = None
+    state: State = "unfinished"
+    reason: str | None = None
+    traceback: str | None = None
+    history: tuple[Evaluation, ...] = ()
+
+    @property
+    def method(self) -> str:
+        return str(self.params["method"])
+
+    @property
+    def pretrained(self) -> str | None:
+        """Its encoder, if that is a pretrained one."""
+        encoder = self.params.get("encoder")
+        return str(encoder) if is_pretrained(encoder) else None
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether it runs on a pretrained encoder's stored features, with nothing tuned."""
+        return bool(self.pretrained) and not self.params.get("tune_blocks")
+
+    @property
+    def budget(self) -> int:
+        """The episodes that it trains for unless it is stopped."""
+        return int(self.params["episodes"])
+
+    @property
+    def image_budget(self) -> int:
+        """0 unless its budget was given in images."""
+        images = self.params.get("images")
+        return images if isinstance(images, int) else 0
+
+    @property
+    def episodes(self) -> int:
+        return self.history[-1].episodes if self.history else 0
+
+    @property
+    def share(self) -> float:
+        """Of its budget, so far."""
+        return self.episodes / self.budget
+
+    @property
+    def episode_images(self) -> int:
+        """What an episode costs, by which unlike trials' episodes are added up."""
+        way, shot, queries = (int(self.params[f"train_{k}"]) for k in ("way", "shot", "queries"))
+        return way * (shot + queries)
+
+    @property
+    def score(self) -> Score | None:
+        """The kept checkpoint's."""
+        return best_evaluation(self.history).score if self.history else None
+
+    @property
+    def val_accuracy(self) -> float | None:
+        return self.score.accuracy if self.score else None
+
+
+class SweepRecord(BaseModel, frozen=True):
+    version: int = 1
+    id: str  # tells this sweep's MLflow runs from those of an earlier one of the same name
+    started: float
+    space: Space
+    defaults: Defaults = {}  # of the keys that the space leaves out, as they were at the start
+    pack: str
+    pack_digest: str
+    target: int  # trials asked for
+    storage: str | None = None  # where its checkpoints are, if not in the workspace
+    keep: int = DEFAULT_KEEP  # how many of the best trials keep their checkpoints
+    leases: tuple[str, ...] = ()  # of each driver so far, to tell the later of two copies
+
+    def space_yaml(self) -> str:
+        return yaml.safe_dump(
+            self.space.model_dump(mode="json"), sort_keys=False, allow_unicode=True
+        )
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A sweep at one moment."""
+
+    name: str
+    record: SweepRecord
+    trials: tuple[TrialRecord, ...]
+    running: dict[int, int] = field(default_factory=dict)  # trial number to episodes done
+    driver: str | None = None  # which process is running it, if any is
+    is_storage_unreachable: bool = (
+        False  # its storage is out of reach, so it may be running or further on
+    )
+    stages: dict[int, str] = field(default_factory=dict)  # of trials that are before any episode
+
+    @property
+    def ranking(self) -> list[TrialRecord]:
+        """The complete trials, best first."""
+        complete = [trial for trial in self.trials if trial.state == "complete"]
+        return sorted(complete, key=lambda trial: -(trial.val_accuracy or 0))
+
+    @property
+    def best(self) -> TrialRecord | None:
+        return next(iter(self.ranking), None)
+
+    @property
+    def best_by_method(self) -> list[TrialRecord]:
+        """Each method's best, on each pretrained encoder and on none. Best first."""
+        best_by_method: dict[tuple[str, str | None], TrialRecord] = {}
+        for trial in self.ranking:
+            best_by_method.setdefault((trial.method, trial.pretrained), trial)
+        return list(best_by_method.values())
+
+    @property
+    def checkpointed(self) -> set[int]:
+        """The trials whose checkpoints are kept. A report's table of methods needs the leaders'."""
+        unfinished = [trial for trial in self.trials if trial.state == "unfinished"]
+        best = self.ranking[: self.record.keep]
+        return {trial.number for trial in unfinished + best + self.best_by_method}
+
+    def activity(self, trial: TrialRecord) -> str:
+        """Its state, or what an unfinished trial of a live sweep is doing."""
+        if trial.state != "unfinished" or not self.driver:
+            return trial.state
+        return "running" if trial.number in self.running else "waiting"
+
+    @property
+    def remaining(self) -> int:
+        return self.record.target - sum(trial.state != "unfinished" for trial in self.trials)
+
+    @property
+    def all_failed(self) -> bool:
+        return bool(self.trials) and self.count("failed") == len(self.trials)
+
+    @property
+    def scored_trials(self) -> list[TrialRecord]:
+        """The trials that the best was picked from."""
+        return [trial for trial in self.trials if trial.state in ("complete", "pruned")]
+
+    def count(self, state: State) -> int:
+        return sum(trial.state == state for trial in self.trials)
+
+    def searched(self, trial: TrialRecord) -> dict[str, Value]:
+        """The settings that were drawn for a trial and apply to it, with the method's own first."""
+        space = self.record.space
+        keys = sorted(space.searched(trial.method), key=lambda key: key in space.settings)
+        unused = ("augment", "tune_epochs", "tune_lr") if trial.is_frozen else ()
+        return {key: trial.params[key] for key in keys if key not in unused}
+
+
+Observer = Callable[[Sweep], None]

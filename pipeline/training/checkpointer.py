@@ -1,0 +1,139 @@
+"""Saving a trial into its folder after each evaluation, and resuming it from there."""
+
+from contextlib import suppress
+from typing import NoReturn
+
+import safetensors.torch
+from torch import Tensor
+
+from ...models.checkpoint import CARD, WEIGHTS, Card, model_files, plain_copy, require_weights
+from ...models.errors import Damaged, InputError
+from ...models.files import parse_versioned
+from ...models.network import Network
+from ...models.preprocessing import Preprocessing
+from ...models.settings import Value
+from ..data.storage import Files
+from .config import TrialConfig
+from .resume_file import RESUME_FILE, ResumeState
+from .scores import Evaluation, best_evaluation
+from .training_record import TrainingRecord, training_record
+
+
+def stored_card(folder: Files) -> Card | None:
+    text = folder.read(CARD)
+    return None if text is None else parse_versioned(Card, text, f"{folder}/{CARD}")
+
+
+def pinned_by_folder(config: TrialConfig, folder: Files) -> TrialConfig:
+    """A trial that resumes goes on with the encoder, and the colours, that it began with."""
+    with suppress(Damaged):
+        if (card := stored_card(folder)) and card.pretrained:
+            return config.with_encoders([card.pretrained])
+    return config
+
+
+class Checkpointer:
+    """The folder holds the best model so far and, until training ends, the state to resume from."""
+
+    def __init__(
+        self,
+        folder: Files,
+        config: TrialConfig,
+        network: Network,
+        preprocessing: Preprocessing,
+        record: TrainingRecord,
+    ) -> None:
+        self._folder, self._config = folder, config
+        self._network, self._preprocessing = network, preprocessing
+        self._best_weights: dict[str, Tensor] = {}
+        self.record = record
+        self.resumed_episodes = 0  # that the network's weights have trained on
+        self.resumed_phase_state: dict[str, Tensor] = {}
+        self.damage: str | None = None  # what was found damaged, and what that costs
+
+    def resume(self) -> None:
+        """Take up what the folder holds of this trial. A folder of another trial is refused."""
+        saved, card = self._folder.read(RESUME_FILE), None
+        try:
+            card = stored_card(self._folder)
+        except Damaged as error:
+            if saved is None:  # then nothing shows that the folder is a trial's
+                raise Damaged(f"{error} Delete it to train again.") from None
+        if card and card.method == self._config.method.name:
+            self._require_same_code(card)
+        try:
+            if saved is not None:
+                self._resume_from(ResumeState.from_bytes(saved, f"{self._folder}/{RESUME_FILE}"))
+                return
+        except Damaged:
+            self._note_damage(RESUME_FILE)
+        if card:
+            self._keep_best(card)
+
+    def _resume_from(self, state: ResumeState) -> None:
+        self._require_same_trial(state.settings, state.record)
+        self._network.load_state_dict(state.weights)
+        self.record, self._best_weights = state.record, state.best_weights
+        self.resumed_episodes, self.resumed_phase_state = state.record.episodes, state.phase_state
+        # A kill may have come between writing the state and writing the model.
+        self._save_model()
+
+    def _keep_best(self, card: Card) -> None:
+        """With no state to resume from, the best model and the evaluations so far still stand."""
+        record = training_record(card)
+        self._require_same_trial({"method": card.method} | card.settings | record.settings, record)
+        try:
+            weights = require_weights(card, self._folder.read(WEIGHTS), WEIGHTS)
+        except Damaged:
+            self._note_damage(WEIGHTS)
+            return
+        self.record, self._best_weights = record, safetensors.torch.load(weights)
+        if record.finished:
+            self.resumed_episodes, self.damage = record.episodes, None
+            self._folder.remove(RESUME_FILE)
+
+    def _note_damage(self, name: str) -> None:
+        self.damage = (
+            f"{self._folder}/{name} is damaged, so training starts from the first episode."
+        )
+
+    def save(self, evaluation: Evaluation, phase_state: dict[str, Tensor]) -> None:
+        """`evaluation` is of the network's present weights."""
+        record, weights = self.record, self._network.state_dict()
+        record.history.append(evaluation)
+        if best_evaluation(record.history) is evaluation:
+            self._best_weights = plain_copy(weights)
+        state = ResumeState(self._config.flat(), record, weights, self._best_weights, phase_state)
+        self._folder.write({RESUME_FILE: state.to_bytes()})
+        self._save_model()
+
+    def _save_model(self) -> None:
+        pretrained = self._network.pretrained
+        files = model_files(
+            self._best_weights,
+            self._config.method,
+            self._preprocessing,
+            self.record.model_dump(mode="json"),
+            pretrained.identity if pretrained else None,
+            best_evaluation(self.record.history).temperature,
+        )
+        self._folder.write(files)
+        if self.record.finished:
+            self._folder.remove(RESUME_FILE)
+
+    def _require_same_code(self, card: Card) -> None:
+        if card.code != self._config.method.method_code:
+            self._refuse(f"trained with other code for {card.method}")
+
+    def _require_same_trial(self, settings: dict[str, Value], record: TrainingRecord) -> None:
+        if record.pack_digest != self.record.pack_digest:
+            self._refuse("trained with another pack")
+        stored = record.recipe.model_dump() | settings  # a later key had its default
+        for key, value in self._config.identity().items():
+            if stored.get(key, value) != value:
+                self._refuse(f"trained with {key}={stored[key]}")
+
+    def _refuse(self, difference: str) -> NoReturn:
+        raise InputError(
+            f"{self._folder} holds a model {difference}. Give a new folder, or delete that one."
+        )

@@ -1,0 +1,175 @@
+"""A pretrained encoder's work on a pack, kept as Arrow shards that all trials share.
+
+Depth 0 is its features. A greater depth is what enters that block, counted from the end.
+"""
+
+import math
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ...models.files import unchanged_sha256
+from ...models.preprocessing import Preprocessing
+from ...models.pretrained.blocks import Blocks
+from ...models.pretrained.encoder import FEATURES_VERSION, GRID, PretrainedEncoder, pooled_features
+from ..data.names import Split
+from ..data.pack import Pack, SplitImages, SplitRows
+from ..data.progress import Stage
+from ..data.shards import column_rows, map_shard, rows_column, write_shard
+from ..data.storage import LocalFolder
+from .cache_space import make_room, mark_used, size_text
+
+_HALF_MAX = torch.finfo(torch.float16).max
+
+
+class EncoderStore:
+    def __init__(
+        self,
+        encoder: PretrainedEncoder,
+        preprocessing: Preprocessing,
+        pack: Pack,
+        cache: Path,
+        device: torch.device,
+    ) -> None:
+        self.encoder, self.preprocessing, self.pack = encoder, preprocessing, pack
+        self.cache, self.device = cache, device
+        self._copy: dict[str, Blocks] = {}
+        self._row_shapes: dict[int, tuple[int, ...]] = {}
+
+    @property
+    def blocks(self) -> Blocks:
+        """A copy of the encoder as it is now, tuned or not."""
+        if (digest := self.encoder.features_digest) not in self._copy:
+            self._copy = {digest: self.private_blocks()}
+        return self._copy[digest]
+
+    def private_blocks(self) -> Blocks:
+        return Blocks(self.encoder.backbone.private_copy().to(self.device), self.preprocessing.size)
+
+    def fill(
+        self, split: Split, depths: Collection[int], mirrored: bool = False, start: int = 0
+    ) -> Iterator[Stage]:
+        """Write what is missing, in one pass. With `start`, from the store of that depth."""
+        # Late, so that training from nothing needs no more than PyTorch and pyarrow.
+        from filelock import FileLock, Timeout
+
+        images = SplitImages(self.pack, split).shards
+        paths = {depth: self._paths(split, depth, mirrored) for depth in depths}
+        for folder in {path.parent for each in paths.values() for path in each}:
+            mark_used(folder)
+
+        def lacking(shard: int) -> list[int]:
+            return [depth for depth in depths if not _is_whole(paths[depth][shard])]
+
+        waiting = [shard for shard in range(len(images)) if lacking(shard)]
+        if not waiting:
+            return
+        done, total = 0, sum(len(images[shard]) for shard in waiting)
+        size = self.missing_bytes(split, [depth for depth in depths if depth], mirrored)
+        stage = f"Encoding the {'mirrored ' * mirrored}{split} images"
+        stage += f", into a store of {size_text(size)}" if size else ""
+        yield Stage(stage, done, total)
+        make_room(self.cache, size)
+        sources = self.rows(split, start).shards if start else images
+        # A node's workers share the work: each first takes the shards that no other is on.
+        for timeout in (0, -1):
+            for shard in list(waiting):
+                lock = paths[min(depths)][shard].with_suffix(".lock")
+                with suppress(Timeout), FileLock(lock, timeout=timeout):
+                    waiting.remove(shard)
+                    if wanted := lacking(shard):
+                        for depth, rows in self._encode(sources[shard], wanted, mirrored, start):
+                            _write(paths[depth][shard], rows)
+                    done += len(images[shard])
+                yield Stage(stage, done, total)
+
+    def rows(self, split: Split, depth: int = 0, mirrored: bool = False) -> SplitRows:
+        """Features are float32 [GRID, GRID, channels]. The others are float16."""
+        shape = self._row_shape(depth) if depth else (GRID, GRID, -1)
+        shards = (
+            column_rows(map_shard(p), "features") for p in self._paths(split, depth, mirrored)
+        )
+        return SplitRows([rows.reshape(len(rows), *shape) for rows in shards])
+
+    def row_bytes(self, depths: Collection[int]) -> int:
+        return sum(2 * math.prod(self._row_shape(depth)) for depth in depths)
+
+    def missing_bytes(self, split: Split, depths: Collection[int], mirrored: bool) -> int:
+        counts = list(map(len, SplitImages(self.pack, split).shards))
+        return sum(
+            self.row_bytes([depth])
+            * sum(
+                n
+                for n, p in zip(counts, self._paths(split, depth, mirrored), strict=True)
+                if not p.exists()
+            )
+            for depth in depths
+        )
+
+    def _row_shape(self, depth: int) -> tuple[int, ...]:
+        if depth not in self._row_shapes:
+            self._row_shapes[depth] = self.blocks.entering(depth, self.blocks.probe[:1]).shape[1:]
+        return self._row_shapes[depth]
+
+    def _paths(self, split: Split, depth: int, mirrored: bool) -> list[Path]:
+        """What enters the first tuned block is the same however that and the rest are tuned."""
+        digest = self.encoder.identity.features_digest if depth else self.encoder.features_digest
+        key = f"{digest[:32]}-{self.preprocessing.size}px-{self.preprocessing.view}"
+        key += f"-last{depth}" * bool(depth) + "-mirrored" * mirrored
+        folder = self.cache / ("blocks" if depth else "features") / f"{key}-v{FEATURES_VERSION}"
+        return [folder / f"{s.sha256}.arrow" for s in self.pack.manifest.splits[split].shards]
+
+    @torch.no_grad()
+    def _encode(
+        self, source: NDArray[Any], depths: list[int], mirrored: bool, start: int
+    ) -> list[tuple[int, NDArray[Any]]]:
+        batches = torch.tensor(source, device=self.device).split(self.preprocessing.batch_size)
+        found = [self._encode_batch(batch, depths, mirrored, start) for batch in batches]
+        return [(depth, np.concatenate([each[depth] for each in found])) for depth in depths]
+
+    def _encode_batch(
+        self, batch: Tensor, depths: list[int], mirrored: bool, start: int
+    ) -> dict[int, NDArray[Any]]:
+        if start:
+            return {0: _as_rows(pooled_features(*self.blocks.resume(start, batch.float())))}
+        images = self.preprocessing.evaluation_view(batch)
+        images = images.flip(3) if mirrored else images
+        if depths == [0]:
+            return {0: _as_rows(self.encoder.features(images))}
+        found = {}
+        with self.blocks.recording([d for d in depths if d], stop=0 not in depths) as entering:
+            found[0] = _as_rows(pooled_features(*self.blocks.backbone(images)))
+        for depth, values in entering.items():
+            found[depth] = values.clamp(-_HALF_MAX, _HALF_MAX).half().cpu().numpy()
+        return found
+
+
+def _as_rows(features: Tensor) -> NDArray[np.float32]:
+    return features.permute(0, 2, 3, 1).cpu().numpy()
+
+
+def _write(path: Path, rows: NDArray[Any]) -> None:
+    shard = write_shard(path, pa.record_batch({"features": rows_column(rows)}))
+    LocalFolder(path.parent).write(
+        {path.with_suffix(".sha256").name: _checksum_record(path, shard.sha256)}
+    )
+
+
+def _is_whole(path: Path) -> bool:
+    """Whether a cached shard is there, and matches the checksum beside it."""
+    with suppress(OSError):
+        return path.with_suffix(".sha256").read_bytes() == _checksum_record(
+            path, unchanged_sha256(path)
+        )
+    return False
+
+
+def _checksum_record(path: Path, checksum: str) -> bytes:
+    return f"{checksum}  {path.parent.name}/{path.name}\n".encode()

@@ -1,0 +1,52 @@
+"""A row of features for each image, which may be more than the device's memory holds."""
+
+import os
+import tempfile
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .batches import fits_on
+
+_CPU_BYTES = 1 << 30
+
+
+def has_room(device: torch.device, size: int) -> bool:
+    return size <= _CPU_BYTES if device.type == "cpu" else fits_on(device, size)
+
+
+class FeatureTable:
+    """On the device if there is room, and else in a temporary file that is mapped."""
+
+    def __init__(self, batches: Iterable[Tensor], count: int) -> None:
+        filled = 0
+        for batch in batches:
+            if not filled:
+                self._device, self._rows = batch.device, _empty_rows(batch, count)
+            self._rows[filled : filled + len(batch)] = batch
+            filled += len(batch)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, rows: Tensor | slice) -> Tensor:
+        """Rows are numbered on the CPU. Their numbers reach a GPU without waiting for it."""
+        if isinstance(rows, Tensor):
+            rows = rows.to(self._rows.device, non_blocking=True)
+        return self._rows[rows].to(self._device)
+
+
+def _empty_rows(batch: Tensor, count: int) -> Tensor:
+    """Each row is laid out in memory as the batch's are, since heads are quickest on that."""
+    row = torch.empty_like(batch[0], device="cpu")
+    shape, strides = (count, *row.shape), (row.numel(), *row.stride())
+    if has_room(batch.device, count * row.nbytes):
+        return batch.new_empty_strided(shape, strides)
+    with tempfile.TemporaryFile() as file:
+        # Claimed now, because a mapped write to a full disk would kill the process.
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, count * row.nbytes)
+        mapped = np.memmap(file, np.uint8, "w+", shape=count * row.nbytes)
+    return torch.from_numpy(mapped).view(row.dtype).as_strided(shape, strides)

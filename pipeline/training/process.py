@@ -1,0 +1,82 @@
+"""The device and the process that training runs in."""
+
+import ctypes
+import gc
+import importlib.util
+import platform
+from contextlib import AbstractContextManager
+
+import torch
+
+from ...models.devices import best_device
+from ...models.errors import InputError
+from ..environment import is_dedicated_process
+from .settings import Runtime
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def uses_bf16(runtime: Runtime, device: torch.device) -> bool:
+    if runtime.precision == "auto":
+        return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return runtime.precision == "bf16"
+
+
+def runtime_on(device: torch.device, runtime: Runtime) -> Runtime:
+    """The fast paths are a GPU's. A CPU has kernels of its own, and passes them over."""
+    if device.type != "cuda":
+        return Runtime(precision=runtime.precision)
+    for key in ("compile_encoder", "fused_neighbours"):
+        if getattr(runtime, key) and not importlib.util.find_spec("triton"):
+            raise InputError(f"{key} needs Triton, which this PyTorch lacks. Leave it out.")
+    return runtime
+
+
+def random_generator(device: torch.device) -> torch.Generator:
+    """The one that dropout draws from."""
+    is_gpu = device.type == "cuda"
+    return torch.cuda.default_generators[device.index] if is_gpu else torch.default_generator
+
+
+def keeping_random_state() -> AbstractContextManager[None]:
+    """Training seeds PyTorch's generators, which are the caller's too."""
+    return torch.random.fork_rng(range(torch.cuda.device_count() * (best_device().type == "cuda")))
+
+
+def has_broken_cuda(error: BaseException, device: torch.device) -> bool:
+    """After an error in a CUDA kernel, every later call in the process fails too."""
+    if isinstance(error, torch.AcceleratorError):
+        return True
+    try:
+        if device.type == "cuda":
+            torch.cuda.synchronize()  # cuDNN and cuBLAS report theirs as plain RuntimeErrors
+    except RuntimeError:
+        return True
+    return False
+
+
+def tune_process() -> None:
+    """This changes the whole process, so it is for Ray's workers and dedicated processes only."""
+    torch.backends.cudnn.benchmark = True  # an episode's shapes never change
+    if torch.cuda.is_available():
+        torch.backends.cuda.preferred_linalg_library("cusolver")  # MAGMA waits for the GPU
+    # Have glibc reuse large blocks, which it otherwise maps and zeroes afresh at every step.
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def tune_process_if_dedicated() -> None:
+    if is_dedicated_process():
+        tune_process()
+
+
+def release_memory() -> None:
+    """Between trials, so that a worker does not keep what its largest trial needed."""
+    if torch.cuda.is_initialized():
+        torch.compiler.reset()  # which would otherwise give up after eight trials' shapes
+    gc.collect()
+    torch.cuda.empty_cache()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -1,0 +1,109 @@
+"""Training a model's settings again, on all of a pack's classes."""
+
+import hashlib
+import logging
+from dataclasses import replace
+from pathlib import Path
+
+from ...models.checkpoint import Card, Model, load_model
+from ...models.devices import best_device
+from ...models.errors import InputError
+from ..data.episodes import require_fit, warn_of_small_classes
+from ..data.manifest import SplitContents
+from ..data.names import SPLITS, folded
+from ..data.pack import Pack
+from ..data.progress import ProgressCallback
+from ..data.storage import LocalFolder
+from .build import build_trainer
+from .config import TrialConfig
+from .scores import best_evaluation
+from .training_record import training_record
+
+log = logging.getLogger(__name__)
+
+
+def refit(
+    original: Card,
+    encoder_folder: Path | None,
+    pack: Pack,
+    folder: Path,
+    cache: Path,
+    progress: ProgressCallback,
+) -> Model:
+    """It trains in `folder`, and resumes from there. The result has the original's scores."""
+    _require_same_images(original, pack)
+    merged, config, device = all_classes(pack), _config(original), best_device()
+    _warn_of_other_classes(original, merged)
+    require_fit(merged, "train", config.recipe.shape, prefix="train_")
+    warn_of_small_classes(merged, "train", config.recipe.shape)
+    trainer = build_trainer(
+        config, merged, LocalFolder(folder), cache, device, progress, encoder_folder
+    )
+    for stage in trainer.prepare():
+        progress(*stage)
+    for episodes, _ in trainer.run():
+        progress(f"Training {config.method.name}", episodes, trainer.record.budget)
+    trained, before = load_model(folder, device, encoder_folder), training_record(original)
+    record = before.model_copy(
+        update={
+            "pack_digest": pack.manifest.digest,
+            "train_classes": trainer.record.train_classes,
+            "train_images": trainer.record.train_images,
+            "refit_of": before.refit_of or original.digest,
+            "scored_on": before.scored_on or before.pack_digest,
+        }
+    )
+    kept = {key: getattr(original, key) for key in ("temperature", "temperatures", "calibration")}
+    card = trained.card.model_copy(update=kept | {"training": record.model_dump(mode="json")})
+    return replace(trained, card=card)
+
+
+def all_classes(pack: Pack) -> Pack:
+    """The same shards as one split. It stands for validation too, whose scores are thrown away."""
+    parts = [pack.manifest.splits[split] for split in SPLITS]
+    whole = SplitContents(
+        classes=[name for part in parts for name in part.classes],
+        counts=[count for part in parts for count in part.counts],
+        shards=[shard for part in parts for shard in part.shards],
+    )
+    digest = hashlib.sha256(f"{pack.manifest.digest} as one split".encode()).hexdigest()
+    changes = {"digest": digest, "splits": dict.fromkeys(SPLITS, whole), "episode_shards": []}
+    return replace(pack, manifest=pack.manifest.model_copy(update=changes))
+
+
+def _config(original: Card) -> TrialConfig:
+    """Nothing is left to choose the best weights on, so it stops where the original's were."""
+    record = training_record(original)
+    episodes, recipe = best_evaluation(record.history).episodes, record.recipe
+    settings = {"method": original.method} | original.settings | record.settings
+    settings |= {"episodes": episodes, "eval_every": episodes, "val_episodes": 2}
+    if recipe.images:
+        del settings["images"]
+    settings |= {
+        "way": recipe.train_way,
+        "shot": recipe.train_shot,
+        "queries": recipe.train_queries,
+    }
+    return replace(TrialConfig.from_stored(settings, original.code), pinned=original.pretrained)
+
+
+def _require_same_images(original: Card, pack: Pack) -> None:
+    theirs, manifest = original.preprocessing, pack.manifest
+    if (theirs.size, theirs.crop) != (manifest.size, manifest.crop):
+        raise InputError(
+            f"The model's scores would not hold for {pack.folder}. Pack the images as its own "
+            f"were: with --size {theirs.size}, and {'with' if theirs.crop else 'without'} --crop."
+        )
+
+
+def _warn_of_other_classes(original: Card, merged: Pack) -> None:
+    present = set(map(folded, merged.manifest.splits["train"].classes))
+    trained = training_record(original).train_classes
+    if (absent := sum(folded(name) not in present for name in trained)) > len(trained) / 2:
+        log.warning(
+            "%s lacks %d of the %d classes that the model trained on, so the original's scores "
+            "may say little of the refit.",
+            merged.folder,
+            absent,
+            len(trained),
+        )

@@ -1,0 +1,101 @@
+"""How well a model tells an episode's classes from strangers: the split's other classes."""
+
+import statistics
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...models.checkpoint import Model
+from ...models.errors import InputError
+from ...models.labelling.examples import Examples
+from ...models.labelling.judge import Judge
+from ..data.episodes import Episodes
+from ..data.names import Split
+from ..data.pack import Pack
+from ..data.progress import SCORING, ProgressCallback, no_progress
+from ..data.sampling import EpisodeShape, Indices
+from .features import model_inputs
+from .scores import UnknownScore, half_interval
+from .scoring import encoded_table
+from .settings import require_scorable
+
+
+def auroc(known: Tensor, strangers: Tensor) -> float:
+    """The chance that a known photograph's value is above a stranger's. A tie counts half."""
+    ordered, known = strangers.sort().values, known.contiguous()
+    below = sum(torch.searchsorted(ordered, known, right=right).sum() for right in (False, True))
+    return float(below) / (2 * len(known) * len(strangers))
+
+
+def leaving_strangers(shape: EpisodeShape, pack: Pack, split: Split) -> EpisodeShape:
+    """With a third of the classes left out, if it would take all that are large enough."""
+    counts = pack.manifest.splits[split].counts
+    classes = sum(count >= shape.shot + shape.queries for count in counts)
+    return shape._replace(way=max(2, 2 * classes // 3)) if shape.way == classes else shape
+
+
+@torch.no_grad()
+def score_unknown(
+    model: Model,
+    pack: Pack,
+    split: Split,
+    shape: EpisodeShape,
+    *,
+    episodes: int,
+    seed: int,
+    repeats: int = 1,
+    keep_known: float,
+    cache: Path,
+    progress: ProgressCallback = no_progress,
+) -> UnknownScore:
+    """On the episodes that `evaluate` scores. Each also gets up to `way` classes of strangers."""
+    require_scorable(episodes * repeats, shape, "--episodes or --repeats")
+    counts = pack.manifest.splits[split].counts
+    if len(counts) <= shape.way:
+        raise InputError(
+            f"The {split} split has {len(counts)} classes, so {shape.way}-way episodes leave none "
+            "to be strangers. Give a lower --way, or a pack with more classes."
+        )
+    series = [Episodes(pack, split, shape, seed + repeat, cache) for repeat in range(repeats)]
+    drawn, random = (
+        np.concatenate([one.first(episodes) for one in series]),
+        np.random.default_rng(seed),
+    )
+    rows = [np.concatenate([one, _strangers(one, counts, shape, random)]) for one in drawn]
+    used = np.unique(np.concatenate(rows)).astype(np.int32)
+    images = model_inputs(model, pack, split, cache, progress)
+    features = encoded_table(model.network, model.card.preprocessing, images, used, progress)
+    aurocs, kept, refused, asked = [], [], [], shape.way * shape.queries
+    for done, episode in enumerate(rows, 1):
+        places = torch.from_numpy(np.searchsorted(used, episode))
+        support, queries = features[places].tensor_split([shape.way * shape.shot])
+        verdicts = Judge(model, list(map(Examples, support.split(shape.shot))))(queries)
+        known = verdicts.known(keep_known).double()
+        aurocs.append(auroc(*verdicts.familiarity.tensor_split([asked])))
+        kept.append(known[:asked].mean().item())
+        refused.append(1 - known[asked:].mean().item())
+        progress(SCORING, done, len(rows))
+    return UnknownScore(
+        auroc=statistics.fmean(aurocs),
+        auroc_ci95=half_interval(aurocs),
+        keep_known=keep_known,
+        known_kept=statistics.fmean(kept),
+        strangers_refused=statistics.fmean(refused),
+        way=shape.way,
+        shot=shape.shot,
+        strangers=min(shape.way, len(counts) - shape.way),
+        episodes=len(rows),
+    )
+
+
+def _strangers(
+    episode: Indices, counts: list[int], shape: EpisodeShape, random: np.random.Generator
+) -> Indices:
+    ends = np.cumsum(counts)
+    others = np.setdiff1d(np.arange(len(counts)), np.searchsorted(ends, episode, side="right"))
+    chosen = random.permutation(others)[: shape.way]
+    return np.concatenate(
+        [ends[c] - 1 - random.permutation(counts[c])[: shape.queries] for c in chosen]
+    )

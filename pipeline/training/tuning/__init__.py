@@ -1,0 +1,1 @@
+"""Tuning a pretrained encoder's last blocks, by classifying the training classes."""

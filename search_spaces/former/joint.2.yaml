@@ -1,0 +1,18 @@
+# As sweeps of an earlier release have it. The same command must still resume those.
+sampler: tpe
+pruning: strict
+settings:
+  shot: 1
+  episodes: 20000
+  lr: {low: 3e-4, high: 2e-3, log: true}
+  eval_view: [crop, resize]
+methods:
+  lrpabn:
+    bilinear_dim: [16, 32, 64, 128, 256, 512, 1024, 2048]
+    alignment_loss: [none, niv, cpt, cos]
+  ndpnet:
+    encoder: [frae, conv64]
+    k: [1, 3, 5]
+    alpha: {low: 0.5, high: 2}
+    beta: {low: 0.5, high: 2}
+    learn_factors: [true, false]

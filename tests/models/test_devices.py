@@ -1,0 +1,72 @@
+"""Which device is used. The cards are a script named nvidia-smi, and PyTorch's answers are set."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from fewsweep.models import devices
+from fewsweep.pipeline.training.process import has_broken_cuda
+from helpers import CPU
+
+CUDA_13 = ["sm_75", "sm_80", "sm_90", "sm_100", "sm_120"]
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    def with_card(listed, is_available, cuda="13.0"):
+        (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{listed}'")
+        (tmp_path / "nvidia-smi").chmod(0o755)
+        monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: is_available)
+        monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: CUDA_13 * is_available)
+        monkeypatch.setattr(torch.version, "cuda", cuda)
+        devices._has_usable_gpu.cache_clear()
+
+    yield with_card
+    devices._has_usable_gpu.cache_clear()
+
+
+@pytest.mark.parametrize(
+    ("listed", "is_available", "cuda", "words"),
+    [
+        ("Tesla V100-SXM2-16GB, 7.0, 580.65.06", True, "13.0", ["is sm_70", "cu126"]),
+        ("Tesla V100-SXM2-16GB, 7.0, 535.104.05", False, "13.0", ["is sm_70", "cu126"]),
+        ("NVIDIA A100, 8.0, 550.54.15", False, "13.0", ["needs driver 580", "has 550", "cu126"]),
+        ("NVIDIA A100, 8.0, 515.65.01", False, "13.0", ["driver 525 or later"]),
+        ("Tesla T4, 470.82.01", False, "13.0", ["has 470", "driver 525 or later"]),
+        ("NVIDIA RTX 5090, 12.0, 570.1", False, "13.0", ["driver 580 or later"]),
+        ("NVIDIA H100, 9.0, 580.65.06", False, None, ["without CUDA", "cu130"]),
+    ],
+)
+def test_a_card_that_cannot_be_used_is_explained_once(
+    machine, caplog, listed, is_available, cuda, words
+):
+    machine(listed, is_available, cuda)
+    assert devices.best_device() == devices.best_device() == CPU
+    (said,) = caplog.messages
+    assert all(word in said for word in words)
+
+
+def test_a_usable_card_is_used_unless_it_is_not_wanted(machine, caplog):
+    machine("NVIDIA H100, 9.0, 580.65.06", True)
+    with devices.cpu_only():
+        assert devices.best_device() == CPU
+    assert devices.best_device().type == "cuda"
+    assert not caplog.messages
+
+
+def test_only_a_real_cuda_error_counts_as_one():
+    assert has_broken_cuda(torch.AcceleratorError("an illegal memory access"), CPU)
+    assert not has_broken_cuda(ValueError("my head needs CUDA"), CPU)
+
+
+@pytest.mark.parametrize("code", ["import fewsweep.pipeline.cli.app", "fewsweep.sweep"])
+def test_windows_is_told_of_wsl(code):
+    windows = "import sys, signal, fewsweep; sys.platform = 'win32'; del signal.SIGHUP"
+    done = subprocess.run([sys.executable, "-c", f"{windows}; {code}"], capture_output=True)
+    assert done.returncode == 1
+    assert b"WSL" in done.stderr.splitlines()[-1]

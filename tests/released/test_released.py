@@ -1,0 +1,134 @@
+"""What a released fewsweep wrote still opens, and gives the results that it gave then.
+
+write.py made the files and `expected.json`. Another processor rounds differently, so floats are
+compared within a tolerance. The workspace is unpacked at another path than it was written at.
+"""
+
+import json
+import tarfile
+from pathlib import Path
+
+import mlflow.pyfunc
+import pandas as pd
+import pytest
+
+from helpers import sets
+from processes import Command
+from sweeps import HERE, assert_accounted_for
+
+RELEASE = Path(__file__).with_name("23c194d")
+EXPECTED = json.loads((RELEASE / "expected.json").read_text())
+ACCURACY = 0.005  # a few near ties may fall the other way
+
+
+@pytest.fixture(autouse=True)
+def released(isolated, tmp_path, monkeypatch):
+    for path in RELEASE.glob("*.tar.xz"):
+        with tarfile.open(path) as archive:
+            archive.extractall(tmp_path, filter="data")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+
+
+def assert_holds(found, expected, tolerance=0):
+    """Every field of then is there now, with the same value. There may be new ones."""
+    if isinstance(expected, dict):
+        for key, value in expected.items():
+            assert_holds(found[key], value, tolerance)
+    elif isinstance(expected, list):
+        for pair in zip(found, expected, strict=True):
+            assert_holds(*pair, tolerance)
+    elif isinstance(expected, float):
+        assert found == pytest.approx(expected, abs=tolerance)
+    else:
+        assert found == expected
+
+
+def card(folder):
+    return json.loads(Path(folder, "model.json").read_text())
+
+
+def losses(folder):
+    return [point["train_loss"] for point in card(folder)["training"]["history"]]
+
+
+def stamps(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*.arrow")}
+
+
+@pytest.mark.parametrize("method", EXPECTED["curves"])
+def test_a_seeded_loss_curve_has_not_moved(cli, method):
+    curve = EXPECTED["curves"][method]
+    assert cli("train", "--pack", "pack", "--out", "new", *sets(**curve["settings"])).code == 0
+    assert losses("new")[:2] == pytest.approx(curve["losses"][:2], rel=1e-3)
+    assert losses("new") == pytest.approx(curve["losses"], rel=5e-3)
+
+
+@pytest.mark.parametrize("model", [*EXPECTED["models"], "models:/birds@champion"])
+def test_a_model_scores_and_labels_as_it_did(cli, model):
+    expected = EXPECTED["models"][model.rpartition("@")[2]]
+    assert_holds(
+        cli("evaluate", model, "--pack", "pack", "--json").json(), expected["evaluate"], ACCURACY
+    )
+    labelled = cli("predict", model, "--support", "support", "queries", "--json")
+    assert_holds(labelled.json(), expected["predict"], 1e-3)
+
+
+@pytest.mark.parametrize("model", ["exported", "frozen-exported", "champion"])
+def test_mlflow_loads_an_exported_model(model):
+    rows = [(path.read_bytes(), path.parent.name) for path in Path("support").glob("*/*")]
+    rows += [(path.read_bytes(), None) for path in sorted(Path("queries").iterdir())]
+    found = mlflow.pyfunc.load_model(model).predict(pd.DataFrame(rows, columns=["image", "label"]))
+    expected = EXPECTED["models"][model]["predict"]["predictions"]
+    assert_holds(list(found["scores"]), [each["scores"] for each in expected], 1e-3)
+
+
+@pytest.mark.parametrize("model", ["model", "frozen"])
+def test_train_recognises_a_finished_model_and_uses_the_stored_features(cli, model):
+    before, stored = card(model), stamps(HERE / "cache")
+    assert any("features" in path.parts for path in stored)
+    settings = {"method": before["method"]} | before["settings"] | before["training"]["recipe"]
+    assert cli("train", "--pack", "pack", "--out", model, *sets(**settings)).code == 0
+    assert (card(model), stamps(HERE / "cache")) == (before, stored)
+
+
+def test_a_stopped_sweep_is_shown_and_its_champion_stands(cli):
+    assert_holds(cli("status", "birds", "--json").json(), EXPECTED["stopped"])
+    again = cli("promote", "birds", "--json").json()
+    assert "champion already" in again["reason"]
+    same = {k: v for k, v in EXPECTED["promote"].items() if k not in ("promoted", "reason")}
+    assert_holds(again, same, ACCURACY)
+
+
+def test_a_model_keeps_its_colours_when_the_processors_file_arrives(cli):
+    (snapshot,) = Path("hub").glob("*/snapshots/*")
+    halves = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+    (snapshot / "preprocessor_config.json").write_text(json.dumps(halves))
+    assert cli("export", "frozen", "again").code == 0
+    for model in ("frozen", "again"):
+        labelled = cli("predict", model, "--support", "support", "queries", "--json")
+        assert_holds(labelled.json(), EXPECTED["models"]["frozen"]["predict"], 1e-3)
+
+
+def test_export_copies_a_whole_model_and_mends_damaged_code(cli):
+    (package,) = Path("champion/code").iterdir()
+    assert cli("export", "champion", "copied").err == ""
+    assert Path("copied/code", package.name).is_dir()
+    (package / "models/network.py").write_text("cut")
+    assert "written anew" in cli("export", "champion", "mended").err
+    assert mlflow.pyfunc.load_model("mended") and Path("mended/promotion.json").is_file()
+
+
+@pytest.mark.slow
+def test_a_stopped_sweep_resumes_to_the_same_scores(tmp_path):
+    cut = EXPECTED["stopped"]["trials"][2]
+    assert cut["state"] == "unfinished" and 0 < cut["episodes_trained"] < cut["params"]["episodes"]
+    trial, env = HERE / "sweeps/birds/trials/0002", {"HF_HUB_CACHE": str(tmp_path / "hub")}
+    before = card(trial)["training"]["history"]
+    words = ["space.yaml", "--pack", "pack", "--name", "birds", "--trials", 5, "--json"]
+    resumed = Command("sweep", *words, "--cpus-per-trial", 1, cwd=tmp_path, env=env).finish()
+    trials, expected = resumed.json()["trials"], EXPECTED["resumed"]["trials"]
+    assert_holds([t["params"] for t in trials], [t["params"] for t in expected], 1e-12)
+    assert_holds(trials, expected, 4 * ACCURACY)
+    assert_holds(card(trial)["training"]["history"][: len(before)], before, 0)
+    assert losses(trial) == pytest.approx(EXPECTED["resumed_losses"], rel=1e-3)
+    assert_accounted_for(HERE, "birds", 5)

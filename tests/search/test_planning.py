@@ -1,0 +1,164 @@
+"""Where a sweep's trials go: its budget, a preset's fit to the pack, its start, and each method."""
+
+import math
+import statistics
+from pathlib import Path
+
+import pytest
+
+from fewsweep.models.errors import InputError
+from fewsweep.pipeline.reporting.report.leaderboards import saved_by_pruning
+from fewsweep.pipeline.search.driver import Driver
+from fewsweep.pipeline.search.ray_tune.messages import TrialReport
+from fewsweep.pipeline.search.ray_tune.options import ClusterOptions
+from fewsweep.pipeline.search.request import SweepRequest
+from fewsweep.pipeline.search.resolve import resolve_request
+from fewsweep.pipeline.search.space_checks import check_space
+from fewsweep.pipeline.search.storage.locking import lock_study
+from fewsweep.pipeline.workspace import Workspace
+from fewsweep.search_spaces.points import start_points
+from fewsweep.search_spaces.reader import read_space
+from helpers import evaluation
+from sweeps import HERE
+
+TWO = """
+pruning: none
+settings: {episodes: 1, lr: {low: 1e-5, high: 1e-1, log: true}}
+methods: {dn4: {k: [1, 3, 5]}, protonet: {}}
+"""
+
+
+@pytest.fixture
+def resolve(pack):
+    def spec(space, name="s", trials=1, start_from=None, **settings):
+        if space and ":" in space:
+            Path("space.yaml").write_text(space)
+            space = "space.yaml"
+        request = SweepRequest(
+            name=name,
+            space=space,
+            settings=settings,
+            pack=str(pack.folder),
+            trials=trials,
+            storage=None,
+            keep=None,
+            cluster=ClusterOptions(),
+            start_from=start_from,
+        )
+        return resolve_request(Workspace(HERE), request)[0]
+
+    return spec
+
+
+def played(spec, score=lambda trial: 0.5):
+    """With made-up scores, at the episodes where a trainer would report."""
+    with lock_study(Workspace(HERE), spec) as (study, sync):
+        driver = Driver(study, sync)
+        while trial := driver.next_trial():
+            done, goes_on = 0, True
+            while goes_on:
+                done = min(done + trial.params["eval_every"], trial.budget)
+                scored = evaluation(done, score(trial))
+                goes_on = driver.on_report(TrialReport(number=trial.number, evaluation=scored))
+        return study.snapshot()
+
+
+def near(rate, trial):
+    return -abs(math.log10(trial.params["lr"] / rate))
+
+
+def test_a_trailing_method_gets_its_turns_and_finds_its_own_best_rate(resolve):
+    def score(trial):
+        return (
+            0.9 + near(1e-2, trial) / 20 if trial.method == "dn4" else 0.3 + near(5e-5, trial) / 20
+        )
+
+    trials = played(resolve(TWO, trials=40), score).trials
+    for method, rate in (("dn4", 1e-2), ("protonet", 5e-5)):
+        own = [trial for trial in trials if trial.method == method]
+        # At random, the median is a factor of ten off, or more.
+        assert len(own) == 20 and statistics.median(near(rate, t) for t in own[-9:]) > -0.5
+
+
+def test_a_method_that_searches_nothing_gets_no_turns(resolve):
+    space = "settings: {episodes: 1}\nmethods: {protonet: {}, dn4: {k: {low: 1, high: 9}}}"
+    assert {t.method for t in played(resolve(space, trials=12)).trials[8:]} == {"dn4"}
+
+
+def test_unlike_episodes_are_pruned_after_as_many_images(resolve):
+    space = "settings: {images: 7001, train_way: [2, 5, 9], train_queries: [1, 3, 7]}"
+    sweep = played(resolve(space, trials=8), lambda trial: 0.9 - trial.number / 100)
+    assert len({trial.budget for trial in sweep.trials}) > 3
+    for trial in sweep.trials[1:]:
+        assert trial.state == "pruned"
+        assert trial.episodes * trial.episode_images == pytest.approx(7001 / 8, rel=0.08)
+    assert saved_by_pruning(sweep) == pytest.approx(49 / 64, abs=0.01)
+    assert len(played(resolve(space, trials=9)).trials) == 9
+
+
+def test_a_budget_that_is_set_replaces_the_spaces_own():
+    assert "images" not in read_space("joint", {"episodes": 8}).settings
+    assert "episodes" not in read_space("ndpnet", {"images": 800}).settings
+    Path("s.yaml").write_text("methods: {dn4: {episodes: 5}}")
+    assert read_space("s.yaml", {"images": 800}).domains("dn4") == {"images": 800}
+    assert read_space("s.yaml", {"images": 0}).domains("dn4") == {"images": 0, "episodes": 5}
+
+
+@pytest.mark.parametrize(
+    ("settings", "ways", "queries"),
+    [
+        ({}, [5, 10], [1, 2, 3]),
+        ({"way": 3}, [3, 5, 10], [1, 2, 3]),
+        ({"train_shot": 7, "queries": 1}, [5, 10], 1),
+        ({"method": "gnn"}, 5, [1, 2, 3]),
+        ({"train_way": ["6", "7"]}, [6, 7], [1, 2, 3]),
+    ],
+)
+def test_a_presets_episodes_are_fitted_to_the_pack(resolve, pack, settings, ways, queries):
+    """It has ten training classes of eight images."""
+    space = resolve("joint", **{"queries": 3} | settings).space
+    domains = space.domains(next(iter(space.methods)))
+    assert (domains["train_way"], domains["train_queries"]) == (ways, queries)
+    assert all(point["train_way"] <= 10 for _, point in start_points(space))
+
+
+def test_a_users_own_episodes_must_fit_as_they_are(resolve, pack):
+    space = resolve("settings: {queries: 3, train_way: [5, 20]}").space
+    with pytest.raises(InputError, match="would fit with train_way=10"):
+        check_space(space, pack)
+
+
+def test_another_sweeps_best_trials_follow_the_defaults(resolve, caplog):
+    old = played(resolve(TWO, "old", 9), lambda trial: 0.5 + near(1e-2, trial) / 20)
+    listed = TWO + "start: [{lr: 0.05}]"
+    played(resolve(listed, "new", 3, start_from="old", episodes=2))
+    Workspace(HERE).study("old").unlink()
+    for space, start_from, trials in ((listed, "old", 4), (listed, None, 5), (None, None, 6)):
+        settings = {"episodes": 2} if space else {}
+        new = played(resolve(space, "new", trials, start_from, **settings))
+    assert [trial.is_default for trial in new.trials[:3]] == [True, True, False]
+    for ours, theirs in zip(new.trials[2:4], old.best_by_method, strict=True):
+        assert (ours.method, new.searched(ours)) == (theirs.method, old.searched(theirs))
+    assert (new.trials[4].params["lr"], new.trials[2].budget, caplog.text) == (0.05, 2, "")
+
+
+def test_a_start_outside_the_space_says_what_differs(resolve, caplog):
+    played(resolve("settings: {method: dn4, episodes: 1, k: 9, augment: affine}", "old"))
+    trial = played(resolve(TWO, "new", 3, start_from="old")).trials[2]
+    assert (trial.method, trial.params["k"]) == ("dn4", 5)
+    assert "tried with k=5 for 9, augment=flip for affine" in caplog.text
+
+
+def test_a_start_that_cannot_be_made_is_refused(resolve):
+    played(resolve("settings: {method: frn, episodes: 1}", "old"))
+    with lock_study(Workspace(HERE), resolve(TWO, "empty")):
+        pass
+    for space, name, other, message in [
+        (TWO, "new", "olde", "Did you mean 'old'"),
+        (TWO, "new", "empty", "no complete trial"),
+        (TWO, "new", "old", "shares a method"),
+        ("neighbours", "new", "old", "A grid"),
+        (None, "old", "empty", "has begun, and not from 'empty'"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            resolve(space, name, start_from=other)
