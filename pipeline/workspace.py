@@ -12,8 +12,9 @@ DEFAULT_WORKSPACE = Path("fewsweep-workspace")
 WORKSPACE_VARIABLE = "FEWSWEEP_WORKSPACE"
 DEFAULT_TRIALS = 20
 DEFAULT_KEEP = 5  # how many of a sweep's best trials keep their checkpoints
-MAX_SEEDS = 100  # of `promote --seeds`
+MAX_SEEDS = 100  # of `promote --seeds`, and of a comparison
 SWEEPS, STUDY, TRIALS = "sweeps", "study.db", "trials"
+COMPARISONS, COMPARISON = "comparisons", "comparison.json"
 
 _NAME = re.compile(r"\w[\w.-]{0,79}")
 
@@ -67,6 +68,9 @@ class Workspace:
 
     def study(self, name: str) -> Path:
         return self.root / SWEEPS / check_name(name) / STUDY
+
+    def comparison(self, name: str) -> Path:
+        return self.root / COMPARISONS / check_name(name) / COMPARISON
 
     def sweep_names(self) -> list[str]:
         return sorted(study.parent.name for study in self.root.glob(f"{SWEEPS}/*/{STUDY}"))

@@ -22,7 +22,7 @@ MAX_BYTES = 100_000
 MAX_GRID = 100_000
 
 _PRESETS = Path(__file__).parent
-_ADAPTABLE = ("train_queries", "train_way")
+ADAPTABLE = ("train_queries", "train_way")
 _SECTIONS = ("sampler", "pruning", "settings", "methods", "start")
 
 
@@ -35,19 +35,23 @@ class _Scale(Settings):
     log: bool = False
 
 
-class _Loader(yaml.BaseLoader):
+class TextLoader(yaml.BaseLoader):
     """Leaves every value as text for its setting to read, so `1e-4` and `no` hold no surprise."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = {}
         for key_node, value_node in node.value:
-            key = str(self.construct_scalar(key_node)).strip()
-            key = key if names_a_file(key) else re.sub(r"[\s-]+", "_", key.lower())
+            key = plain_key(str(self.construct_scalar(key_node)))
             if key in mapping:
                 line = key_node.start_mark.line + 1
                 raise InputError(f"{key!r} is given a second time on line {line}. Keep one.")
             mapping[key] = self.construct_object(value_node, deep)
         return mapping
+
+
+def plain_key(key: str) -> str:
+    key = key.strip()
+    return key if names_a_file(key) else re.sub(r"[\s-]+", "_", key.lower())
 
 
 def presets() -> dict[str, Path]:
@@ -69,7 +73,7 @@ def read_space(source: str, overrides: Mapping[str, Value] | None = None) -> Spa
             return space
         files = sorted(_PRESETS.glob(f"former/{path.stem}.*.yaml"))
         former = tuple(_read(file, overrides) for file in files)
-        adaptable = tuple(key for key in _ADAPTABLE if key not in (overrides or {}))
+        adaptable = tuple(key for key in ADAPTABLE if key not in (overrides or {}))
         return space.model_copy(update={"adaptable": adaptable, "former": former})
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{source} is not valid YAML: {error}") from None
@@ -79,12 +83,12 @@ def read_space(source: str, overrides: Mapping[str, Value] | None = None) -> Spa
 
 def _read(path: Path, overrides: Mapping[str, Value] | None) -> Space:
     with path.open("rb") as file:
-        return _space(yaml.load(file, _Loader), dict(overrides or {}), path.parent)
+        return parse_space(yaml.load(file, TextLoader), dict(overrides or {}), path.parent)
 
 
-def _space(document: Any, overrides: dict[str, Value], folder: Path) -> Space:
+def parse_space(document: Any, overrides: dict[str, Value], folder: Path) -> Space:
     """A method's file is looked for from `folder`, unless an override names it."""
-    sections = _mapping(document, "the file")
+    sections = as_mapping(document, "the file")
     if not sections:
         raise InputError("it is empty. Give it a `settings` or a `methods` section.")
     for name in sections:
@@ -92,12 +96,12 @@ def _space(document: Any, overrides: dict[str, Value], folder: Path) -> Space:
             remedy = "Put it under `settings`." if name in SHARED_KEYS else ""
             raise InputError(f"Unknown section {name!r}. {remedy or suggest(name, _SECTIONS)}")
     options = _Options.parse({k: _scalar(k, sections[k]) for k in _SECTIONS[:2] if k in sections})
-    shared = overridden(_mapping(sections.get("settings"), "settings"), overrides)
+    shared = overridden(as_mapping(sections.get("settings"), "settings"), overrides)
     own: dict[type[Method], dict[str, Any]] = {}
-    for name, section in _mapping(sections.get("methods"), "methods").items():
+    for name, section in as_mapping(sections.get("methods"), "methods").items():
         if (method := find_method(name, folder)) in own:
             raise InputError(f"{method.name} is under `methods` a second time. Keep one.")
-        own[method] = _mapping(section, name)
+        own[method] = as_mapping(section, name)
     chosen = shared.pop("method", None)
     methods = _methods(chosen, list(own), Path() if "method" in overrides else folder)
     for key in shared:
@@ -108,7 +112,9 @@ def _space(document: Any, overrides: dict[str, Value], folder: Path) -> Space:
         sampler=options.sampler,
         pruning=options.pruning,
         settings={k: _domain(SHARED_KEYS[k], k, v) for k, v in shared.items() if k in common},
-        methods={m.name: _method_domains(m, shared, _section(m, own), overrides) for m in methods},
+        methods={
+            m.name: _method_domains(m, shared, method_section(m, own), overrides) for m in methods
+        },
         code={m.name: m.method_code for m in methods if m.method_code},
         start=_start(sections.get("start", []), [*own, *methods], folder),
     )
@@ -122,7 +128,7 @@ def _start(given: Any, methods: list[type[Method]], folder: Path) -> list[dict[s
         raise InputError("start must be a list of points, such as `- {lr: 0.002}`.")
     points = []
     for entry in given:
-        values = {key: _scalar(key, value) for key, value in _mapping(entry, "start").items()}
+        values = {key: _scalar(key, value) for key, value in as_mapping(entry, "start").items()}
         name = str(values.pop("method", methods[0].name))
         kind = next((m for m in methods if m.name == name.lower()), None) or find_method(
             name, folder
@@ -149,7 +155,7 @@ def _methods(chosen: Any, listed: list[type[Method]], folder: Path) -> list[type
     return methods
 
 
-def _section(method: type[Method], own: dict[type[Method], dict[str, Any]]) -> dict[str, Any]:
+def method_section(method: type[Method], own: dict[type[Method], dict[str, Any]]) -> dict[str, Any]:
     """A paper's row with no section takes its method's, without the keys that make it that row."""
     if method in own or method.method_code or method.name not in ROWS:
         return own.get(method, {})
@@ -221,7 +227,7 @@ def _check_grid(space: Space) -> None:
         raise InputError(f"the grid has over {MAX_GRID:,} points. Shorten its lists, or use tpe.")
 
 
-def _mapping(given: Any, where: str) -> dict[str, Any]:
+def as_mapping(given: Any, where: str) -> dict[str, Any]:
     if given is None or (isinstance(given, str) and given.lower() in ("", "~", "null", "none")):
         return {}
     if not isinstance(given, dict):

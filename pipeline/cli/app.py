@@ -26,6 +26,7 @@ for command in (
     training.methods,
     training.train,
     sweeps.sweep,
+    sweeps.compare,
     sweeps.status,
     reports.ui,
     reports.report,

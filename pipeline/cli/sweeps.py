@@ -1,5 +1,6 @@
-"""`sweep` and `status`."""
+"""`sweep`, `compare` and `status`."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -55,8 +56,39 @@ def sweep(
     )
 
 
+def compare(
+    file: Annotated[
+        Path, Argument(help="YAML that lists packs and methods, or an earlier repeat.yaml.")
+    ],
+    name: Annotated[str, Option(help="Names the comparison and its MLflow experiment.")],
+    out: Annotated[Path, Option(metavar="DIR", help="The folder to write.")],
+    address: opt.Address = None,
+    storage: opt.Storage = None,
+    gpus_per_trial: opt.GpusPerTrial = None,
+    cpus_per_trial: opt.CpusPerTrial = None,
+    workspace: opt.WorkspacePath = DEFAULT_WORKSPACE,
+    as_json: opt.Json = False,
+) -> None:
+    """Tune several methods equally, and write a paper's main table. The same command resumes it."""
+    show(
+        as_json,
+        lambda: fewsweep.compare(
+            file,
+            name=name,
+            out=out,
+            address=address,
+            storage=storage,
+            gpus_per_trial=gpus_per_trial,
+            cpus_per_trial=cpus_per_trial,
+            workspace=workspace,
+        ),
+    )
+
+
 def status(
-    name: Annotated[str | None, Argument(help="A sweep. Without one, all are listed.")] = None,
+    name: Annotated[
+        str | None, Argument(help="A sweep or a comparison. Without one, all are listed.")
+    ] = None,
     trial: Annotated[
         int | None, Option(min=0, help="Show one trial: its settings, scores and traceback.")
     ] = None,
@@ -64,5 +96,5 @@ def status(
     workspace: opt.WorkspacePath = DEFAULT_WORKSPACE,
     as_json: opt.Json = False,
 ) -> None:
-    """Show a sweep's trials, while it runs or afterwards."""
+    """Show a sweep's trials or a comparison's cells, while it runs or afterwards."""
     show(as_json, lambda: fewsweep.status(name, trial=trial, storage=storage, workspace=workspace))

@@ -8,12 +8,16 @@ from rich.console import RenderableType
 
 from ...models.errors import InputError
 from ...models.settings import Value
+from ..comparison.lookup import comparison_names, find_comparison
+from ..comparison.state import ComparisonState
+from ..reporting.comparison.status import comparisons_table, describe_comparison
 from ..reporting.status import describe_activity, describe_sweep, describe_trial
 from ..reporting.tables import pretrained_note, sweeps_table
 from ..search.storage.lookup import read_sweep_or_local_copy, sweep_names
 from ..search.study.records import State, Sweep, TrialRecord
 from ..workspace import Workspace
 from .arguments import Index, Location, location_text, public
+from .comparison_result import ComparisonResult
 from .result import Result
 
 
@@ -82,7 +86,8 @@ class SweepResult(Result):
 @dataclass(frozen=True, kw_only=True, repr=False)
 class SweepsResult(Result):
     sweeps: list[SweepResult]
-    unreadable: dict[str, str]  # the other sweeps' names, with the reasons
+    comparisons: list[ComparisonResult]
+    unreadable: dict[str, str]  # the others' names, with the reasons
 
     def _rows(self) -> list[dict[str, Any]]:
         return [sweep._scalars() for sweep in self.sweeps]
@@ -95,36 +100,61 @@ def status(
     trial: Index | None = None,
     storage: Location | None = None,
     workspace: Location | None = None,
-) -> SweepResult | SweepsResult:
-    """Show a sweep's trials, while it runs or afterwards.
+) -> SweepResult | ComparisonResult | SweepsResult:
+    """Show a sweep's trials or a comparison's cells, while it runs or afterwards.
 
     Args:
-        name: A sweep. Without one, the result has all of them as `sweeps`.
+        name: A sweep or a comparison. Without one, the result has all of them, as `sweeps` and
+            `comparisons`.
         trial: Print this trial's settings, scores and traceback in place of the table.
         storage: A shared path or an S3 URI, if the workspace does not know the sweep.
         workspace: The default is $FEWSWEEP_WORKSPACE or ./fewsweep-workspace.
     """
     work_dir, root = Workspace.at(workspace), location_text(storage)
-    if name is not None:
-        sweep = read_sweep_or_local_copy(work_dir, name, root)
+    if name is None:
         if trial is not None:
-            return SweepResult.of(sweep, describe_trial(work_dir, sweep, trial))
-        return SweepResult.of(
-            sweep, [*describe_sweep(work_dir, sweep), *describe_activity(work_dir, sweep)]
-        )
+            raise InputError(
+                "--trial needs the sweep's name, as in `fewsweep status NAME --trial 3`."
+            )
+        return _list_all(work_dir, root)
+    if state := find_comparison(work_dir, name, root):
+        if trial is not None:
+            first = state.record.search(state.record.cells[0])
+            raise InputError(
+                f"{name!r} is a comparison. --trial needs one of its sweeps, as {first}."
+            )
+        return ComparisonResult.of(state, describe_comparison(work_dir, state))
+    sweep = read_sweep_or_local_copy(work_dir, name, root)
     if trial is not None:
-        raise InputError("--trial needs the sweep's name, as in `fewsweep status NAME --trial 3`.")
+        return SweepResult.of(sweep, describe_trial(work_dir, sweep, trial))
+    return SweepResult.of(
+        sweep, [*describe_sweep(work_dir, sweep), *describe_activity(work_dir, sweep)]
+    )
+
+
+def _list_all(workspace: Workspace, storage: str | None) -> SweepsResult:
     sweeps, unreadable = [], {}
-    for each in sweep_names(work_dir, root):
+    states: list[ComparisonState] = []
+    for each in sweep_names(workspace, storage):
         try:
-            sweeps.append(read_sweep_or_local_copy(work_dir, each, root))
+            sweeps.append(read_sweep_or_local_copy(workspace, each, storage))
         except InputError as error:
             unreadable[each] = str(error)
-    listed: list[RenderableType] = [sweeps_table(sweeps)] if sweeps else []
-    if not sweeps and not unreadable:
-        listed = [f"There are no sweeps in {root or work_dir.root}."]
-    note = pretrained_note(each.best.pretrained for each in sweeps if each.best)
-    results = [SweepResult.of(each, describe_sweep(work_dir, each)) for each in sweeps]
+    for each in comparison_names(workspace, storage):
+        try:
+            states += filter(None, [find_comparison(workspace, each, storage)])
+        except InputError as error:
+            unreadable[each] = str(error)
+    # A comparison has dozens of sweeps, and stands for them.
+    alone = [each for each in sweeps if each.record.comparison not in {s.name for s in states}]
+    listed: list[RenderableType] = [sweeps_table(alone)] if alone else []
+    listed += [comparisons_table(states)] if states else []
+    if not listed and not unreadable:
+        listed = [f"There are no sweeps in {storage or workspace.root}."]
+    note = pretrained_note(each.best.pretrained for each in alone if each.best)
     return SweepsResult(
-        sweeps=results, unreadable=unreadable, _text=[*listed, *note, *unreadable.values()]
+        sweeps=[SweepResult.of(each, describe_sweep(workspace, each)) for each in sweeps],
+        comparisons=[ComparisonResult.of(s, describe_comparison(workspace, s)) for s in states],
+        unreadable=unreadable,
+        _text=[*listed, *note, *unreadable.values()],
     )

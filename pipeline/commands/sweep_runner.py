@@ -1,12 +1,13 @@
 """Running a sweep with its display and its MLflow mirror, for `sweep`, `run` and `promote`."""
 
+from collections.abc import Callable
 from functools import partial
 
 from ..data.progress import ProgressCallback
 from ..environment import is_dedicated_process
 from ..reporting.console import progress_console, say
 from ..reporting.live import SweepDisplay
-from ..search.driver_process import run_in_driver_process
+from ..search.driver_process import Outcome, Shown, Work, run_in_driver_process
 from ..search.request import SweepRequest
 from ..search.signals import Interrupted
 from ..search.study.records import Observer, Sweep
@@ -15,19 +16,24 @@ from ..workspace import Workspace
 _RESUME = "Run the same command again to resume."
 
 
-def run_and_show_sweep(workspace: Workspace, request: SweepRequest) -> Sweep:
+def run_driver(
+    work: Work[Shown, Outcome], show: Callable[[Shown], None], progress: ProgressCallback
+) -> Outcome:
     """Ray takes over the process that starts it, so a user's process gets a child to do that."""
-    console, work = progress_console(), partial(_drive, workspace, request)
     try:
-        with SweepDisplay(console) as display:
-            if is_dedicated_process():
-                sweep = work(display, display.progress)
-            else:
-                sweep = run_in_driver_process(work, display, display.progress)
+        if is_dedicated_process():
+            return work(show, progress)
+        return run_in_driver_process(work, show, progress)
     except Interrupted as stop:
         raise Interrupted(stop.signal_number, f"Stopped. {_RESUME}") from None
     except KeyboardInterrupt:
         raise KeyboardInterrupt("The sweep has stopped. The same call resumes it.") from None
+
+
+def run_and_show_sweep(workspace: Workspace, request: SweepRequest) -> Sweep:
+    console = progress_console()
+    with SweepDisplay(console) as display:
+        sweep = run_driver(partial(_drive, workspace, request), display, display.progress)
     if sweep.remaining and not sweep.all_failed:
         say(console, f"The time budget is spent. {_RESUME}")
     return sweep

@@ -1,6 +1,7 @@
 """A running sweep: one live table on a terminal or in a notebook, and plain lines when piped."""
 
 import time
+from abc import ABC, abstractmethod
 from itertools import islice, zip_longest
 from types import TracebackType
 from typing import Self
@@ -19,22 +20,20 @@ _SILENCE_SECONDS = 30.0  # after which a log gets a line, though no trial has be
 _TRIALS_IN_A_LINE = 8
 
 
-class SweepDisplay:
-    """Call it with the sweep after each change."""
-
+class LiveDisplay(ABC):
     def __init__(self, console: Console) -> None:
         self._console = console
-        self._sweep: Sweep | None = None
-        self._printed: dict[int, tuple[str, int]] = {}
         self._is_closed = False
         self._stage = ""  # of the work before the first trial
-        self._start: tuple[float, int] | None = None  # when training began, and images by then
         self._live = Live(
             console=console, get_renderable=self.render, refresh_per_second=1, transient=True
         )
         self._cell = NotebookDisplay(lambda: [self.render()]) if in_notebook() else None
         self._is_piped = not console.is_terminal and not self._cell
         self._plain, self._last_line = PlainProgress(console), time.monotonic()
+
+    @abstractmethod
+    def render(self) -> RenderableType: ...
 
     def __enter__(self) -> Self:
         if self._console.is_terminal:
@@ -50,6 +49,23 @@ class SweepDisplay:
         if self._cell:
             self._is_closed = True
             self._cell.draw()
+
+    def progress(self, stage: str, done: int, total: int) -> None:
+        if self._is_piped:
+            self._plain(stage, done, total)
+        self._stage = f"{stage}: {done:,} of {total:,}" if done < total else ""
+        if self._cell:
+            self._cell.refresh()
+
+
+class SweepDisplay(LiveDisplay):
+    """Call it with the sweep after each change."""
+
+    def __init__(self, console: Console) -> None:
+        self._sweep: Sweep | None = None
+        self._printed: dict[int, tuple[str, int]] = {}
+        self._start: tuple[float, int] | None = None  # when training began, and images by then
+        super().__init__(console)
 
     def __call__(self, sweep: Sweep) -> None:
         if self._sweep is None:
@@ -72,13 +88,6 @@ class SweepDisplay:
             if sweep.running and time.monotonic() - self._last_line > _SILENCE_SECONDS:
                 self._console.print(self._running_line(sweep), soft_wrap=True)
                 self._last_line = time.monotonic()
-
-    def progress(self, stage: str, done: int, total: int) -> None:
-        if self._is_piped:
-            self._plain(stage, done, total)
-        self._stage = f"{stage}: {done:,} of {total:,}" if done < total else ""
-        if self._cell:
-            self._cell.refresh()
 
     def _running_line(self, sweep: Sweep) -> str:
         counts = (

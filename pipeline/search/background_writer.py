@@ -4,10 +4,9 @@ import logging
 import threading
 from abc import ABC, abstractmethod
 from types import TracebackType
-from typing import Self
+from typing import Generic, Protocol, Self, TypeVar
 
 from .signals import WRITER_THREAD
-from .study.records import Sweep
 
 log = logging.getLogger(__name__)
 
@@ -16,12 +15,20 @@ _PERIOD_SECONDS = 2.0
 _FINAL_WRITE_SECONDS = {"stopped": 4.0, "done": 120.0}
 
 
-class BackgroundWriter(ABC):
-    """Call it with the sweep after each change. On exit it writes the last one."""
+class _HasWorkLeft(Protocol):
+    @property
+    def remaining(self) -> int: ...
+
+
+State = TypeVar("State", bound=_HasWorkLeft)
+
+
+class BackgroundWriter(ABC, Generic[State]):
+    """Call it with the sweep or comparison after each change. On exit it writes the last one."""
 
     def __init__(self, what: str) -> None:
         self._what = what
-        self._latest: Sweep | None = None
+        self._latest: State | None = None
         self._failing = False
         self._closing = threading.Event()
         self._thread = threading.Thread(
@@ -29,11 +36,11 @@ class BackgroundWriter(ABC):
         )
 
     @abstractmethod
-    def write(self, sweep: Sweep, last: bool) -> None:
-        """Write the sweep's latest state. If this raises, it is called again later."""
+    def write(self, state: State, /, last: bool) -> None:
+        """Write the latest state. If this raises, it is called again later."""
 
-    def __call__(self, sweep: Sweep) -> None:
-        self._latest = sweep
+    def __call__(self, state: State) -> None:
+        self._latest = state
 
     def __enter__(self) -> Self:
         self._thread.start()

@@ -17,21 +17,25 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import zip_longest
 from multiprocessing.connection import Connection, Pipe
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from ...models.errors import FewsweepError
 from ..data.progress import ProgressCallback
 from ..environment import dedicated_process
 from .signals import Interrupted, raise_on_signals
-from .study.records import Observer, Sweep, TrialRecord
+from .study.records import Sweep, TrialRecord
 
-Work = Callable[[Observer, ProgressCallback], Sweep]
+Shown = TypeVar("Shown")
+Outcome = TypeVar("Outcome")
+Work = Callable[[Callable[[Shown], None], ProgressCallback], Outcome]
 
 _STOP_SECONDS = 30.0  # that a driver has to stop in, before it is killed
 _PARENT_CHECK_SECONDS = 0.25
 
 
-def run_in_driver_process(work: Work, observe: Observer, progress: ProgressCallback) -> Sweep:
+def run_in_driver_process(
+    work: Work[Shown, Outcome], observe: Callable[[Shown], None], progress: ProgressCallback
+) -> Outcome:
     """`work` must be picklable. However this call ends, the child has ended too."""
     ours, theirs = Pipe()
     # The caller's import path, so that the child finds the same fewsweep and libraries.
@@ -57,21 +61,25 @@ def run_in_driver_process(work: Work, observe: Observer, progress: ProgressCallb
             _stop(child)
 
 
-def _receive(connection: Connection, observe: Observer, progress: ProgressCallback) -> Sweep:
+def _receive(
+    connection: Connection, observe: Callable[[Any], None], progress: ProgressCallback
+) -> Any:
     trials: dict[int, TrialRecord] = {}
     while True:
         match connection.recv():
             case "sweep", sweep:
                 trials |= {trial.number: trial for trial in sweep.trials}
                 observe(replace(sweep, trials=tuple(trials.values())))
+            case "state", state:
+                observe(state)
             case "progress", stage, done, total:
                 progress(stage, done, total)
             case "note", logger, level, message:
                 logging.getLogger(logger).log(level, "%s", message)
             case "error", error:
                 raise error
-            case "result", sweep:
-                return sweep
+            case "result", outcome:
+                return outcome
 
 
 def _stop(child: "subprocess.Popen[bytes]") -> None:
@@ -98,11 +106,14 @@ class _Sender(logging.Handler):
         with self._sending, suppress(OSError):  # the caller has gone, and the driver is stopping
             self._connection.send(message)
 
-    def observe(self, sweep: Sweep) -> None:
-        """Only the trials that have changed are sent, since there may be thousands."""
-        changed = (now for now, was in zip_longest(sweep.trials, self._sent) if now is not was)
-        self.send("sweep", replace(sweep, trials=tuple(changed)))
-        self._sent = sweep.trials
+    def observe(self, state: object) -> None:
+        """Of a sweep, only the trials that have changed are sent, since there may be thousands."""
+        if not isinstance(state, Sweep):
+            self.send("state", state)
+            return
+        changed = (now for now, was in zip_longest(state.trials, self._sent) if now is not was)
+        self.send("sweep", replace(state, trials=tuple(changed)))
+        self._sent = state.trials
 
     def progress(self, stage: str, done: int, total: int) -> None:
         self.send("progress", stage, done, total)

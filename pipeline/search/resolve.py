@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 
 def resolve_request(workspace: Workspace, request: SweepRequest) -> tuple[SweepSpec, Pack]:
+    if workspace.comparison(request.name).is_file():
+        raise InputError(f"{request.name!r} is a comparison here. Give the sweep another --name.")
     stored = find_sweep(workspace, request.name, request.storage)
     space, default_trials = _space(workspace, request, stored)
     location, pack = _pack(workspace, request, stored)

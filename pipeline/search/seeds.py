@@ -1,12 +1,15 @@
 """Training one trial's settings again under other seeds, as a sweep of its own."""
 
 import statistics
+from collections.abc import Mapping
 from typing import Self
 
 from pydantic import BaseModel
 
+from ...models.method_code import MethodCode
 from ...models.pretrained.identity import PretrainedIdentity
 from ...models.registry import stored_method
+from ...models.settings import Value
 from ...search_spaces.points import runtime_settings
 from ...search_spaces.space import Domain, Space
 from ..training.config import known_settings
@@ -17,6 +20,24 @@ from .request import SweepRequest
 from .study.records import Sweep, TrialRecord
 
 
+def seeds_space(
+    params: Mapping[str, Value], code: MethodCode | None, encoders: tuple[PretrainedIdentity, ...]
+) -> Space:
+    """The trial's own seed is left out: it was picked for its score, so that runs high."""
+    name = str(params["method"])
+    settings: dict[str, Domain] = {**known_settings(stored_method(name, code), params)}
+    # All that may be asked for, so that a higher count extends the same sweep.
+    settings["seed"] = [(int(params["seed"]) + n + 1) & MAX_SEED for n in range(MAX_SEEDS)]
+    return Space(
+        sampler="grid",
+        pruning="none",
+        settings={},
+        methods={name: settings},
+        code={name: code} if code else {},
+        encoders=encoders,
+    )
+
+
 def seeds_request(
     sweep: Sweep,
     trial: TrialRecord,
@@ -25,23 +46,9 @@ def seeds_request(
     count: int,
     cluster: ClusterOptions,
 ) -> SweepRequest:
-    """The trial's own seed is left out: it was picked for its score, so that runs high."""
-    code = sweep.record.space.code
-    method = stored_method(trial.method, code.get(trial.method))
-    settings: dict[str, Domain] = {
-        **known_settings(method, trial.params),
-        **runtime_settings(sweep.record.space, trial.method),
-    }
-    # All that may be asked for, so that a higher count extends the same sweep.
-    settings["seed"] = [(int(trial.params["seed"]) + n + 1) & MAX_SEED for n in range(MAX_SEEDS)]
-    space = Space(
-        sampler="grid",
-        pruning="none",
-        settings={},
-        methods={trial.method: settings},
-        code={name: code[name] for name in code.keys() & {trial.method}},
-        encoders=(encoder,) if encoder else (),
-    )
+    searched = sweep.record.space
+    params = trial.params | runtime_settings(searched, trial.method)
+    space = seeds_space(params, searched.code.get(trial.method), (encoder,) if encoder else ())
     name = f"{sweep.name[:60]}-trial{trial.number}-seeds"
     return SweepRequest(
         name=name,

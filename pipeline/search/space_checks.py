@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ...models.errors import InputError
+from ...models.methods.base import Method
 from ...models.network import checked_network
 from ...models.pretrained.identity import PretrainedIdentity
 from ...search_spaces.points import edge_points, trial_config
@@ -57,10 +58,14 @@ def _check_method(
     # `promote` will need it. A pack with no test classes at all was meant to be so.
     if pack.manifest.splits["test"].classes:
         require_task(pack, "test", defaults)
+    tried: dict[Method, tuple[PretrainedIdentity | None, bool]] = {}
     for config in configs:
         check_episodes(pack, config, warn=False)
-        network = checked_network(
-            config.method, pack.manifest.size, config.task.usual_way, config.pinned
-        )
-        pinned = network.pretrained.identity if network.pretrained else None
-        yield replace(config, pinned=pinned), network.frozen_encoder is not None
+        if config.method not in tried:
+            network = checked_network(
+                config.method, pack.manifest.size, config.task.usual_way, config.pinned
+            )
+            pinned = network.pretrained.identity if network.pretrained else None
+            tried[config.method] = pinned, network.frozen_encoder is not None
+        pinned, is_frozen = tried[config.method]
+        yield replace(config, pinned=pinned), is_frozen

@@ -17,7 +17,6 @@ from mlflow.entities.model_registry import ModelVersion
 from ...models.errors import InputError
 from ..data.storage import Folder, LocalFolder, S3Folder, explain_storage_errors, open_folder
 from ..search.storage.location import SweepLocation
-from ..search.study.records import Sweep
 from ..workspace import Workspace
 from .relocation import local_folder
 from .store import (
@@ -44,11 +43,11 @@ class StoredModel(NamedTuple):
 
 
 class SweepArtifacts:
-    def __init__(self, workspace: Workspace, sweep: Sweep) -> None:
-        self._workspace, self._name = workspace, sweep.name
-        location = SweepLocation.of_sweep(workspace, sweep)
+    def __init__(self, workspace: Workspace, experiment: str, storage: str | None) -> None:
+        self._workspace, self._name = workspace, experiment
+        location = SweepLocation.of(workspace, experiment, storage)
         self._has_storage = location.storage is not None
-        self._lasting = location.root / "artifacts" / sweep.name
+        self._lasting = location.root / "artifacts" / experiment
 
     @property
     def experiment_location(self) -> str | None:

@@ -10,7 +10,7 @@ from .runs import SweepRuns
 from .store import require_supported_stores
 
 
-class MlflowMirror(BackgroundWriter):
+class MlflowMirror(BackgroundWriter[Sweep]):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__("MLflow")
         require_supported_stores()

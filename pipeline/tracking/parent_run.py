@@ -10,6 +10,7 @@ from .artifacts import SweepArtifacts
 from .store import has_store, open_client
 
 SWEEP_TAG = "fewsweep.sweep"
+DIGEST_TAG = "fewsweep.pack_digest"
 LONGEST_TAG = 5000  # that any store takes
 
 _REPORTED_TAG = "fewsweep.trials_in_report"
@@ -40,12 +41,12 @@ def find_parent(workspace: Workspace, sweep: Sweep) -> ParentRun | None:
     if not has_store(workspace):
         return None
     client = open_client(workspace)
-    if (experiment := client.get_experiment_by_name(sweep.name)) is None:
+    if (experiment := client.get_experiment_by_name(sweep.experiment)) is None:
         return None
     query = f"tags.`{SWEEP_TAG}` = '{sweep.record.id}' and attributes.run_name = '{sweep.name}'"
     runs = client.search_runs([experiment.experiment_id], query)
     parents = (run for run in runs if "mlflow.parentRunId" not in run.data.tags)
-    artifacts = SweepArtifacts(workspace, sweep)
+    artifacts = SweepArtifacts(workspace, sweep.experiment, sweep.record.storage)
     return next((ParentRun(client, run.info.run_id, artifacts) for run in parents), None)
 
 

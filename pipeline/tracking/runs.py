@@ -10,13 +10,12 @@ from ..search.study.records import Sweep, TrialRecord
 from ..training.scores import best_evaluation
 from ..workspace import Workspace
 from .artifacts import SweepArtifacts
-from .parent_run import SWEEP_TAG, ParentRun
+from .parent_run import DIGEST_TAG, SWEEP_TAG, ParentRun
 from .store import experiment_id, open_client
-from .views import save_view
+from .views import save_sweep_views
 
 TRIAL_TAG = "fewsweep.trial"
 STATE_TAG = "fewsweep.state"
-DIGEST_TAG = "fewsweep.pack_digest"
 PRETRAINED_TAG = "fewsweep.pretrained"
 
 _STATUS = {
@@ -38,9 +37,9 @@ class SweepRuns:
         """Only a driver knows the sweep's latest state, so only it deletes runs that are stale."""
         self._space = sweep.record.space
         self.client = open_client(workspace)
-        self.artifacts = SweepArtifacts(workspace, sweep)
+        self.artifacts = SweepArtifacts(workspace, sweep.experiment, sweep.record.storage)
         self._experiment = experiment_id(
-            self.client, sweep.name, self.artifacts.experiment_location
+            self.client, sweep.experiment, self.artifacts.experiment_location
         )
         self._tags = {SWEEP_TAG: sweep.record.id, DIGEST_TAG: sweep.record.pack_digest}
         self._run_ids: dict[int, str] = {}
@@ -63,7 +62,8 @@ class SweepRuns:
         self._parent_shown: tuple[str, int | None] | None = None
         self.parent = ParentRun(self.client, self._parent, self.artifacts)
         self.parent.attach("space.yaml", sweep.record.space_yaml())
-        save_view(self.client, self._experiment, sweep)
+        if not sweep.record.comparison:
+            save_sweep_views(self.client, self._experiment, sweep)
 
     def run_id(self, number: int) -> str:
         return self._run_ids[number]
@@ -136,6 +136,12 @@ def run_name(space: Space, trial: TrialRecord) -> str:
     for key, short in _SHORT_KEYS.items():
         if (value := trial.params.get(key)) is not None:
             parts.append(f"{short}{value:.2g}" if isinstance(value, float) else f"{short}{value}")
+    if trial.params.get("tune_blocks"):
+        parts.append(f"t{trial.params['tune_blocks']}")
+    if "whitening" in space.searched(trial.method) or trial.params.get("whitening"):
+        parts.append(f"w{trial.params['whitening']:.2g}")
+    if "seed" in space.searched(trial.method):
+        parts.append(f"seed{trial.params['seed']}")
     return "-".join(parts)
 
 
@@ -161,19 +167,27 @@ def _find_runs(client: MlflowClient, experiment: str, sweep_id: str) -> list[Run
 
 def _metrics(trial: TrialRecord, since: int) -> list[Metric]:
     """Steps are episodes. `val_accuracy` is the kept checkpoint's: the best so far."""
-    metrics = []
+    metrics, is_complete = [], trial.state == "complete"
+    last = trial.history[-1] if trial.history else None
     for index, evaluation in enumerate(trial.history[since:], since):
         best = best_evaluation(trial.history[: index + 1]).score
         values = {
             "val_accuracy": best.accuracy,
             "val_ci95": best.ci95,
             "val_accuracy_current": evaluation.score.accuracy,
+            "episodes_trained": evaluation.episodes,
+            "budget_spent": 1.0
+            if is_complete and evaluation is last
+            else evaluation.episodes / trial.budget,
             "train_loss": evaluation.train_loss,
             "episodes_per_second": evaluation.episodes / evaluation.train_seconds,
             **evaluation.curves,
         }
         at = _millis(evaluation.time)
         metrics += [Metric(key, value, at, evaluation.episodes) for key, value in values.items()]
+    if is_complete and last:
+        final = trial.val_accuracy or 0
+        metrics.append(Metric("val_accuracy_final", final, _millis(last.time), last.episodes))
     return metrics
 
 

@@ -20,8 +20,9 @@ from ..training.scores import Score
 from ..workspace import Workspace, check_name
 from .artifacts import StoredModel
 from .model_card import PromotionRecord, model_card
+from .parent_run import DIGEST_TAG
 from .registry import CHAMPION, downloaded_model
-from .runs import DIGEST_TAG, PRETRAINED_TAG, TRIAL_TAG
+from .runs import PRETRAINED_TAG, TRIAL_TAG
 from .store import open_registry, registry_uri, require_store
 
 _MODEL_TAG = "fewsweep.model_digest"
@@ -101,6 +102,9 @@ class Versions:
             TRIAL_TAG: str(record.trial),
             _PICKED_TAG: str(record.picked_from),
             "fewsweep.settings": json.dumps(record.settings),
+            # MLflow's pages cut a tag short, where the two in JSON look the same.
+            "val": record.validation.brief,
+            "test": record.test.brief,
             "fewsweep.val_score": record.validation.model_dump_json(),
             _TEST_TAG: record.test.model_dump_json(),
             **({PRETRAINED_TAG: card.pretrained.name} if card.pretrained else {}),

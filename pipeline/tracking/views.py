@@ -1,49 +1,74 @@
-"""A saved view of a sweep in MLflow's UI: the columns and charts that matter, best trial first.
+"""Saved views in MLflow's UI: the columns and charts that matter, with the best trial first.
 
 MLflow has no API for views. Its UI keeps them as JSON in an experiment's tags, so a browser test
 checks that it still reads ours.
 """
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Experiment
 
+from ..comparison.records import ComparisonRecord
 from ..search.study.records import Sweep
-from .parent_run import LONGEST_TAG, SWEEP_TAG
+from .parent_run import DIGEST_TAG, LONGEST_TAG, SWEEP_TAG
 
 _KEY = "fewsweep"
-_TAG = f"mlflow.sharedViewState.{_KEY}"
+_TAG = "mlflow.sharedViewState."
 _SCORE = "val_accuracy"
 _CURVES = (_SCORE, "val_accuracy_current", "train_loss")
-_MAX_CHARTS = 4
 
 
-def save_view(client: MlflowClient, experiment: str, sweep: Sweep) -> None:
-    space = sweep.record.space
+def save_sweep_views(client: MlflowClient, experiment: str, sweep: Sweep) -> None:
+    """A parallel chart drops a run that lacks one of its axes, and still says that it shows all.
+
+    So the first view's has only the keys that all methods search, and each method has a view.
+    """
+    space, ours = sweep.record.space, f"tags.`{SWEEP_TAG}` = '{sweep.record.id}'"
     searched = {
         method: sorted(space.searched(method), key=lambda key: key in space.settings)
         for method in space.methods
     }
     keys = [*dict.fromkeys(key for each in searched.values() for key in each)]
-    keys = sorted(keys, key=lambda key: key in space.settings)
-    columns = [f"metrics.`{_SCORE}`", "metrics.`val_ci95`", "tags.`fewsweep.state`"]
-    columns += ["tags.`fewsweep.pretrained`"] * any(trial.pretrained for trial in sweep.trials)
+    shared = [key for key in keys if all(key in each for each in searched.values())]
+    columns = shared + [key for key in keys if key not in shared]
+    views = {"Trials": _state(f"params.method != '' and {ours}", ["method", *shared], columns)}
+    for method, own in searched.items() if len(searched) > 1 else ():
+        if own:
+            views[f"{method} only"] = _state(f"params.method = '{method}' and {ours}", own, own)
+    _save(client, experiment, views, sweep.record.started)
+
+
+def save_comparison_views(client: MlflowClient, experiment: str, record: ComparisonRecord) -> None:
+    """One for each pack and shot, within which scores are from the same episodes."""
+    keys = ["encoder", "optimiser", "schedule", "lr", "train_way", "train_queries", "class_loss"]
+    views = {
+        f"{cell.pack}, {cell.shot}-shot": _state(
+            f"params.shot = '{cell.shot}' and "
+            f"tags.`{DIGEST_TAG}` = '{record.packs[cell.pack].digest}'",
+            ["method", *keys],
+            ["seed", *keys],
+        )
+        for cell in record.cells
+    }
+    _save(client, experiment, views, record.started)
+
+
+def _state(query: str, axes: Sequence[str], keys: Sequence[str]) -> dict[str, Any]:
+    columns = ["params.`method`", f"metrics.`{_SCORE}`", "metrics.`val_ci95`"]
+    columns += ["tags.`fewsweep.state`", "metrics.`episodes_trained`", "tags.`fewsweep.pretrained`"]
     columns += [f"params.`{key}`" for key in keys]
-    # This kind of chart drops a run that lacks one of its axes, so each method has its own.
-    charts: list[dict[str, Any]] = [
-        {"type": "PARALLEL", "selectedParams": axes, "selectedMetrics": [_SCORE]}
-        | {"showAllRuns": True}
-        for axes in searched.values()
-        if axes
-    ][:_MAX_CHARTS]
+    parallel = {"type": "PARALLEL", "selectedParams": axes, "showAllRuns": True}
+    charts: list[dict[str, Any]] = [parallel | {"selectedMetrics": ["budget_spent", _SCORE]}]
     curve = {"type": "LINE", "xAxisKey": "step", "lineSmoothness": 0}
     charts += [curve | {"metricKey": key} for key in _CURVES]
-    state = {
-        "orderByKey": f"metrics.`{_SCORE}`",
+    return {
+        # Only a complete trial has it, so no pruned one comes before those.
+        "orderByKey": "metrics.`val_accuracy_final`",
         "orderByAsc": False,
-        "searchFilter": f"params.method != '' and tags.`{SWEEP_TAG}` = '{sweep.record.id}'",
+        "searchFilter": query,
         "selectedColumns": columns,
         "columnOrder": columns,
         "runsHiddenMode": "FIRST_20_RUNS",
@@ -54,15 +79,24 @@ def save_view(client: MlflowClient, experiment: str, sweep: Sweep) -> None:
         ],
         "isAccordionReordered": True,
     }
-    made = round(sweep.record.started * 1000)
-    view = {"name": "Trials", "createdAt": made, "state": json.dumps(state, separators=(",", ":"))}
-    if len(text := json.dumps(view)) <= LONGEST_TAG:
-        client.set_experiment_tag(experiment, _TAG, text)
+
+
+def _save(
+    client: MlflowClient, experiment: str, views: dict[str, dict[str, Any]], started: float
+) -> None:
+    for place, (name, state) in enumerate(views.items()):
+        view = {
+            "name": name,
+            "createdAt": round(started * 1000) - place,  # the list has the latest first
+            "state": json.dumps(state, separators=(",", ":")),
+        }
+        if len(text := json.dumps(view)) <= LONGEST_TAG:
+            client.set_experiment_tag(experiment, f"{_TAG}{_KEY}{place or ''}", text)
 
 
 def view_path(experiment: Experiment) -> str | None:
-    """What follows the UI's address, if the experiment is a sweep."""
-    if _TAG not in experiment.tags:
+    """What follows the UI's address, if the experiment is a sweep or a comparison."""
+    if _TAG + _KEY not in experiment.tags:
         return None
     query = f"viewStateShareKey={_KEY}&workflowType=machine_learning"
     return f"/#/experiments/{experiment.experiment_id}/runs?{query}"

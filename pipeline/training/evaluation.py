@@ -1,6 +1,7 @@
 """A stored model's accuracy on a split of any pack, with warnings of what would bias it."""
 
 import logging
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,12 +14,14 @@ from ..data.episodes import Episodes, warn_of_small_classes
 from ..data.names import Split
 from ..data.pack import Pack
 from ..data.progress import ProgressCallback, no_progress
-from ..data.sampling import EpisodeShape
+from ..data.sampling import EpisodeShape, Indices
+from .by_class import class_accuracies
 from .data_overlap import overlap
 from .features import model_inputs
-from .scores import Score, UnknownScore
+from .protocols import PROTOCOLS, Testing
+from .scores import Reading, Score, UnknownScore
 from .scoring import score_episodes, score_transductively
-from .settings import episode_shape, episodes_worth, require_scorable
+from .settings import Task, episode_shape, episodes_worth, require_scorable
 from .strangers import leaving_strangers, score_unknown
 from .training_record import training_record
 
@@ -67,14 +70,42 @@ def evaluate(
     progress: ProgressCallback = no_progress,
 ) -> Score:
     """Score `repeats` series of `episodes`, drawn from consecutive seeds, as one."""
-    require_scorable(episodes * repeats, shape, "--episodes or --repeats")
-    series = [Episodes(pack, split, shape, seed + repeat, cache) for repeat in range(repeats)]
+    rows = _series(pack, split, shape, episodes, range(seed, seed + repeats), cache)
     images = model_inputs(model, pack, split, cache, progress)
     warn_of_small_classes(pack, split, shape)
     _warn_of_mismatch(model, pack, split)
-    rows = np.concatenate([one.first(episodes) for one in series])
     score = score_transductively if transductive else score_episodes
     return score(model.network, model.card.preprocessing, images, rows, shape, progress).score
+
+
+def _series(
+    pack: Pack, split: Split, shape: EpisodeShape, episodes: int, seeds: range, cache: Path
+) -> Indices:
+    require_scorable(episodes * len(seeds), shape, "--episodes or --repeats")
+    return np.concatenate([Episodes(pack, split, shape, s, cache).first(episodes) for s in seeds])
+
+
+def final_task(task: Task, protocol: str, pack: Pack) -> tuple[EpisodeShape, Testing]:
+    """How a protocol tests. With none, these are the episodes that `promote` uses."""
+    shape, testing = task.shape(pack, "test"), PROTOCOLS[protocol](task.shot).testing
+    return shape if protocol == "none" else shape._replace(queries=testing.queries), testing
+
+
+def read_test_classes(model: Model, pack: Pack, cache: Path) -> Reading:
+    """A final table's score. Models of one task get the very same episodes."""
+    began, record = time.perf_counter(), training_record(model.card)
+    shape, testing = final_task(record.task, record.recipe.protocol, pack)
+    seeds = range(record.task.eval_seed, record.task.eval_seed + testing.repeats)
+    rows = _series(pack, "test", shape, testing.episodes, seeds, cache)
+    images = model_inputs(model, pack, "test", cache)
+    warn_of_small_classes(pack, "test", shape)
+    results = score_episodes(model.network, model.card.preprocessing, images, rows, shape)
+    by_class = class_accuracies(results.hits, rows, shape, pack.manifest.splits["test"].counts)
+    return Reading(
+        score=results.score,
+        by_class=tuple(by_class.round(5).tolist()),
+        seconds=time.perf_counter() - began,
+    )
 
 
 def by_way_and_shot(model: Model, pack: Pack, cache: Path) -> list[Score]:

@@ -57,6 +57,14 @@ class Score(BaseModel, frozen=True):
         return f"{self.brief} ({self.task})"
 
 
+class Reading(BaseModel, frozen=True):
+    """One model's score on a pack's test classes."""
+
+    score: Score
+    by_class: tuple[float, ...]  # accuracies, of the classes that the episodes have
+    seconds: float
+
+
 class UnknownScore(BaseModel, frozen=True):
     """How well strangers are told from an episode's classes. Each is a mean over episodes."""
 

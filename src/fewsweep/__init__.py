@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 _MODULES = {
     ".models.errors": ["FewsweepError", "InputError"],
     ".pipeline.api": ["Classifier", "FewShotModel", "Gallery", "Prediction", "load_model"],
+    ".pipeline.commands.compare": ["compare"],
     ".pipeline.commands.demo": ["demo"],
     ".pipeline.commands.evaluate": ["evaluate"],
     ".pipeline.commands.export": ["export"],
@@ -36,6 +37,7 @@ _MODULE_OF = {name: module for module, names in _MODULES.items() for name in nam
 if TYPE_CHECKING:
     from .models.errors import FewsweepError, InputError
     from .pipeline.api import Classifier, FewShotModel, Gallery, Prediction, load_model
+    from .pipeline.commands.compare import compare
     from .pipeline.commands.demo import demo
     from .pipeline.commands.evaluate import evaluate
     from .pipeline.commands.export import export

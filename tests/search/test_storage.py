@@ -11,6 +11,7 @@ import pytest
 from fewsweep.models.errors import InputError, StorageError
 from fewsweep.pipeline.data.storage import open_folder
 from fewsweep.pipeline.search.driver import Driver
+from fewsweep.pipeline.search.ray_tune.leased_folder import LeasedFolder
 from fewsweep.pipeline.search.ray_tune.messages import TrialJob, TrialReport
 from fewsweep.pipeline.search.ray_tune.node_requirements import (
     NodeRequirements,
@@ -18,7 +19,6 @@ from fewsweep.pipeline.search.ray_tune.node_requirements import (
     installed_versions,
 )
 from fewsweep.pipeline.search.ray_tune.resources import TrialResources
-from fewsweep.pipeline.search.ray_tune.worker import LeasedFolder
 from fewsweep.pipeline.search.storage import lease
 from fewsweep.pipeline.search.storage.locking import lock_study
 from fewsweep.pipeline.search.storage.lookup import read_sweep

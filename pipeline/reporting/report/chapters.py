@@ -19,7 +19,7 @@ from .embedding import embedding
 from .final_scores import ScoredTrial, score_on_test
 from .leaderboards import described, method_of
 from .paper_table import paper_table
-from .parts import Chapter, Part, Section
+from .parts import Chapter, Figure, Part, Section, Table
 from .photographs import episode, patches
 from .study_sections import study_sections
 from .validation_model import ValidationModel, trial_model
@@ -69,9 +69,9 @@ def _model_parts(workspace: Workspace, sweep: Sweep, pack: Pack, trial: TrialRec
         f"Validation: {trial.score}. Settings: {described(sweep, trial)}.",
         *pretrained_note([trial.pretrained]),
         *(
-            part
-            if isinstance(part, str)
-            else replace(part, name=f"trial{trial.number}-{part.name}")
+            replace(part, name=f"trial{trial.number}-{part.name}")
+            if isinstance(part, Table | Figure)
+            else part
             for part in parts
         ),
     ]

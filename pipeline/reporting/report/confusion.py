@@ -81,4 +81,4 @@ def _matrix(matrix: NDArray[np.float64], names: list[str]) -> Figure:
     panel.tick_params(labelsize=7)
     panel.set(xlabel="Taken for", ylabel="Class")
     caption = f"The same, among the {len(names)} most confused classes. Grey pairs seldom met."
-    return Figure("confusion", "Confusion between classes", figure, caption)
+    return Figure("confusion", "Confusion between classes", figure, caption, is_grid=True)

@@ -26,6 +26,7 @@ COLUMNS = 3
 GREY = "#666666"
 ACCURACY = "Validation accuracy (%)"
 
+_PHONE_INCHES, _TALLEST_PANEL = 3.7, 3.6
 _SHAPES = "osD^v"
 # For scripts that matplotlib's own font lacks.
 _WIDE_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Arial Unicode MS", "Droid Sans Fallback")
@@ -91,9 +92,31 @@ def label(text: str, width: int = 40, lines: int = 1) -> str:
 
 
 def add_legend(figure: Figure, handles: list[Line2D]) -> None:
-    widest = max(len(str(handle.get_label())) for handle in handles)
-    columns = max(1, int(figure.get_figwidth() / (0.7 + 0.075 * widest)))
+    columns = _legend_columns(figure.get_figwidth(), [str(each.get_label()) for each in handles])
     figure.legend(handles=handles, loc="outside lower center", ncols=columns)
+
+
+def _legend_columns(inches: float, texts: list[str]) -> int:
+    return max(1, int(inches / (0.7 + 0.075 * max(map(len, texts), default=0))))
+
+
+def stack_panels(figure: Figure) -> Figure:
+    """Change it to one narrow column, in which its text can be read on a phone."""
+    placed = [(axes, spec) for axes in figure.axes if (spec := axes.get_subplotspec())]
+    height = min(figure.get_figheight() / placed[0][1].get_geometry()[0], _TALLEST_PANEL)
+    grid = figure.add_gridspec(len(placed), 1)
+    for row, (axes, _) in enumerate(placed):
+        axes.set_subplotspec(grid[row, 0])
+        axes.set_ylabel(axes.get_ylabel() or placed[0][0].get_ylabel())
+    legends, figure.legends, height = figure.legends, [], height * len(placed)
+    for legend in legends:
+        texts = [text.get_text() for text in legend.get_texts()]
+        columns = _legend_columns(_PHONE_INCHES, texts)
+        handles = [handle for handle in legend.legend_handles if handle]
+        figure.legend(handles, texts, loc="outside lower center", ncols=columns)
+        height += 0.2 * math.ceil(len(texts) / columns)
+    figure.set_size_inches(_PHONE_INCHES, height)
+    return figure
 
 
 def render(figure: Figure, kind: str) -> bytes:

@@ -7,8 +7,7 @@ from ....models.checkpoint import Model
 from ...data.pack import Pack
 from ...search.study.records import Sweep, TrialRecord
 from ...training.config import TrialConfig
-from ...training.evaluation import evaluate
-from ...training.protocols import PROTOCOLS
+from ...training.evaluation import read_test_classes
 from ...training.scores import Score
 
 
@@ -30,18 +29,5 @@ class ScoredTrial:
 def score_on_test(
     sweep: Sweep, pack: Pack, trial: TrialRecord, model: Model, cache: Path
 ) -> ScoredTrial:
-    """Score as the trial's protocol tests. With none, use the episodes that `promote` uses."""
     config = TrialConfig.from_stored(trial.params, model.card.code)
-    task, recipe = config.task, config.recipe
-    shape, testing = task.shape(pack, "test"), PROTOCOLS[recipe.protocol](task.shot).testing
-    score = evaluate(
-        model,
-        pack,
-        "test",
-        shape if recipe.protocol == "none" else shape._replace(queries=testing.queries),
-        episodes=testing.episodes,
-        repeats=testing.repeats,
-        seed=task.eval_seed,
-        cache=cache,
-    )
-    return ScoredTrial(sweep, pack, trial, config, score)
+    return ScoredTrial(sweep, pack, trial, config, read_test_classes(model, pack, cache).score)

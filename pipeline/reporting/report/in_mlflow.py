@@ -8,9 +8,10 @@ from ...search.study.records import Sweep
 from ...tracking.mirror import MlflowMirror
 from ...tracking.parent_run import ParentRun
 from ...workspace import Workspace
+from .findings import findings
 from .leaderboards import leaderboards, summary
 from .parts import Chapter, Section, Table
-from .table_files import markdown, table_files
+from .table_files import markdown, markdown_text, table_files
 
 _PERIOD_SECONDS = 15.0
 _ROWS_SHOWN = 10
@@ -33,7 +34,8 @@ class ReportingMirror(MlflowMirror):
                 for name, text in table_files(table).items():
                     parent.attach(name, text)
             tops = (markdown(replace(table, rows=table.rows[:_ROWS_SHOWN])) for table in ranked)
-            parent.describe("\n\n".join([*words, *tops]))
+            lead = map(markdown_text, [*findings(sweep), *words])
+            parent.describe("\n\n".join([*lead, *tops]))
             self._shown, self._due = words, time.monotonic() + _PERIOD_SECONDS
         if is_done and not parent.has_report(sweep):
             _attach_report(parent, sweep)
@@ -42,11 +44,11 @@ class ReportingMirror(MlflowMirror):
 def _attach_report(parent: ParentRun, sweep: Sweep) -> None:
     # Imported late, since matplotlib would delay the first trial.
     from .drawing import styled
-    from .page import PAGE, report_files
+    from .page import PAGE, report_files, without_links
     from .study_sections import study_sections
 
     more = f"For their sizes, speeds and photographs, run: fewsweep report {sweep.name} --out DIR"
     with styled():
         sections = [*study_sections(sweep), Section("The models", [more])]
         page = report_files(sweep.name, [Chapter("", sweep.name, sections)], ["png"])[PAGE]
-    parent.attach_report(sweep, PAGE, page.decode())
+    parent.attach_report(sweep, PAGE, without_links(page))

@@ -9,7 +9,7 @@ from ...search.study.records import Sweep, TrialRecord
 from ...tracking.gate import Comparison
 from ...training.scores import best_evaluation
 from ..tables import marked, pretrained_note, settings_text, tally
-from .parts import Part, Table
+from .parts import Part, Table, counted
 
 
 def method_of(trial: TrialRecord) -> str:
@@ -25,10 +25,6 @@ def duration(total: float) -> str:
     if total < 100:
         return f"{total:.0f} s"
     return f"{total / 60:.0f} min" if total < 6000 else f"{total / 3600:,.1f} h"
-
-
-def counted(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'s' * (number != 1)}"
 
 
 def saved_by_pruning(sweep: Sweep) -> float:
@@ -76,7 +72,7 @@ def leaderboards(sweep: Sweep) -> list[Part]:
 
 
 def behind(best: TrialRecord, trial: TrialRecord, competing_trials: int) -> Comparison | None:
-    """By how much `best`, which was picked from `rivals`, is better."""
+    """By how much `best`, which was picked from `competing_trials`, is better."""
     ours, theirs = best_evaluation(best.history), best_evaluation(trial.history)
     if trial is best or not ours.by_class or not theirs.by_class:
         return None
@@ -98,7 +94,9 @@ def _ranked(sweep: Sweep, trials: Sequence[TrialRecord], name: str, title: str) 
         if is_even:
             del row["Episodes"]
         settings = {"Settings": row.pop("Settings")}
-        rows.append(row | {"Gap by class": points or "", "Verdict": verdict} | settings)
+        rows.append(
+            row | {f"Behind trial {best.number}": points or "", "Verdict": verdict} | settings
+        )
         bounds = {"behind_low": gap.low if gap else None, "behind_high": gap.high if gap else None}
         records.append(_record(trial) | {"verdict": verdict, **bounds} | trial.params)
     assert best.score
@@ -110,9 +108,10 @@ def _ranked(sweep: Sweep, trials: Sequence[TrialRecord], name: str, title: str) 
     ]
     if gap := next(filter(None, gaps), None):
         notes.append(
-            f"The gap to the best weighs each of the {gap.classes} classes equally, so it differs "
-            f"from that of the accuracies. A trial within its {gap.confidence * 100:.4g}% interval "
-            "over them cannot be told from the best. That leaves out the luck of the training seed."
+            f"How far a trial is behind the best, in points, weighs each of the {gap.classes} "
+            "classes equally, so it differs from the gap in accuracy. A trial within its "
+            f"{gap.confidence * 100:.4g}% interval over them cannot be told from the best. That "
+            "leaves out the luck of the training seed."
         )
     if gaps.count(None) > 1:
         notes.append("A trial has no verdict if its or the best's scores by class were not stored.")

@@ -1,13 +1,14 @@
 """A report as files: the page, which holds all that it shows, and each table and figure."""
 
 import base64
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from ....models.errors import InputError
 from ..pages import render_page, require_own_page
-from .drawing import render
-from .parts import Chapter, Figure, Table
+from .drawing import render, stack_panels
+from .parts import Chapter, Document, Figure, Part, Table, split_bold
 from .table_files import table_files
 
 PAGE = "report.html"
@@ -17,24 +18,50 @@ def report_files(
     title: str, chapters: Sequence[Chapter], kinds: Sequence[str] = ("png", "pdf")
 ) -> dict[str, bytes]:
     """By their paths in the report's folder."""
-    files = {}
+    files: dict[str, bytes] = {}
+    own: dict[int, dict[str, bytes]] = {}  # by a part's id
     for chapter in chapters:
         for part in (part for section in chapter.sections for part in section.parts):
-            if isinstance(part, Table):
-                for name, text in table_files(part).items():
-                    files[f"tables/{chapter.folder}{name}"] = text.encode()
-            elif isinstance(part, Figure):
-                files |= {_path(chapter, part, kind): render(part.drawing, kind) for kind in kinds}
+            own[id(part)] = _files(chapter.folder, part, kinds)
+            files |= own[id(part)]
 
-    def picture(chapter: Chapter, figure: Figure) -> str:
-        return base64.b64encode(files[_path(chapter, figure, "png")]).decode()
+    def pictures(figure: Figure) -> tuple[int, str, str | None]:
+        """Its width in the page, and its picture for a wide screen and for a phone."""
+        width, wide = (
+            round(figure.drawing.get_figwidth() * 105),
+            next(iter(own[id(figure)].values())),
+        )
+        if figure.is_grid:
+            return width, _data_uri(wide), None
+        return width, _data_uri(wide), _data_uri(render(stack_panels(figure.drawing), "png"))
 
-    template = Path(__file__).with_suffix(".html")
-    return files | {PAGE: render_page(template, title=title, chapters=chapters, picture=picture)}
+    page = render_page(
+        Path(__file__).with_suffix(".html"),
+        title=title,
+        chapters=chapters,
+        pictures=pictures,
+        files_of=lambda part: own[id(part)],
+        split_bold=split_bold,
+    )
+    return files | {PAGE: page}
 
 
-def _path(chapter: Chapter, figure: Figure, kind: str) -> str:
-    return f"figures/{chapter.folder}{figure.name}.{kind}"
+def _files(folder: str, part: Part, kinds: Sequence[str]) -> dict[str, bytes]:
+    if isinstance(part, Figure):
+        return {f"figures/{folder}{part.name}.{kind}": render(part.drawing, kind) for kind in kinds}
+    if isinstance(part, Table):
+        return {f"tables/{folder}{name}": text.encode() for name, text in table_files(part).items()}
+    texts = part.files if isinstance(part, Document) else {}
+    return {name: text.encode() for name, text in texts.items()}
+
+
+def _data_uri(png: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
+
+
+def without_links(page: bytes) -> str:
+    """For a copy that has no files beside it."""
+    return re.sub(r'<p class="files">.*\n', "", page.decode())
 
 
 def require_replaceable(folder: Path) -> None:

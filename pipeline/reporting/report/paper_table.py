@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from ....models.settings import Value
 from ..tables import marked, pretrained_note, settings_text
 from .final_scores import ScoredTrial
-from .leaderboards import counted, duration, seconds
-from .parts import Table
+from .leaderboards import duration, seconds
+from .parts import Table, counted
 from .published import (
     DATA_SETS,
     SOURCES,

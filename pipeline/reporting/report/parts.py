@@ -3,14 +3,34 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from ....models.settings import Value
 
 if TYPE_CHECKING:
     import matplotlib.figure
 
-_NUMBER = re.compile(r"[-+−]?\d[\d,.]*%?( |$)|–$|$")
+_NUMBER = re.compile(r"[-+−]?\d[\d,.]*%?( |$)|–( |$)|$")
+
+
+def counted(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'s' * (number != 1)}"
+
+
+class Bold(str):
+    """A cell whose start is set in bold."""
+
+    start: str
+
+    def __new__(cls, start: str, rest: str = "") -> Self:
+        cell = super().__new__(cls, start + rest)
+        cell.start = start
+        return cell
+
+
+def split_bold(cell: str) -> tuple[str, str]:
+    start = cell.start if isinstance(cell, Bold) else ""
+    return start, cell[len(start) :]
 
 
 @dataclass(frozen=True)
@@ -42,9 +62,19 @@ class Figure:
     title: str
     drawing: "matplotlib.figure.Figure"
     caption: str
+    is_grid: bool = False  # its panels cannot be stacked, so on a phone it scrolls
 
 
-Part = Table | Figure | str
+@dataclass(frozen=True)
+class Document:
+    """A paragraph that goes with some files."""
+
+    title: str
+    text: str
+    files: Mapping[str, str]
+
+
+Part = Table | Figure | Document | str
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ def episode(validation: ValidationModel) -> list[Part]:
         f"class. A query has the colour and name of the class that it was given: {right} of these "
         f"{rows * asked} are right."
     )
-    return [Figure("episode", "An episode", figure, caption)]
+    return [Figure("episode", "An episode", figure, caption, is_grid=True)]
 
 
 class Match(NamedTuple):
@@ -102,7 +102,7 @@ def patches(validation: ValidationModel) -> list[Part]:
         "for its true class, each joined to its nearest neighbour in an example. A box is a "
         f"descriptor's cell in the {grid} × {grid} grid; the descriptor also sees around it."
     )
-    return [Figure("patches", "Which patches matched", figure, caption)]
+    return [Figure("patches", "Which patches matched", figure, caption, is_grid=True)]
 
 
 def _show(panel: Axes, picture: Tensor, border: str = "black", width: float = 0.5) -> None:

@@ -53,9 +53,9 @@ def search_curves(sweep: Sweep) -> list[Part]:
     if sweep.best:
         _progress(axes[0], sweep)
         caption = (
-            "Left: each complete trial, at the time that all workers had by then spent on all "
+            "First: each complete trial, at the time that all workers had by then spent on all "
             "trials. The line is the best so far, and a star is a method's defaults. "
-            f"Right: {caption[0].lower()}{caption[1:]}"
+            f"Second: {caption[0].lower()}{caption[1:]}"
         )
     add_legend(figure, legend(sweep, scored))
     return [Figure("progress", "The best score against compute", figure, caption)]

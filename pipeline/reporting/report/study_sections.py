@@ -2,6 +2,7 @@
 
 from ...search.study.records import Sweep
 from .effects import against_settings, factor_plane
+from .findings import findings
 from .importance import importance
 from .leaderboards import leaderboards, summary
 from .parts import Section
@@ -10,7 +11,8 @@ from .search_curves import search_curves
 
 def study_sections(sweep: Sweep) -> list[Section]:
     sections = [
-        Section("Leaderboard", [*summary(sweep), *leaderboards(sweep)]),
+        Section("What the search found", [*findings(sweep), *summary(sweep)]),
+        Section("Leaderboard", leaderboards(sweep)),
         Section("The search", search_curves(sweep)),
         Section(
             "The settings", [*importance(sweep), *against_settings(sweep), *factor_plane(sweep)]

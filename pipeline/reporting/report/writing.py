@@ -16,7 +16,7 @@ from ...workspace import Workspace
 from .chapters import PackOrReason, comparison_chapter, sweep_chapter
 from .drawing import styled
 from .final_scores import ScoredTrial
-from .page import PAGE, report_files, require_replaceable
+from .page import PAGE, report_files, require_replaceable, without_links
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +66,6 @@ def _attach(workspace: Workspace, sweeps: Sequence[Sweep], page: bytes) -> None:
     try:
         for sweep in sweeps:
             if parent := find_parent(workspace, sweep):
-                parent.attach_report(sweep, PAGE, page.decode())
+                parent.attach_report(sweep, PAGE, without_links(page))
     except Exception as error:  # each store fails in a way of its own, and the report stands
         log.warning("MLflow did not take the report. %s", str(error).partition("\n")[0])

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -34,7 +34,7 @@ class ClusterProbe:
     def __init__(
         self,
         options: ClusterOptions,
-        requirements: NodeRequirements,
+        requirements: Sequence[NodeRequirements],
         trials: int,
         should_stop: Callable[[], bool],
     ) -> None:
@@ -69,8 +69,9 @@ class ClusterProbe:
             self._planned or list(nodes.values()), options, trials, smallest
         )
         training = [key for key in nodes if self.resources.capacity([nodes[key]])]
-        for problem in filter(None, self._ask(training, check_node, requirements)):
-            raise InputError(problem)
+        for each in requirements:
+            for problem in filter(None, self._ask(training, check_node, each)):
+                raise InputError(problem)
 
     def max_concurrent(self) -> int:
         """How many trials to hand out. Trials that wait for a node make an autoscaler add one."""

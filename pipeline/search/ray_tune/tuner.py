@@ -1,4 +1,4 @@
-"""The adapters that let Ray Tune run the driver's trials. Each launch is a new Tuner."""
+"""The adapters that let Ray Tune run a pool's jobs. Each launch is a new Tuner."""
 
 import logging
 import math
@@ -13,10 +13,9 @@ from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from ..driver import Driver
-from ..study.records import TrialRecord
+from ..pool import Pool
 from .cluster_probe import ClusterProbe, live_nodes
-from .messages import TrialJob, TrialReport
+from .messages import TrialReport
 from .worker import TrialWorker
 
 log = logging.getLogger(__name__)
@@ -25,12 +24,12 @@ _WAIT_SECONDS = 60.0  # with no trial running, before that is mentioned
 
 
 @contextmanager
-def _capture_driver_error(driver: Driver) -> Iterator[None]:
+def _capture_error(pool: Pool) -> Iterator[None]:
     """Save an error for `run_tuner` to raise. Tune would wrap it in one of its own."""
     try:
         yield
     except Exception as error:
-        driver.error = driver.error or error
+        pool.fail(error)
 
 
 class _Stateless:
@@ -41,28 +40,25 @@ class _Stateless:
 
 
 class _StudySearcher(_Stateless, Searcher):
-    def __init__(
-        self, driver: Driver, job: Callable[[TrialRecord], TrialJob], probe: ClusterProbe
-    ) -> None:
+    def __init__(self, pool: Pool, probe: ClusterProbe) -> None:
         super().__init__()
-        self._driver, self._job, self._probe = driver, job, probe
+        self._pool, self._probe = pool, probe
         self._note_at = time.monotonic() + _WAIT_SECONDS
 
     def suggest(self, trial_id: str) -> Any:
-        driver = self._driver
-        if any(driver.assigned.values()):
+        pool = self._pool
+        if any(assigned := pool.assigned):
             self._note_at = time.monotonic() + _WAIT_SECONDS
         elif time.monotonic() > self._note_at and not self._probe.is_private:
             self._note_at = math.inf
             log.warning("Waiting for a free worker. `ray status` shows what the cluster is doing.")
-        with _capture_driver_error(driver):
-            has_capacity = (
-                not driver.assigned or len(driver.assigned) < self._probe.max_concurrent()
-            )
-            if has_capacity and (trial := driver.next_trial()):
-                return {"number": trial.number, "job": self._job(trial).model_dump_json()}
+        with _capture_error(pool):
+            has_capacity = not assigned or len(assigned) < self._probe.max_concurrent()
+            if has_capacity and (found := pool.next_job()):
+                source, job = found
+                return {"source": source, "number": job.number, "job": job.model_dump_json()}
         # A trial that is running may lose its worker, and be offered again.
-        return None if driver.assigned and not driver.error else Searcher.FINISHED
+        return None if pool.assigned and not pool.error else Searcher.FINISHED
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """The scheduler has told the driver."""
@@ -74,9 +70,9 @@ class _StudySearcher(_Stateless, Searcher):
 class _StudyScheduler(_Stateless, FIFOScheduler):
     """Tune shows every result to its scheduler, and not all of them to its searcher."""
 
-    def __init__(self, driver: Driver, said: Iterable[str]) -> None:
+    def __init__(self, pool: Pool, said: Iterable[str]) -> None:
         super().__init__()
-        self._driver, self._said = driver, set(said)
+        self._pool, self._said = pool, set(said)
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         report = TrialReport.model_validate_json(result["report"])
@@ -85,15 +81,15 @@ class _StudyScheduler(_Stateless, FIFOScheduler):
             log.warning(
                 "%s", f"On {report.start.host}: {report.note}" if report.start else report.note
             )
-        with _capture_driver_error(self._driver):
-            if self._driver.on_report(report):
+        with _capture_error(self._pool):
+            if self._pool.sources[trial.config["source"]].on_report(report):
                 return self.CONTINUE
         return self.STOP
 
     def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
-        with _capture_driver_error(self._driver):
+        with _capture_error(self._pool):
             details = Path(trial.error_file).read_text() if trial.error_file else ""
-            self._driver.on_worker_lost(
+            self._pool.sources[trial.config["source"]].on_worker_lost(
                 trial.config["number"], details.partition("\n")[2], live_nodes()
             )
 
@@ -118,18 +114,14 @@ class _Stopper(_Stateless, tune.Stopper):
 
 
 def run_tuner(
-    driver: Driver,
-    job: Callable[[TrialRecord], TrialJob],
-    probe: ClusterProbe,
-    scratch: Path,
-    should_stop: Callable[[], bool],
+    pool: Pool, probe: ClusterProbe, scratch: Path, should_stop: Callable[[], bool]
 ) -> None:
     resources = probe.resources
     tuner = tune.Tuner(
         tune.with_resources(TrialWorker, {"cpu": resources.cpus, "gpu": resources.gpus}),
         tune_config=tune.TuneConfig(
-            search_alg=_StudySearcher(driver, job, probe),
-            scheduler=_StudyScheduler(driver, said=probe.gpu_problems),
+            search_alg=_StudySearcher(pool, probe),
+            scheduler=_StudyScheduler(pool, said=probe.gpu_problems),
             num_samples=-1,
             reuse_actors=True,
             trial_dirname_creator=lambda trial: trial.trial_id,
@@ -137,12 +129,12 @@ def run_tuner(
         run_config=tune.RunConfig(
             name="tune",
             storage_path=str(scratch),
-            stop=_Stopper(lambda: driver.error is not None or should_stop()),
+            stop=_Stopper(lambda: pool.error is not None or should_stop()),
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             verbose=0,
         ),
     )
     with suppress(_Stop):
         tuner.fit()
-    if driver.error:
-        raise driver.error
+    if pool.error:
+        raise pool.error

@@ -1,16 +1,19 @@
-"""A trial as Ray Tune runs it."""
+"""A job as Ray Tune runs it: a trial, or the scoring of one on test classes."""
 
 import os
 import platform
+import tempfile
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
-from typing import Any, ClassVar, TypeVar
+from pathlib import Path
+from typing import Any, ClassVar
 
 import ray
 import torch
+from pydantic import TypeAdapter
 from ray import tune
 
 from ....models.devices import best_device, gpu_problem
@@ -18,7 +21,6 @@ from ....models.errors import (
     FREE_SPACE,
     Damaged,
     FewsweepError,
-    InputError,
     Replaced,
     StorageError,
     is_full_disk,
@@ -26,23 +28,24 @@ from ....models.errors import (
 )
 from ...data.pack import Pack
 from ...data.progress import Stage, describe_count
-from ...data.storage import Files, open_folder
+from ...data.storage import open_folder
 from ...data.transfer import fetch_pack, open_pack
 from ...training.build import build_trainer
 from ...training.config import TrialConfig
+from ...training.evaluation import read_test_classes
 from ...training.process import has_broken_cuda, release_memory, tune_process
+from ...training.scores import Reading
 from ...workspace import trial_path
-from ..storage.lease import holds_lease
-from .messages import TrialJob, TrialReport, WorkerInfo
+from ..storage.retrieval import load_trial, model_contents
+from .leased_folder import LeasedFolder, with_retries
+from .messages import Job, ScoringJob, TrialJob, TrialReport, WorkerInfo
 from .node_info import NO_GPU, node_cache
 from .node_requirements import on_this_node, require_versions
 from .resources import TrialResources
 
-# A worker waits this long for storage to come back.
-_OUTAGE_SECONDS = 600.0
 _REPORT_SECONDS = 1.0
 
-T = TypeVar("T")
+_JOBS: TypeAdapter[TrialJob | ScoringJob] = TypeAdapter(TrialJob | ScoringJob)
 
 
 class TrialWorker(tune.Trainable):
@@ -51,7 +54,7 @@ class TrialWorker(tune.Trainable):
     _has_cuda_error: ClassVar[bool] = False
 
     def setup(self, config: dict[str, Any]) -> None:
-        self._reports = _reports(TrialJob.model_validate_json(config["job"]))
+        self._reports = _reports(_JOBS.validate_json(config["job"]))
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         if TrialWorker._has_cuda_error:
@@ -69,7 +72,7 @@ def trial_device(resources: TrialResources) -> torch.device:
     return best_device() if resources.gpus else torch.device("cpu")
 
 
-def _reports(job: TrialJob) -> Iterator[TrialReport]:
+def _reports(job: TrialJob | ScoringJob) -> Iterator[TrialReport]:
     number, device = job.number, trial_device(job.resources)
     here = ray.get_runtime_context().get_node_id()
     info = WorkerInfo(node=here, host=platform.node())
@@ -80,19 +83,11 @@ def _reports(job: TrialJob) -> Iterator[TrialReport]:
         if device.type == "cuda":
             # So that a greedy trial runs out of memory alone, and its neighbours do not.
             torch.cuda.set_per_process_memory_fraction(float(job.resources.gpus))
-        pack = _pack(job)
-        config = TrialConfig.from_stored(job.params, job.code).with_encoders(job.encoders)
-        config = replace(config, other_depths=job.tuned_depths)
-        trainer = build_trainer(config, pack, LeasedFolder(job), job.cache or node_cache(), device)
-        if trainer.damage:
-            yield TrialReport(number=number, note=trainer.damage)
-        for stage in _now_and_then(trainer.prepare()):
-            yield TrialReport(number=number, stage=stage)
-        for episodes, evaluation in trainer.run():
-            is_last = episodes >= trainer.record.budget
-            yield TrialReport(
-                number=number, episodes=episodes, evaluation=evaluation, is_last=is_last
-            )
+        pack, cache = _pack(job), job.cache or node_cache()
+        if isinstance(job, TrialJob):
+            yield from _train(job, pack, cache, device)
+        else:
+            yield TrialReport(number=number, reading=_score(job, pack, cache, device))
     except (StorageError, Damaged, Replaced) as error:
         yield TrialReport(number=number, node_error=on_this_node(error))
     except (Exception, SystemExit) as error:
@@ -109,6 +104,32 @@ def _reports(job: TrialJob) -> Iterator[TrialReport]:
         )
 
 
+def _train(job: TrialJob, pack: Pack, cache: Path, device: torch.device) -> Iterator[TrialReport]:
+    number = job.number
+    config = TrialConfig.from_stored(job.params, job.code).with_encoders(job.encoders)
+    config = replace(config, other_depths=job.tuned_depths)
+    trainer = build_trainer(config, pack, LeasedFolder(job), cache, device)
+    if trainer.damage:
+        yield TrialReport(number=number, note=trainer.damage)
+    for stage in _now_and_then(trainer.prepare()):
+        yield TrialReport(number=number, stage=stage)
+    for episodes, evaluation in trainer.run():
+        is_last = episodes >= trainer.record.budget
+        yield TrialReport(number=number, episodes=episodes, evaluation=evaluation, is_last=is_last)
+
+
+def _score(job: ScoringJob, pack: Pack, cache: Path, device: torch.device) -> Reading:
+    sweep = open_folder(job.requirements.folder)
+    source = sweep / trial_path(job.trial)
+    files = with_retries(source, lambda: model_contents(source))
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            model = load_trial(files, source, job.params, job.trained_on, Path(scratch), device)
+        except Damaged as error:  # which costs this reading, and does not stop the rest
+            raise FewsweepError(f"{error} Delete {sweep} to have it trained again.") from None
+    return read_test_classes(model, pack, cache)
+
+
 def _now_and_then(stages: Iterator[Stage]) -> Iterator[str]:
     starts: dict[str, tuple[float, int]] = {}
     reported = time.monotonic()
@@ -120,14 +141,14 @@ def _now_and_then(stages: Iterator[Stage]) -> Iterator[str]:
             yield describe_count(name, done, total, done - first, now - began) if total else name
 
 
-def _why_no_gpu(job: TrialJob, device: torch.device) -> str | None:
+def _why_no_gpu(job: Job, device: torch.device) -> str | None:
     """For a node that joined later. The driver says each note once."""
     if device.type == "cuda" or not job.resources.gpus:
         return None
     return gpu_problem() or NO_GPU
 
 
-def _reason(error: BaseException, job: TrialJob) -> str:
+def _reason(error: BaseException, job: Job) -> str:
     text = str(error).strip().partition("\n")[0]
     if isinstance(error, torch.OutOfMemoryError):
         return (
@@ -139,7 +160,7 @@ def _reason(error: BaseException, job: TrialJob) -> str:
     return text if isinstance(error, FewsweepError) else f"{type(error).__name__}: {text}"
 
 
-def _pack(job: TrialJob) -> Pack:
+def _pack(job: Job) -> Pack:
     """The trial's pack. Failing to get it is a storage error, which does not fail the trial."""
     requirements = job.requirements
     try:
@@ -154,46 +175,4 @@ def _pack(job: TrialJob) -> Pack:
 
 @cache
 def _fetched(location: str, digest: str) -> Pack:
-    return _with_retries(location, lambda: fetch_pack(open_folder(location), digest, node_cache()))
-
-
-class LeasedFolder(Files):
-    """A trial's folder, written only while this launch holds the sweep's lease."""
-
-    def __init__(self, job: TrialJob) -> None:
-        self._sweep, self._lease = open_folder(job.requirements.folder), job.requirements.lease
-        self._folder = self._sweep / trial_path(job.number)
-
-    def __str__(self) -> str:
-        return str(self._folder)
-
-    def read(self, name: str) -> bytes | None:
-        return self._use(lambda: self._folder.read(name))
-
-    def write(self, files: Mapping[str, bytes]) -> None:
-        self._use(lambda: self._folder.write(files))
-
-    def remove(self, name: str) -> None:
-        self._use(lambda: self._folder.remove(name))
-
-    def _use(self, action: Callable[[], T]) -> T:
-        def while_ours() -> T:
-            if not holds_lease(self._sweep, self._lease):
-                raise StorageError(f"{self._sweep} is not shared, or another driver has taken it.")
-            return action()
-
-        return _with_retries(self._folder, while_ours)
-
-
-def _with_retries(place: object, action: Callable[[], T]) -> T:
-    deadline = time.monotonic() + _OUTAGE_SECONDS
-    while True:
-        try:
-            return action()
-        except InputError as error:
-            raise StorageError(str(error)) from error
-        except OSError as error:
-            is_refusal = isinstance(error, PermissionError) or "ACCESS_DENIED" in str(error)
-            if is_refusal or time.monotonic() > deadline:
-                raise StorageError(f"Cannot use {place}: {error}") from error
-            time.sleep(3)
+    return with_retries(location, lambda: fetch_pack(open_folder(location), digest, node_cache()))

@@ -62,14 +62,14 @@ def holds_lease(folder: Folder, lease_id: str) -> bool:
     return lease is not None and lease.id == lease_id and not lease.released
 
 
-def take_lease(folder: Folder, name: str) -> Lease:
+def take_lease(folder: Folder, what: str) -> Lease:
     """Become the sweep's driver. A held lease is refused if it is renewed, or else outwaited."""
     first = seen = read_lease(folder)
     deadline = time.monotonic() + LAPSE_SECONDS  # by our clock, since the holder's may differ
     has_warned = False
     while seen and seen.is_held and time.monotonic() < deadline:
         if seen != first:
-            raise InputError(already_running(name, seen))
+            raise InputError(already_running(what, seen))
         time.sleep(0.5)
         if not has_warned and deadline - time.monotonic() < LAPSE_SECONDS - 5:
             has_warned = True
@@ -80,6 +80,7 @@ def take_lease(folder: Folder, name: str) -> Lease:
     return lease
 
 
-def already_running(name: str, lease: Lease | None) -> str:
+def already_running(what: str, lease: Lease | None) -> str:
+    """`what` is such as `sweep 'birds'`."""
     holder = f", in {lease.holder}" if lease and lease.is_held else ""
-    return f"The sweep {name!r} is already running{holder}. Stop that, or give another --name."
+    return f"The {what} is already running{holder}. Stop that, or give another --name."

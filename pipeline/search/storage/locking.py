@@ -31,16 +31,16 @@ log = logging.getLogger(__name__)
 @contextmanager
 def lock_study(workspace: Workspace, spec: SweepSpec) -> Iterator[tuple[Study, StorageSync]]:
     """Open a study as its only writer. Call the StorageSync after each change."""
-    path = workspace.study(spec.name)
+    path, what = workspace.study(spec.name), f"sweep {spec.name!r}"
     with quiet_optuna(), ExitStack() as stack:
         try:
             stack.enter_context(FileLock(path.with_name("driver.lock")).acquire(timeout=0))
         except Timeout:
             folder = locate_sweep(workspace, spec.name, None)[0].folder
-            raise InputError(already_running(spec.name, read_lease(folder))) from None
+            raise InputError(already_running(what, read_lease(folder))) from None
         location, local = locate_sweep(workspace, spec.name, spec.storage)
         with explain_storage_errors(location.root):
-            lease = take_lease(location.folder, spec.name)
+            lease = take_lease(location.folder, what)
             try:
                 study = stack.enter_context(closing(_open(path, location, local, spec, lease)))
                 sync = StorageSync(location, path, lease)
@@ -74,6 +74,7 @@ def _open(
         target=max(spec.trials, len(before.trials) if before else 0),
         storage=location.storage,
         keep=spec.keep or (before.record.keep if before else DEFAULT_KEEP),
+        comparison=before.record.comparison if before else spec.comparison,
         leases=(*(before.record.leases if before else ()), lease.id),
     )
     LocalFolder(path.parent).remove_partials()

@@ -1,12 +1,16 @@
 """Getting back what a sweep used and made, wherever it is stored: its pack and its checkpoints."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+
+import torch
 
 from ....models.checkpoint import CARD, WEIGHTS, Card, Model, load_model, read_card
 from ....models.devices import best_device
 from ....models.errors import Damaged, InputError
 from ....models.pretrained.identity import PretrainedIdentity
+from ....models.settings import Value
 from ...data.pack import Pack
 from ...data.storage import Folder, LocalFolder, explain_storage_errors
 from ...data.transfer import open_pack
@@ -14,7 +18,7 @@ from ...training.checkpointer import stored_card
 from ...training.settings import Runtime
 from ...training.training_record import training_record
 from ...workspace import Workspace, trial_path
-from ..study.records import Sweep, TrialRecord
+from ..study.records import Sweep
 from .location import SweepLocation
 
 
@@ -60,24 +64,41 @@ def fetch_checkpoint(workspace: Workspace, sweep: Sweep, number: int, target: Pa
     """
     folder = SweepLocation.of_sweep(workspace, sweep).folder / trial_path(number)
     with explain_storage_errors(folder):
-        files = {name: data for name in (WEIGHTS, CARD) if (data := folder.read(name)) is not None}
+        files = model_contents(folder)
+    params, digest = sweep.trials[number].params, sweep.record.pack_digest
+    return load_trial(files, folder, params, digest, target, best_device())
+
+
+def model_contents(folder: Folder) -> dict[str, bytes]:
+    return {name: data for name in (WEIGHTS, CARD) if (data := folder.read(name)) is not None}
+
+
+def load_trial(
+    files: Mapping[str, bytes],
+    source: Folder,
+    params: Mapping[str, Value],
+    pack_digest: str,
+    target: Path,
+    device: torch.device,
+) -> Model:
+    """From the files that were read in `source`, by way of a copy in `target`."""
     if len(files) < 2:
-        raise NotKept(f"Its checkpoint is not kept in {folder}, or is not whole.")
+        raise NotKept(f"Its checkpoint is not kept in {source}, or is not whole.")
     LocalFolder(target).write(files)
     try:
-        _require_trial(read_card(target), sweep, sweep.trials[number], folder)
-        return load_model(target, best_device())
+        _require_trial(read_card(target), params, pack_digest, source)
+        return load_model(target, device)
     except InputError as error:
-        raise type(error)(str(error).replace(str(target), str(folder))) from None
+        raise type(error)(str(error).replace(str(target), str(source))) from None
 
 
-def _require_trial(card: Card, sweep: Sweep, trial: TrialRecord, folder: Folder) -> None:
+def _require_trial(card: Card, params: Mapping[str, Value], digest: str, folder: Folder) -> None:
     record = training_record(card)
-    if record.pack_digest != sweep.record.pack_digest:
+    if record.pack_digest != digest:
         raise Damaged(
             f"{folder} was trained on the pack {record.pack_digest[:12]}, and not on the sweep's "
-            f"{sweep.record.pack_digest[:12]}, so its scores do not compare."
+            f"{digest[:12]}, so its scores do not compare."
         )
     for key, value in ({"method": card.method} | card.settings | record.settings).items():
-        if key not in Runtime.model_fields and trial.params.get(key, value) != value:
+        if key not in Runtime.model_fields and params.get(key, value) != value:
             raise Damaged(f"{folder} holds another trial's model, with {key}={value}.")

@@ -10,7 +10,7 @@ from .lease import Lease, holds_lease
 from .location import SweepLocation
 
 
-class StorageSync(BackgroundWriter):
+class StorageSync(BackgroundWriter[Sweep]):
     def __init__(self, location: SweepLocation, study: Path, lease: Lease) -> None:
         super().__init__(f"The sweep's folder in {location.root}")
         self.location, self.lease, self._study = location, lease, study

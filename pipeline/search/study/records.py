@@ -90,6 +90,7 @@ class SweepRecord(BaseModel, frozen=True):
     target: int  # trials asked for
     storage: str | None = None  # where its checkpoints are, if not in the workspace
     keep: int = DEFAULT_KEEP  # how many of the best trials keep their checkpoints
+    comparison: str | None = None  # the name of the one that it is a part of
     leases: tuple[str, ...] = ()  # of each driver so far, to tell the later of two copies
 
     def space_yaml(self) -> str:
@@ -111,6 +112,11 @@ class Sweep:
         False  # its storage is out of reach, so it may be running or further on
     )
     stages: dict[int, str] = field(default_factory=dict)  # of trials that are before any episode
+
+    @property
+    def experiment(self) -> str:
+        """The name of its experiment in MLflow."""
+        return self.record.comparison or self.name
 
     @property
     def ranking(self) -> list[TrialRecord]:

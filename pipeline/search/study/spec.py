@@ -21,6 +21,7 @@ class SweepSpec:
     trials: int
     storage: str | None = None
     keep: int | None = None
+    comparison: str | None = None
 
 
 def space_to_resume(sweep: Sweep, spec: SweepSpec) -> tuple[Space, Defaults]:

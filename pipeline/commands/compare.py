@@ -1,0 +1,97 @@
+"""`compare`."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from ...models.errors import FewsweepError, InputError
+from ..comparison.results import entries
+from ..comparison.state import ComparisonState, Progress
+from ..data.progress import ProgressCallback
+from ..reporting.comparison.live import ComparisonDisplay
+from ..reporting.comparison.status import describe_comparison
+from ..reporting.console import progress_console
+from ..search.ray_tune.options import ClusterOptions
+from ..workspace import Workspace, check_name, local_path
+from .arguments import Amount, Location, location_text, public
+from .comparison_result import ComparisonResult
+from .result import result_on_error
+from .sweep_runner import run_driver
+
+
+@public
+def compare(
+    file: Location,
+    *,
+    name: str,
+    out: Location,
+    address: str | None = None,
+    storage: Location | None = None,
+    gpus_per_trial: Amount | None = None,
+    cpus_per_trial: Amount | None = None,
+    workspace: Location | None = None,
+) -> ComparisonResult:
+    """Tune every method equally on every pack and shot, and write a paper's main table.
+
+    The same call resumes it, and whatever is added to the file costs only what is new. Like a
+    sweep, it runs in a process of its own.
+
+    Args:
+        file: YAML with `packs` and `methods`, and optionally `shots`, `trials`, `seeds`,
+            `transfer`, `settings` and `pruning`. Or the `repeat.yaml` of an earlier comparison,
+            whose final runs are trained again without searching.
+        name: Names the comparison and its MLflow experiment.
+        out: The folder to write.
+        address: A Ray cluster. The default is $RAY_ADDRESS, or else a private one on this machine.
+        storage: A shared path or an S3 URI, for checkpoints and copies of the studies and packs.
+        gpus_per_trial: From 0 to 1. By default 0.25 to 1, if there are GPUs.
+        cpus_per_trial: By default, an equal share.
+        workspace: The default is $FEWSWEEP_WORKSPACE or ./fewsweep-workspace.
+    """
+    work_dir, path, folder = Workspace.at(workspace), local_path(Path(file)), local_path(Path(out))
+    if not path.is_file():
+        raise InputError(f"The comparison's file {path} does not exist, or is a folder.")
+    cluster = ClusterOptions.of(address, cpus_per_trial, gpus_per_trial)
+    work = partial(
+        _drive, work_dir, path, check_name(name), folder, location_text(storage), cluster
+    )
+    with ComparisonDisplay(progress_console()) as display:
+        state, files = run_driver(work, display, display.progress)
+    text = [*describe_comparison(work_dir, state), f"The page, with its files, is {files[-1]}"]
+    result = ComparisonResult.of(state, text, files)
+    if lacking := sum(not entry.tuned.is_whole for entry in entries(state.record)):
+        with result_on_error(lambda _: result):
+            raise FewsweepError(f"The table lacks {lacking} of its cells, since their runs failed.")
+    return result
+
+
+def _drive(
+    workspace: Workspace,
+    file: Path,
+    name: str,
+    folder: Path,
+    storage: str | None,
+    cluster: ClusterOptions,
+    show: Callable[[Progress], None],
+    progress: ProgressCallback,
+) -> tuple[ComparisonState, list[Path]]:
+    # Imported here, because only the driver's process needs PyTorch, Optuna and MLflow.
+    from ..comparison.plan import read_plan
+
+    plan = read_plan(file, workspace.cache)
+    # And these only now, so that bad input is refused sooner.
+    from ..comparison.launch import run_comparison
+    from ..reporting.comparison.writing import require_writable, write_comparison
+    from ..tracking.comparison_runs import ComparisonMirror
+    from ..training.process import tune_process
+
+    require_writable(folder)
+    tune_process()  # as a worker's is, since the estimate is timed here
+    with ComparisonMirror(workspace) as mirror:
+
+        def observe(state: ComparisonState, shown: Progress) -> None:
+            mirror(state)
+            show(shown)
+
+        state = run_comparison(workspace, name, plan, storage, cluster, observe, progress)
+    return state, write_comparison(workspace, state, folder)

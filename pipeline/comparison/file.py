@@ -1,0 +1,157 @@
+"""Reading the file that a user writes."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import Field
+
+from ...models.errors import InputError, listing, suggest
+from ...models.methods.base import Method
+from ...models.registry import find_method
+from ...models.settings import Settings
+from ...search_spaces.reader import MAX_BYTES, TextLoader, as_mapping, plain_key
+from ..training.settings import SHARED_KEYS, Task
+from ..workspace import MAX_SEEDS
+
+MAX_TRIALS, MAX_CELLS = 1000, 1000
+
+_SECTIONS = ("packs", "methods", "shots", "trials", "seeds", "transfer", "settings", "pruning")
+_PLURALS = {"pack": "packs", "method": "methods", "shot": "shots", "transfers": "transfer"}
+
+
+class _Counts(Settings):
+    trials: int = Field(8, ge=1, le=MAX_TRIALS)
+    seeds: int = Field(3, ge=1, le=MAX_SEEDS)
+
+
+@dataclass(frozen=True)
+class ComparisonFile:
+    folder: Path
+    packs: dict[str, str]  # a name, to a path or a URI
+    methods: dict[str, tuple[type[Method], dict[str, Any]]]  # as typed, to it and its own keys
+    shots: list[int]
+    trials: int
+    seeds: int
+    transfer: list[tuple[str, str]]
+    settings: dict[str, Any]
+    pruning: Any
+
+
+def read_comparison_file(path: Path) -> ComparisonFile:
+    data = path.read_bytes() if path.stat().st_size <= MAX_BYTES else None
+    if data is None:
+        raise InputError(f"it is over {MAX_BYTES:,} bytes, the limit for a comparison.")
+    sections = _sections(yaml.load(data, TextLoader))
+    # Read again, since a pack's name heads a column, and so keeps its case and its spaces.
+    typed = {_section_name(k): v for k, v in yaml.load(data, yaml.BaseLoader).items()}
+    packs = _packs(typed.get("packs"), path.parent)
+    settings = dict(as_mapping(sections.get("settings"), "settings"))
+    if "method" in settings or ("shot" in settings and "shots" in sections):
+        key = "method" if "method" in settings else "shot"
+        raise InputError(f"{key} is under `settings`. Give it under `{key}s` alone.")
+    shots = _items(sections.get("shots", settings.pop("shot", "1")), "shots")
+    counts = _Counts.parse(
+        {k: _text(sections[k], k) for k in _Counts.model_fields & sections.keys()}
+    )
+    read = ComparisonFile(
+        folder=path.parent,
+        packs=packs,
+        methods=_methods(sections.get("methods"), path.parent),
+        shots=[*dict.fromkeys(int(Task.coerce("shot", _text(shot, "shots"))) for shot in shots)],
+        trials=counts.trials,
+        seeds=counts.seeds,
+        transfer=_transfer(typed.get("transfer"), packs),
+        settings=settings,
+        pruning=sections.get("pruning"),
+    )
+    if not 0 < (cells := len(packs) * len(read.methods) * len(read.shots)) <= MAX_CELLS:
+        raise InputError(
+            f"its packs, methods and shots make {cells:,} cells. Give 1 to {MAX_CELLS:,}."
+        )
+    return read
+
+
+def _section_name(key: str) -> str:
+    return _PLURALS.get(plain_key(key), plain_key(key))
+
+
+def _sections(document: Any) -> dict[str, Any]:
+    sections: dict[str, Any] = {}
+    for key, value in as_mapping(document, "the file").items():
+        if (name := _section_name(key)) not in _SECTIONS:
+            remedy = "Put it under `settings`." if name in SHARED_KEYS else ""
+            raise InputError(f"Unknown section {name!r}. {remedy or suggest(name, _SECTIONS)}")
+        if name in sections:
+            raise InputError(f"{name} is given a second time. Keep one.")
+        sections[name] = value
+    examples = {"packs": "{birds: cub.pack}", "methods": "[ndpnet, protonet]"}
+    for name, example in examples.items():
+        if not sections.get(name):
+            raise InputError(f"it names no {name}. Add a line such as `{name}: {example}`.")
+    return sections
+
+
+def _text(given: Any, where: str) -> str:
+    if not isinstance(given, str):
+        raise InputError(f"{where} has a list or a mapping where a single value belongs.")
+    return given.strip()
+
+
+def _items(given: Any, where: str) -> list[Any]:
+    """A list, whose brackets may have been left out."""
+    if isinstance(given, list):
+        return given
+    return [item for item in re.split(r"[,;]", _text(given, where)) if item.strip()]
+
+
+def _entries(given: Any, where: str) -> list[tuple[str, Any]]:
+    """Of a mapping, or of a list that holds names and mappings. A bare name's value is None."""
+    items = [given] if isinstance(given, dict) else _items(given, where)
+    mappings = (item if isinstance(item, dict) else {_text(item, where): None} for item in items)
+    return [(key.strip(), value) for mapping in mappings for key, value in mapping.items()]
+
+
+def _packs(given: Any, folder: Path) -> dict[str, str]:
+    packs: dict[str, str] = {}
+    for key, value in _entries(given, "packs"):
+        name, location = (Path(key).stem, key) if value is None else (key, _text(value, key))
+        if not name or not location:
+            raise InputError(f"the pack {key!r} needs a name and a path, as in `birds: cub.pack`.")
+        if plain_key(name) in map(plain_key, packs):
+            raise InputError(f"two packs are called {name!r}. Give each a name: `birds: cub.pack`.")
+        packs[name] = location if "://" in location else str(folder / Path(location).expanduser())
+    return packs
+
+
+def _methods(given: Any, folder: Path) -> dict[str, tuple[type[Method], dict[str, Any]]]:
+    methods: dict[str, tuple[type[Method], dict[str, Any]]] = {}
+    for reference, section in _entries(given, "methods"):
+        method = find_method(reference, folder)
+        if method.name in (other.name for other, _ in methods.values()):
+            raise InputError(
+                f"two methods are called {method.name!r}. Keep one, or give yours another `name`."
+            )
+        methods[reference] = method, as_mapping(section, reference)
+    return methods
+
+
+def _transfer(given: Any, packs: dict[str, str]) -> list[tuple[str, str]]:
+    if isinstance(given, list):
+        items = [given] if given and all(isinstance(each, str) for each in given) else given
+    else:
+        items = [as_mapping(given, "transfer")]
+    names, pairs = {plain_key(name): name for name in packs}, []
+    for pair in (p for item in items for p in (item.items() if isinstance(item, dict) else [item])):
+        if isinstance(pair, str) or len(pair) != 2:
+            raise InputError("transfer takes pairs of packs, as in `[[trained on, tested on]]`.")
+        for name in pair:
+            if plain_key(_text(name, "transfer")) not in names:
+                raise InputError(f"transfer names {name!r}, but the packs are {listing(packs)}.")
+        source, target = (names[plain_key(name)] for name in pair)
+        if source == target:
+            raise InputError(f"transfer pairs {source!r} with itself, which has a column anyway.")
+        pairs.append((source, target))
+    return list(dict.fromkeys(pairs))

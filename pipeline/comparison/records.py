@@ -1,0 +1,122 @@
+"""What is known of a comparison. Importing this loads no PyTorch."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel, Field
+
+from ...models.method_code import MethodCode
+from ...models.pretrained.identity import PretrainedIdentity
+from ...models.pretrained.names import is_pretrained
+from ...models.settings import Value
+from ...search_spaces.space import Domain
+from ..training.scores import Reading
+from ..workspace import MAX_SEEDS
+
+Params = dict[str, Value]
+
+
+class PackEntry(BaseModel):
+    location: str
+    digest: str = Field(pattern=r"^\w+$")
+    description: str  # its images and its split, in words
+
+
+class Choice(BaseModel):
+    """What a cell's search came to."""
+
+    trial: int  # the best on validation
+    tuned: Params  # every setting of that trial, but for the runtime's
+    untuned: Params  # and of the first, which ran the method's defaults
+    runtime: Params
+    encoders: tuple[PretrainedIdentity, ...] = ()
+    searched: dict[str, Domain]
+    val_accuracies: list[float]  # of each trial. A pruned one's is an estimate, a failed one's 0.
+    pruned: int
+    failed: int
+    seconds: float  # of workers' time
+
+
+class Cell(BaseModel):
+    """One method, trained on one pack at one shot."""
+
+    method: str
+    pack: str
+    shot: int
+    choice: Choice | None = None
+    failure: str | None = None  # why its search found nothing
+
+    @property
+    def pretrained(self) -> str | None:
+        encoder = self.choice.tuned.get("encoder") if self.choice else None
+        return str(encoder) if is_pretrained(encoder) else None
+
+
+class Design(BaseModel):
+    """All that it takes to train the final runs again. It is the repeat file."""
+
+    format: Literal["fewsweep-comparison"] = "fewsweep-comparison"
+    version: int = 1
+    versions: dict[str, str]  # of fewsweep and its libraries
+    packs: dict[str, PackEntry]
+    transfer: list[tuple[str, str]]  # trained on, tested on
+    trials: int = Field(ge=1)
+    seeds: int = Field(ge=1, le=MAX_SEEDS)
+    pruning: str
+    cells: list[Cell] = Field(min_length=1)
+    code: dict[str, MethodCode] = {}  # of the methods that are users' own
+
+    def tested_on(self, cell: Cell) -> list[str]:
+        return [cell.pack, *(target for source, target in self.transfer if source == cell.pack)]
+
+    def key(self, cell: Cell) -> str:
+        """It has the digest, so that a pack can be moved or given another name."""
+        return f"{self.packs[cell.pack].digest}/{cell.shot}/{cell.method}"
+
+
+class FinalRuns(NamedTuple):
+    """One set of settings under new seeds, as a sweep."""
+
+    sweep: str
+    params: Params
+
+
+class ComparisonRecord(Design):
+    id: str  # tells its MLflow run from that of an earlier one of the same name
+    started: float
+    storage: str | None = None
+    # These two only grow, so a cell that is taken out and put back costs nothing.
+    searches: dict[str, str] = {}  # a cell's key, to the name of its sweep
+    readings: dict[str, Reading] = {}  # by `reading_key`
+    failures: dict[str, str] = {}  # the same, to why there is no such reading
+
+    def search(self, cell: Cell) -> str:
+        return self.searches[self.key(cell)]
+
+    def final_runs(self, cell: Cell, *, tuned: bool) -> FinalRuns:
+        """Named for what is trained, so that a search which chooses the same again is free."""
+        assert cell.choice
+        params = cell.choice.tuned if tuned else cell.choice.untuned
+        code, encoders = self.code.get(cell.method), cell.choice.encoders
+        identity = [params, code and code.text, [each.digest for each in encoders]]
+        digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()
+        return FinalRuns(f"{self.search(cell)}-seeds-{digest[:8]}", params)
+
+    def distinct_final_runs(self, cell: Cell) -> list[FinalRuns]:
+        """One, if the defaults were the best."""
+        both = (self.final_runs(cell, tuned=tuned) for tuned in (True, False) if cell.choice)
+        return list({runs.sweep: runs for runs in both}.values())
+
+    def reading_key(self, runs: FinalRuns, seed: int, pack: str) -> str:
+        """`seed` counts from 0, as the sweep's trials do."""
+        return f"{runs.sweep}/{seed}/{self.packs[pack].digest}"
+
+    def unread(self, cell: Cell, runs: FinalRuns) -> Iterator[tuple[int, str]]:
+        """The seeds and packs that have neither a reading nor a failure."""
+        for seed in range(self.seeds):
+            for pack in self.tested_on(cell):
+                key = self.reading_key(runs, seed, pack)
+                if key not in self.readings and key not in self.failures:
+                    yield seed, pack

@@ -1,0 +1,153 @@
+"""The order of a comparison's work: the searches, then the final runs, then the test classes.
+
+Later work begins as soon as earlier work leaves a worker idle, and the short readings come last,
+so the workers end together.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from ...search_spaces.space import Space
+from ..search.seeds import seeds_space
+from ..search.study.records import Sweep
+from ..search.study.spec import SweepSpec
+from ..training.scores import Reading
+from ..workspace import MAX_SEEDS
+from .choosing import has_ended, with_choice
+from .plan import Plan
+from .records import Cell, FinalRuns
+from .state import ComparisonState
+
+_SHOW_SECONDS = 0.5  # between two showings of what only running trials have changed
+
+
+class DueReading(NamedTuple):
+    key: str
+    sweep: Sweep
+    trial: int
+    pack: str  # to test on
+
+
+class Schedule:
+    def __init__(self, plan: Plan, state: ComparisonState) -> None:
+        self._plan = plan
+        self._state = replace(state, sweeps=dict(state.sweeps))
+        self._begun: set[str] = set()  # sweeps and readings. A launch tries each once.
+        self._open: set[str] = set()
+        self._shown = 0.0
+        self.observe: Callable[[ComparisonState], None] = lambda state: None
+
+    @property
+    def state(self) -> ComparisonState:
+        """A copy, which other threads may read."""
+        return replace(self._state, sweeps=dict(self._state.sweeps))
+
+    def search_spec(self, cell: Cell) -> SweepSpec:
+        record = self._state.record
+        space = self._plan.spaces[record.key(cell)]
+        return self._spec(cell, record.search(cell), space, record.trials, keep=1)
+
+    def final_spec(self, cell: Cell, runs: FinalRuns) -> SweepSpec:
+        """All of its checkpoints are kept, for a transfer that is added later."""
+        assert cell.choice
+        record, params = self._state.record, runs.params | cell.choice.runtime
+        space = seeds_space(params, record.code.get(cell.method), cell.choice.encoders)
+        return self._spec(cell, runs.sweep, space, record.seeds, keep=MAX_SEEDS)
+
+    def _spec(self, cell: Cell, name: str, space: Space, trials: int, keep: int) -> SweepSpec:
+        storage, pack = self._state.record.storage, self._state.record.packs[cell.pack]
+        comparison = self._state.name
+        return SweepSpec(name, space, pack.location, pack.digest, trials, storage, keep, comparison)
+
+    def next_sweep(self) -> tuple[Cell, SweepSpec] | None:
+        record = self._state.record
+        for cell in record.cells:
+            if not cell.choice and not cell.failure and self._begin(record.search(cell)):
+                return cell, self.search_spec(cell)
+        for cell, runs, seeds in self._unread():
+            is_due = not has_ended(self._state.sweeps.get(runs.sweep), max(seeds) + 1)
+            if is_due and self._begin(runs.sweep):
+                return cell, self.final_spec(cell, runs)
+        return None
+
+    def _begin(self, sweep: str) -> bool:
+        if is_new := sweep not in self._begun:
+            self._begun.add(sweep)
+            self._open.add(sweep)
+        return is_new
+
+    def _unread(self) -> Iterator[tuple[Cell, FinalRuns, set[int]]]:
+        record = self._state.record
+        for cell in record.cells:
+            for runs in record.distinct_final_runs(cell):
+                if seeds := {seed for seed, _ in record.unread(cell, runs)}:
+                    yield cell, runs, seeds
+
+    def next_readings(self) -> list[DueReading]:
+        record, due = self._state.record, []
+        for cell, runs, _ in self._unread():
+            sweep = self._state.sweeps.get(runs.sweep)
+            for seed, pack in record.unread(cell, runs):
+                key, trials = record.reading_key(runs, seed, pack), sweep.trials if sweep else ()
+                is_trained = seed < len(trials) and trials[seed].state == "complete"
+                if sweep and is_trained and key not in self._begun:
+                    self._begun.add(key)
+                    due.append(DueReading(key, sweep, seed, pack))
+        return due
+
+    def on_change(self, sweep: Sweep) -> None:
+        self._state.sweeps[sweep.name] = sweep
+        if time.monotonic() - self._shown > _SHOW_SECONDS:
+            self.show()
+
+    def on_close(self, sweep: str) -> None:
+        self._open.discard(sweep)
+        self.settle()
+
+    def on_reading(self, key: str, outcome: Reading | str) -> None:
+        field = "readings" if isinstance(outcome, Reading) else "failures"
+        self._update(**{field: getattr(self._state.record, field) | {key: outcome}})
+
+    def add_sweeps(self, sweeps: dict[str, Sweep]) -> None:
+        self._state.sweeps.update(sweeps)
+
+    def settle(self) -> None:
+        """Choose for each search that is over, and note the final runs that have failed."""
+        record, sweeps = self._state.record, self._state.sweeps
+        cells = list(record.cells)
+        for place, cell in enumerate(cells):
+            name = record.search(cell)
+            is_over = has_ended(sweeps.get(name), record.trials) or self._has_stopped(name)
+            if is_over and not cell.choice and not cell.failure:
+                space = self._plan.spaces[record.key(cell)]
+                cells[place] = with_choice(cell, sweeps[name], space, record.trials)
+        self._state = replace(self._state, record=record.model_copy(update={"cells": cells}))
+        failures = {
+            record.reading_key(runs, seed, pack): reason
+            for cell, runs, _ in self._unread()
+            for seed, pack in record.unread(cell, runs)
+            if (reason := self._why_untrained(runs.sweep, seed))
+        }
+        self._update(failures=record.failures | failures)
+
+    def _has_stopped(self, sweep: str) -> bool:
+        """A sweep stops short of its trials if they all fail alike."""
+        return sweep in self._begun and sweep not in self._open
+
+    def _why_untrained(self, name: str, seed: int) -> str | None:
+        trials = self._state.sweeps[name].trials if name in self._state.sweeps else ()
+        if seed < len(trials) and trials[seed].state == "failed":
+            return f"Trial {seed} of {name} failed: {trials[seed].reason}"
+        if seed >= len(trials) and self._has_stopped(name):
+            return f"{name} stopped early, since its trials failed alike."
+        return None
+
+    def _update(self, **fields: object) -> None:
+        self._state = replace(self._state, record=self._state.record.model_copy(update=fields))
+        self.show()
+
+    def show(self) -> None:
+        self._shown = time.monotonic()
+        self.observe(self.state)

@@ -1,0 +1,1 @@
+"""A comparison for people: its progress, its table, and its page."""

@@ -1,0 +1,87 @@
+"""A comparison's progress and its result, for a terminal."""
+
+from collections.abc import Sequence
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from ...comparison.state import CellProgress, ComparisonState
+from ...workspace import Workspace
+from ..command_lines import command_line
+from ..report import parts
+from ..tables import printable, table
+from .main_table import failures, main_table
+
+
+def cell_name(cell: CellProgress) -> str:
+    return printable(f"{cell.method} on {cell.pack}, {cell.shot}-shot")
+
+
+def stage(cell: CellProgress, trials: int) -> str:
+    if cell.has_failed:
+        return "failed"
+    if cell.search.trials:
+        return f"{trials - cell.search.trials} of {trials} trials ended"
+    if cell.final_runs.trials:
+        return f"searched; {parts.counted(cell.final_runs.trials, 'final run')} left"
+    return (
+        f"trained; {parts.counted(cell.readings, 'test score')} left" if cell.readings else "done"
+    )
+
+
+def work_left(cells: Sequence[CellProgress]) -> str:
+    counts = {
+        "trial": sum(cell.search.trials for cell in cells),
+        "final run": sum(cell.final_runs.trials for cell in cells),
+        "test score": sum(cell.readings for cell in cells),
+    }
+    return ", ".join(parts.counted(count, thing) for thing, count in counts.items() if count)
+
+
+def cells_table(cells: Sequence[CellProgress], trials: int) -> Table:
+    made = table({"cell": "left", "state": "left", "best on validation": "right"}, wrap="cell")
+    for cell in cells:
+        best = "" if cell.best is None else f"{cell.best:.1%}"
+        style = "red" if cell.has_failed else "cyan" if cell.is_running else ""
+        made.add_row(Text(cell_name(cell)), Text(stage(cell, trials), style), best)
+    return made
+
+
+def describe_comparison(workspace: Workspace, state: ComparisonState) -> list[RenderableType]:
+    record, left = state.record, work_left(state.cells)
+    size = f"{parts.counted(len(record.cells), 'cell')} of {parts.counted(record.trials, 'trial')}"
+    head = f"Comparison {state.name}: {size} and {parts.counted(record.seeds, 'seed')}."
+    if not state.remaining:
+        shown = main_table(record)
+        key = "Test accuracy (%): mean ± SD over seeds, * among the best, (untuned)."
+        return [head, _starred(shown), key, *failures(record)]
+    lines: list[RenderableType] = [f"{head} Left: {left}.", cells_table(state.cells, record.trials)]
+    if first := next(iter(state.sweeps), None):
+        command = command_line(workspace, record.storage, "status", first)
+        lines.append(f"Each cell is a sweep, as in: {command}")
+    stopped = "It is not running. The same `compare` command resumes it."
+    return [*lines, f"It is running, in {state.driver}." if state.driver else stopped]
+
+
+def _starred(shown: parts.Table) -> Table:
+    """A pipe drops bold, so a star marks it too."""
+    made = table({})
+    for heading, is_number in zip(shown.headings, shown.numeric, strict=True):
+        made.add_column(Text(printable(heading)), justify="right" if is_number else "left")
+    for row in shown.cells:
+        made.add_row(
+            *(
+                Text("* " + cell, "bold") if parts.split_bold(cell)[0] else Text(cell)
+                for cell in row
+            )
+        )
+    return made
+
+
+def comparisons_table(states: Sequence[ComparisonState]) -> Table:
+    made = table({"comparison": "left", "state": "left", "cells": "right", "left": "left"}, "left")
+    for state in states:
+        activity = "running" if state.driver else "stopped" if state.remaining else "done"
+        made.add_row(Text(state.name), activity, str(len(state.cells)), work_left(state.cells))
+    return made

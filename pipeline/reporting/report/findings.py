@@ -1,0 +1,42 @@
+"""A sentence for each method, on whether the search beat its defaults."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ...search.study.records import Sweep, TrialRecord
+from .leaderboards import behind, method_of
+from .parts import counted
+
+
+def findings(sweep: Sweep) -> list[str]:
+    by_method: dict[str, list[TrialRecord]] = defaultdict(list)
+    for trial in (*sweep.ranking, *(t for t in sweep.trials if t.state != "complete")):
+        by_method[method_of(trial)].append(trial)
+    return [f"{name}: {_finding(trials)}" for name, trials in by_method.items()]
+
+
+def _finding(trials: Sequence[TrialRecord]) -> str:
+    """The best comes first."""
+    best, defaults = trials[0], next((trial for trial in trials if trial.is_default), None)
+    ended = sum(trial.state != "unfinished" for trial in trials)
+    if best.state != "complete":
+        return "none of its trials is complete."
+    score = f"{best.val_accuracy:.1%}"
+    if best is defaults:
+        if ended == 1:
+            return f"only its defaults have run. They score {score} on validation."
+        others = counted(ended - 1, "other trial")
+        return (
+            f"the search did not beat its defaults, which score {score} on validation, in {others}."
+        )
+    found = f"Trial {best.number}, the best of {ended}, scores {score} on validation"
+    if defaults is None or defaults.state != "complete":
+        return f"its defaults have no complete trial to set the search against. {found}."
+    gain = f"{((best.val_accuracy or 0) - (defaults.val_accuracy or 0)) * 100:.1f} points"
+    gap = behind(best, defaults, ended)
+    verdict = (
+        f"the search beat its defaults by {gain}"
+        if gap and gap.is_better
+        else f"the search is {gain} above its defaults" + ", which is within noise" * bool(gap)
+    )
+    return f"{verdict}. {found}, and the defaults {defaults.val_accuracy:.1%}."

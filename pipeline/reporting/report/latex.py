@@ -1,0 +1,127 @@
+"""A table as LaTeX that stays within the line, in one column or in two."""
+
+import math
+import re
+import textwrap
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..tables import printable
+from .parts import Table, split_bold
+
+_LONGEST_CELL, _NARROWEST_WRAP = 24, 14  # characters
+_EM, _EM_BETWEEN = 0.52, 0.75  # of a character, and between two columns
+_NARROW_EM = 25  # the line of a two-column paper, in this font
+_LATEX = str.maketrans(
+    {
+        **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+        # After the line break that ends a row, [ and * would be read as its options.
+        **{sign: f"{{{sign}}}" for sign in "[]*"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "`": r"\textasciigrave{}",
+        "±": r"$\pm$",
+        "×": r"$\times$",
+        "−": "$-$",
+        "→": r"$\rightarrow$",
+        "†": r"\dag{}",
+    }
+)
+
+
+class _Column(NamedTuple):
+    heading: str
+    cells: Sequence[str]
+    is_numeric: bool
+
+    @property
+    def longest(self) -> int:
+        return max(map(len, ("", *self.cells, *self.heading.split())))
+
+    @property
+    def wraps(self) -> bool:
+        return self.longest > _LONGEST_CELL
+
+    @property
+    def least_em(self) -> float:
+        return _EM * (_NARROWEST_WRAP if self.wraps else self.longest) + _EM_BETWEEN
+
+
+def latex(table: Table) -> str:
+    """To be `\\input` into a table environment. It needs the package booktabs.
+
+    A wide table is there twice. Where the line is too short for it, TeX takes the second form, in
+    which the columns go on in further blocks.
+    """
+    cells = zip(*table.cells, strict=True)
+    columns = list(map(_Column, table.headings, cells, table.numeric))
+    body, blocks = _tabular(columns), _blocks(columns)
+    if len(blocks) > 1:
+        split = [line for block in blocks for line in (*_tabular(block), r"\par\smallskip")]
+        body = [rf"\ifdim\linewidth>{_least_em(columns)}em", *body, r"\else", *split, r"\fi"]
+    notes = (rf"\par\noindent {_breakable(note)}" for note in table.notes)
+    start = r"{\footnotesize\sloppy\setlength{\tabcolsep}{3pt}\setlength{\parindent}{0pt}"
+    return "\n".join([start, *body, *notes, "\\par}\n"])
+
+
+def _least_em(columns: Sequence[_Column]) -> int:
+    return math.ceil(sum(column.least_em for column in columns))
+
+
+def _blocks(columns: Sequence[_Column]) -> list[list[_Column]]:
+    """Each fits a narrow line, and begins with the first column."""
+    blocks = [list(columns[:2])]
+    for column in columns[2:]:
+        if _least_em([*blocks[-1], column]) > _NARROW_EM:
+            blocks.append([columns[0]])
+        blocks[-1].append(column)
+    return blocks
+
+
+def _tabular(columns: Sequence[_Column]) -> list[str]:
+    """Columns of long texts wrap, and share the width that the others leave."""
+    wrapping = sum(column.wraps for column in columns)
+    taken = _least_em([c for c in columns if not c.wraps]) + _EM_BETWEEN * wrapping
+    paragraph = rf"p{{\dimexpr(\linewidth-{taken:g}em)/{wrapping}\relax}}"
+    kinds = (paragraph if c.wraps else "r" if c.is_numeric else "l" for c in columns)
+    texts = ([_heading(c), *(_cell(cell, c.wraps) for cell in c.cells)] for c in columns)
+    head, *rows = (" & ".join(row) + r" \\" for row in zip(*texts, strict=True))
+    body = [r"\toprule", head, r"\midrule", *rows, r"\bottomrule"]
+    return [rf"\begin{{tabular}}{{{''.join(kinds)}}}", *body, r"\end{tabular}"]
+
+
+def _heading(column: _Column) -> str:
+    lines = textwrap.wrap(
+        column.heading, column.longest, break_long_words=False, break_on_hyphens=False
+    )
+    if column.wraps or len(lines) < 2:
+        return _cell(column.heading, column.wraps)
+    stacked = r" \\ ".join(map(latex_text, lines))
+    side = "r" if column.is_numeric else "l"
+    return rf"\begin{{tabular}}[b]{{@{{}}{side}@{{}}}}{stacked}\end{{tabular}}"
+
+
+def _cell(cell: str, wraps: bool) -> str:
+    bold, rest = map(_breakable if wraps else latex_text, split_bold(cell))
+    text = rf"\textbf{{{bold}}}{rest}" if bold else rest
+    return rf"\rightskip\fill {text}" if wraps else text
+
+
+def _breakable(text: str) -> str:
+    """A long word, such as a folder's name, may break after a sign or, failing that, anywhere."""
+
+    def broken(word: str) -> str:
+        pieces = re.findall(rf"[^_/=]{{1,{_NARROWEST_WRAP - 1}}}[_/=]?|.", word)
+        parts = pieces if len(word) > _NARROWEST_WRAP and "--" not in word else [word]
+        return r"\allowbreak{}".join(map(latex_text, parts))
+
+    return " ".join(map(broken, text.split(" ")))
+
+
+def latex_text(text: str) -> str:
+    # Two hyphens would become a dash.
+    return re.sub("-(?=-)", "-{}", printable(text).translate(_LATEX))
