@@ -19,6 +19,7 @@ from ..training.scoring import query_labels
 from ..training.training_record import episode_budget
 from .state import CellProgress
 
+_SECONDS_BETWEEN_JOBS = 1.0
 _ENCODED = 8  # images, to time the encoder by
 # Of a drawn trial's budget, on average. The first two trials of a search are never pruned.
 _SHARE_TRAINED, _UNPRUNED = {"none": 1.0, "asha": 0.6, "strict": 0.4}, 2
@@ -95,4 +96,5 @@ def seconds_left(cell: CellProgress, costs: Sequence[Cost], trials: int, pruning
     trial, reading = (sum(each) / len(costs) for each in zip(*costs, strict=True))
     drawn = min(cell.search.share, max(0, trials - _UNPRUNED))
     searching = cell.search.share - drawn * (1 - _SHARE_TRAINED[pruning])
-    return (searching + cell.final_runs.share) * trial + cell.readings * reading
+    trained = searching + cell.final_runs.share
+    return trained * trial + cell.readings * reading + cell.remaining * _SECONDS_BETWEEN_JOBS
