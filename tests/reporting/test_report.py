@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -81,6 +82,9 @@ def test_a_report_is_whole_needs_no_network_and_keeps_names_as_text(odd, cli, mo
     assert {NAMES[0], "'=1+1"} <= cells
     assert r"\textless{}b\textgreater{}\&\_\%\$=1+1" in Path(f"{confused}.tex").read_text()
 
+    linked = re.findall(r'href="(\w+/[^"]*)"', Path(printed["report"]).read_text())
+    assert {folder / link for link in linked} == set(map(Path, printed["files"]))
+
     page = Path(shutil.move(printed["report"], "alone.html")).resolve()
     shutil.rmtree(folder)
     with chromium() as browser:
@@ -91,6 +95,14 @@ def test_a_report_is_whole_needs_no_network_and_keeps_names_as_text(odd, cli, mo
         assert len(widths) == len(figures) and all(widths)
         browser.press("nav a", "Size and time")
         assert browser.texts(":target") == ["Size and time"]
+        phone = {"width": 390, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+        cut = """return [document.body, ...document.querySelectorAll('.scroll')]
+            .filter(e => e.scrollWidth > e.clientWidth).length"""
+        assert browser.execute_script(cut) == 0
+        # Pictures have 150 pixels to the inch, so at this scale 9 pt text is 11 px or more.
+        scale = "return Math.min(...[...document.images].map(i => i.width / i.naturalWidth))"
+        browser.wait(lambda: browser.execute_script(scale) > 0.59)
         events = [json.loads(line["message"])["message"] for line in browser.get_log("performance")]
     asked = [e["params"] for e in events if e["method"] == "Network.requestWillBeSent"]
     schemes = {a["request"]["url"].split(":")[0] for a in asked if a["documentURL"][:4] == "file"}

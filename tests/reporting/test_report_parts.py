@@ -18,12 +18,14 @@ from fewsweep.pipeline.reporting.report.confusion import confusions
 from fewsweep.pipeline.reporting.report.drawing import label
 from fewsweep.pipeline.reporting.report.effects import against_settings
 from fewsweep.pipeline.reporting.report.embedding import comparative_features
+from fewsweep.pipeline.reporting.report.findings import findings
 from fewsweep.pipeline.reporting.report.importance import importance
+from fewsweep.pipeline.reporting.report.latex import latex
 from fewsweep.pipeline.reporting.report.leaderboards import leaderboards, saved_by_pruning
 from fewsweep.pipeline.reporting.report.parts import Table
 from fewsweep.pipeline.reporting.report.photographs import matches
 from fewsweep.pipeline.reporting.report.search_curves import compute_at_ends
-from fewsweep.pipeline.reporting.report.table_files import comma_separated, latex, markdown
+from fewsweep.pipeline.reporting.report.table_files import comma_separated, markdown
 from fewsweep.pipeline.search.study.own_trials import final_score
 from fewsweep.pipeline.training.config import TrialConfig
 from fewsweep.search_spaces.reader import read_space
@@ -60,6 +62,20 @@ def test_ties_go_by_classes_and_other_trials_are_kept_apart():
     tied = tables["leaderboard"].records[2]
     expected = stats.ttest_rel(BEST, ENDINGS[2][1]).confidence_interval(1 - 2 * 0.04 / 3)
     assert (tied["behind_low"], tied["behind_high"]) == pytest.approx(tuple(expected))
+
+
+def test_each_method_gets_a_sentence_on_its_defaults():
+    def finding(*endings):
+        return findings(made_up_sweep([("complete", each, 8, {}) for each in endings]))[0]
+
+    steady, lucky = ENDINGS[0][1], ENDINGS[2][1]
+    assert finding(steady, BEST) == (
+        "ndpnet: the search beat its defaults by 1.0 points. Trial 1, the best of 2, scores 70.0% "
+        "on validation, and the defaults 69.0%."
+    )
+    assert "4.0 points above its defaults, which is within noise" in finding(lucky, BEST)
+    assert "did not beat its defaults, which score 70.0%" in finding(BEST, steady)
+    assert "only its defaults have run" in finding(BEST)
 
 
 def test_a_sweep_without_scores_by_class_gets_no_verdicts():

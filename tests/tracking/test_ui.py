@@ -6,6 +6,7 @@ import pytest
 
 from browser import chromium
 from fewsweep.pipeline.reporting.report.in_mlflow import ReportingMirror
+from fewsweep.pipeline.reporting.report.page import without_links
 from fewsweep.pipeline.tracking.parent_run import find_parent
 from fewsweep.pipeline.workspace import Workspace
 from processes import Command, free_port
@@ -71,6 +72,6 @@ def test_the_full_report_replaces_the_short_one_and_stays(pack, cli):
     sweep = sweep_here(HERE, "s", pack)
     assert "run: fewsweep report s" in mirrored()
     cli("report", "s", "--out", "r")
-    assert attached() == mirrored() == Path("r/report.html").read_text()
+    assert attached() == mirrored() == without_links(Path("r/report.html").read_bytes())
     sweep = sweep_here(HERE, "s", pack, 2)
     assert "2 of 2 trials ended" in mirrored()

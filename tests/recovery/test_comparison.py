@@ -1,0 +1,34 @@
+"""A comparison on Ray, with its state in S3."""
+
+import shutil
+
+import fewsweep
+from processes import Command
+from sweeps import HERE
+
+
+def test_a_killed_comparison_goes_on_elsewhere_with_another_method(pack, bucket, cli, tmp_path):
+    file = tmp_path / "c.yaml"
+    head = f"packs: [{pack.folder}]\ntrials: 2\nseeds: 2\n"
+    head += "settings: {episodes: 8, eval_every: 4, queries: 1, val_episodes: 10}\n"
+    file.write_text(head + "methods: [protonet]")
+    arguments = ["compare", file, "--name", "c", "--out", "out", "--storage", bucket]
+    first = Command(*arguments, "--cpus-per-trial", 1, cwd=tmp_path)
+    first.wait_for("To run, for 1 cell: 2 trials, 4 final runs, 4 test scores.")
+    assert "already running" in cli(*arguments).err
+    first.wait_until(lambda: fewsweep.status("c", storage=bucket).cells[0].settings)
+    first.process.kill()
+    first.finish(-9)
+    assert "It is not running" in cli("status", "c").out
+    chosen = fewsweep.status("c").cells[0].settings
+
+    shutil.rmtree(HERE)
+    file.write_text(head + "methods: [protonet, frn]")
+    done = fewsweep.compare(file, name="c", out="out", storage=bucket, cpus_per_trial=1)
+    assert [(cell.method, len(cell.test_accuracies)) for cell in done.cells] == [
+        ("protonet", 2),
+        ("frn", 2),
+    ]
+    assert done.cells[0].settings == chosen and not done.remaining and not done.live
+    assert len(done.to_pandas()) == 2
+    assert {len(sweep.trials) for sweep in fewsweep.status().sweeps} == {2}
