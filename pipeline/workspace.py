@@ -69,6 +69,10 @@ class Workspace:
     def study(self, name: str) -> Path:
         return self.root / SWEEPS / check_name(name) / STUDY
 
+    def pack(self, name: str, digest: str) -> Path:
+        """Named for its contents, so that changed images never replace an earlier sweep's pack."""
+        return self.packs / f"{name}-{digest[:8]}"
+
     def comparison(self, name: str) -> Path:
         return self.root / COMPARISONS / check_name(name) / COMPARISON
 

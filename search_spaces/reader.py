@@ -7,18 +7,20 @@ from pathlib import Path
 from typing import Any, Literal
 
 import yaml
+from pydantic import NonNegativeInt
 
 from ..models.errors import InputError, listing, suggest
-from ..models.method_files import names_a_file
 from ..models.methods.base import Method
 from ..models.paper_rows import ROWS
 from ..models.registry import find_method
 from ..models.settings import Settings, Value
-from ..pipeline.training.config import DEFAULT_METHOD, group_of, has_setting
+from ..pipeline.training.config import DEFAULT_METHOD, group_of, has_setting, with_our_keys
 from ..pipeline.training.settings import SHARED_KEYS, UNSEARCHABLE, overridden
+from . import wandb
+from .documents import MAX_BYTES, as_mapping, as_scalar, load_document
 from .space import Domain, Range, Space, is_ordered
+from .spellings import in_our_spelling
 
-MAX_BYTES = 100_000
 MAX_GRID = 100_000
 
 _PRESETS = Path(__file__).parent
@@ -31,27 +33,12 @@ class _Options(Settings):
     pruning: Literal["asha", "strict", "none"] = "asha"
 
 
+class _RunCap(Settings):
+    run_cap: NonNegativeInt = 0
+
+
 class _Scale(Settings):
     log: bool = False
-
-
-class TextLoader(yaml.BaseLoader):
-    """Leaves every value as text for its setting to read, so `1e-4` and `no` hold no surprise."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        mapping = {}
-        for key_node, value_node in node.value:
-            key = plain_key(str(self.construct_scalar(key_node)))
-            if key in mapping:
-                line = key_node.start_mark.line + 1
-                raise InputError(f"{key!r} is given a second time on line {line}. Keep one.")
-            mapping[key] = self.construct_object(value_node, deep)
-        return mapping
-
-
-def plain_key(key: str) -> str:
-    key = key.strip()
-    return key if names_a_file(key) else re.sub(r"[\s-]+", "_", key.lower())
 
 
 def presets() -> dict[str, Path]:
@@ -83,7 +70,12 @@ def read_space(source: str, overrides: Mapping[str, Value] | None = None) -> Spa
 
 def _read(path: Path, overrides: Mapping[str, Value] | None) -> Space:
     with path.open("rb") as file:
-        return parse_space(yaml.load(file, TextLoader), dict(overrides or {}), path.parent)
+        sections = as_mapping(load_document(file, _SECTIONS + wandb.SECTIONS), "the file")
+    if "parameters" not in sections:
+        return parse_space(sections, dict(overrides or {}), path.parent)
+    space = parse_space(wandb.from_wandb(sections), dict(overrides or {}), path.parent)
+    cap = _RunCap.coerce("run_cap", as_scalar("run_cap", sections.get("run_cap", 0)))
+    return space.model_copy(update={"trials": cap})
 
 
 def parse_space(document: Any, overrides: dict[str, Value], folder: Path) -> Space:
@@ -95,15 +87,18 @@ def parse_space(document: Any, overrides: dict[str, Value], folder: Path) -> Spa
         if name not in _SECTIONS:
             remedy = "Put it under `settings`." if name in SHARED_KEYS else ""
             raise InputError(f"Unknown section {name!r}. {remedy or suggest(name, _SECTIONS)}")
-    options = _Options.parse({k: _scalar(k, sections[k]) for k in _SECTIONS[:2] if k in sections})
-    shared = overridden(as_mapping(sections.get("settings"), "settings"), overrides)
+    options = _Options.parse({k: as_scalar(k, sections[k]) for k in _SECTIONS[:2] if k in sections})
+    shared = as_mapping(sections.get("settings"), "settings")
     own: dict[type[Method], dict[str, Any]] = {}
     for name, section in as_mapping(sections.get("methods"), "methods").items():
         if (method := find_method(name, folder)) in own:
             raise InputError(f"{method.name} is under `methods` a second time. Keep one.")
-        own[method] = as_mapping(section, name)
-    chosen = shared.pop("method", None)
+        own[method] = with_our_keys(as_mapping(section, name), [method])
+    chosen = in_our_spelling("method", (shared | overrides).get("method"))
     methods = _methods(chosen, list(own), Path() if "method" in overrides else folder)
+    overrides = with_our_keys(overrides, methods)
+    shared = overridden(with_our_keys(shared, methods), overrides)
+    shared.pop("method", None)
     for key in shared:
         if not any(has_setting(method, key) for method in methods):
             group_of(key, methods[0])
@@ -128,11 +123,12 @@ def _start(given: Any, methods: list[type[Method]], folder: Path) -> list[dict[s
         raise InputError("start must be a list of points, such as `- {lr: 0.002}`.")
     points = []
     for entry in given:
-        values = {key: _scalar(key, value) for key, value in as_mapping(entry, "start").items()}
+        values = {key: as_scalar(key, value) for key, value in as_mapping(entry, "start").items()}
         name = str(values.pop("method", methods[0].name))
         kind = next((m for m in methods if m.name == name.lower()), None) or find_method(
             name, folder
         )
+        values = with_our_keys(values, [kind])
         point = {key: group_of(key, kind).coerce(key, value) for key, value in values.items()}
         points.append({"method": kind.name} | point)
     return points
@@ -144,7 +140,7 @@ def _methods(chosen: Any, listed: list[type[Method]], folder: Path) -> list[type
     if chosen is not None:
         by_name = {method.name: method for method in listed}
         given = chosen if isinstance(chosen, list) else [chosen]
-        names = [str(_scalar("method", name)).strip() for name in given]
+        names = [str(as_scalar("method", name)).strip() for name in given]
         methods = [by_name.get(name.lower()) or find_method(name, folder) for name in names]
     if not methods:
         raise InputError("method is an empty list. Name at least one.")
@@ -182,14 +178,14 @@ def _method_domains(
 
 def _domain(kind: type[Settings], key: str, given: Any) -> Domain:
     domain: Domain
-    if isinstance(given, dict):
+    if isinstance(given := in_our_spelling(key, given), dict):
         domain = _range(kind, key, given)
     elif isinstance(given, list):
         if any(re.fullmatch(r"0\d+", str(choice)) for choice in given):
             raise InputError(
                 f"the list of {key} seems to have decimal commas. Write 0.01, not 0,01."
             )
-        choices = list(dict.fromkeys(kind.coerce(key, _scalar(key, choice)) for choice in given))
+        choices = list(dict.fromkeys(kind.coerce(key, as_scalar(key, choice)) for choice in given))
         if not choices:
             raise InputError(f"{key} is an empty list. Give it at least one value.")
         if is_ordered(choices):
@@ -203,12 +199,8 @@ def _domain(kind: type[Settings], key: str, given: Any) -> Domain:
 
 
 def _range(kind: type[Settings], key: str, given: dict[str, Any]) -> Domain:
-    if not {"low", "high"} <= given.keys() <= {"low", "high", "log"}:
-        raise InputError(
-            f"the range of {key} takes low, high and, optionally, log; not {listing(given)}."
-        )
-    low, high = (kind.coerce(key, _scalar(key, given[end])) for end in ("low", "high"))
-    log = bool(_Scale.coerce("log", _scalar(key, given.get("log", False))))
+    low, high = (kind.coerce(key, as_scalar(key, given[end])) for end in ("low", "high"))
+    log = bool(_Scale.coerce("log", as_scalar(key, given.get("log", False))))
     if isinstance(low, bool | str) or isinstance(high, bool | str):
         raise InputError(f"{key} is not a number, so it has no range. List its choices.")
     if low > high:
@@ -225,17 +217,3 @@ def _check_grid(space: Space) -> None:
                 raise InputError(f"a grid cannot cover the range of {key}. List its values.")
     if space.grid_size() > MAX_GRID:
         raise InputError(f"the grid has over {MAX_GRID:,} points. Shorten its lists, or use tpe.")
-
-
-def as_mapping(given: Any, where: str) -> dict[str, Any]:
-    if given is None or (isinstance(given, str) and given.lower() in ("", "~", "null", "none")):
-        return {}
-    if not isinstance(given, dict):
-        raise InputError(f"{where} must hold lines of `key: value`.")
-    return given
-
-
-def _scalar(key: str, given: Any) -> Value:
-    if isinstance(given, list | dict):
-        raise InputError(f"{key} has a list or a mapping where a single value belongs.")
-    return given

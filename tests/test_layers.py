@@ -18,6 +18,7 @@ LAYERS = [
     "pipeline.tracking",
     "pipeline.comparison",
     "pipeline.gallery",
+    "pipeline.inspection",
     "pipeline.search",
     "pipeline.workspace",
     "search_spaces",

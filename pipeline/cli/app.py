@@ -22,6 +22,7 @@ app = typer.Typer(
 for command in (
     end_to_end.demo,
     end_to_end.run,
+    data.inspect,
     data.pack,
     training.methods,
     training.train,

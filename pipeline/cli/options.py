@@ -72,23 +72,33 @@ Seeds = Annotated[
 
 Images = Annotated[
     Path,
-    Argument(
-        help="A folder of class folders or with a CSV of labels, a data set, or a zip or tar."
-    ),
+    Argument(help="A folder of class folders or with label files, a data set, or a zip or tar."),
 ]
 SIZE_HELP = "The side of the network's input, in pixels."
 Size = Annotated[int, Option(help=SIZE_HELP)]
 Splits = Annotated[
     str | None,
     Option(
-        metavar="NAME|FILE|A/B/C",
-        help="A published split, a CSV of class,split, or counts or percentages of classes.",
+        metavar="NAME|FILE|PACK|A/B/C",
+        help="A published split, a CSV of class,split, an earlier pack, or counts or percentages.",
         show_default="60/20/20%",
     ),
 ]
 Crop = Annotated[bool, Option("--crop", help="Cut each image to its bounding box.")]
 SplitSeed = Annotated[int, Option("--seed", help="Seeds the drawing of splits.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Go on without images that cannot be read.")]
+Labels = Annotated[
+    list[str] | None,
+    Option(metavar="FILE", help="The label file, if several could be. Repeatable, for splits."),
+]
+LabelColumn = Annotated[str | None, Option(metavar="NAME", help="The column with the classes.")]
+Depth = Annotated[
+    int | None,
+    Option(metavar="N", help="The level of the class folders. -1 is each image's own folder."),
+]
+Fixes = Annotated[
+    Path | None, Option(metavar="CSV", help="Images to relabel or drop, as `inspect` lists them.")
+]
 
 _TRIALS_HELP = "Trials in all, counting those already run."
 Trials = Annotated[

@@ -8,9 +8,8 @@ from typing import Any, Self
 from ...models.pretrained.names import PRETRAINED_SIZE
 from ...search_spaces.points import trial_config
 from ...search_spaces.reader import read_space
-from ..data.archives import unpacked, without_suffix
 from ..data.packing import write_pack
-from ..data.plan import PackOptions, plan_pack
+from ..data.plan import PackOptions
 from ..reporting.console import progress_console, say
 from ..reporting.progress import progress_bars
 from ..reporting.status import describe_sweep
@@ -18,7 +17,7 @@ from ..search.ray_tune.options import ClusterOptions
 from ..search.request import SweepRequest
 from ..tracking.store import require_supported_stores
 from ..training.pack_checks import require_task
-from ..workspace import Workspace, check_name, plain_name
+from ..workspace import Workspace, check_name
 from .arguments import (
     Amount,
     Count,
@@ -34,6 +33,7 @@ from .arguments import (
 from .pack import PackResult
 from .promote import PromoteResult, promote
 from .result import Result, result_on_error
+from .source import Labels, SourceRequest, option_words
 from .status import SweepResult
 from .sweep import require_success
 from .sweep_runner import run_and_show_sweep
@@ -69,6 +69,10 @@ def run(
     crop: bool = False,
     seed: int = 0,
     skip_bad: bool = False,
+    labels: Labels | None = None,
+    label_column: str | None = None,
+    depth: int | None = None,
+    fixes: Location | None = None,
     address: str | None = None,
     storage: Location | None = None,
     gpus_per_trial: Amount | None = None,
@@ -82,7 +86,7 @@ def run(
     """Pack a folder of images, sweep it and promote the best trial. The same call resumes it.
 
     Args:
-        images, splits, crop, seed, skip_bad: As in `pack`.
+        images, splits, crop, seed, skip_bad, labels, label_column, depth, fixes: As in `pack`.
         size: The side of the network's input. By default 84, or 224 for a pretrained encoder.
         name: The sweep. By default, the folder's name.
         space, trials, settings, start_from, address, storage, gpus_per_trial, cpus_per_trial,
@@ -90,20 +94,36 @@ def run(
         model, force, seeds: As in `promote`.
         workspace: The default is $FEWSWEEP_WORKSPACE or ./fewsweep-workspace.
     """
-    deadline, work_dir, source = deadline_after(time_budget), Workspace.at(workspace), Path(images)
+    deadline, work_dir = deadline_after(time_budget), Workspace.at(workspace)
     searched = read_space(os.fspath(space), read_settings(settings))
-    name = check_name(name or plain_name(without_suffix(source.resolve().name)))
     model = model and check_name(model)
     require_supported_stores()
     cluster = ClusterOptions.of(address, cpus_per_trial, gpus_per_trial)
     if size is None:
         size = PRETRAINED_SIZE if searched.is_pretrained else PackOptions.size
-    options = PackOptions(size, location_text(splits), crop, seed, skip_bad)
+    source = SourceRequest(
+        images=Path(images).expanduser(),
+        size=size,
+        splits=splits,
+        crop=crop,
+        seed=seed,
+        skip_bad=skip_bad,
+        labels=labels,
+        label_column=label_column,
+        depth=depth,
+        fixes=fixes,
+    )
+    given = (
+        {"space": space, "trials": trials, "name": name, "model": model, "start_from": start_from}
+        | {"set": [f"{key}={value}" for key, value in (settings or {}).items()]}
+        | {"storage": storage, "time_budget": time_budget, "keep": keep, "force": force}
+        | {"seeds": seeds, **asdict(cluster), "workspace": workspace}
+    )
+    command = ["run", os.fspath(images), *option_words(given)]
+    name = check_name(name or source.name)
 
-    with progress_bars() as progress, unpacked(source.expanduser(), progress) as root:
-        plan = plan_pack(root, options, progress)
-        # Named for its contents, so that changed images never replace an earlier sweep's pack.
-        pack = write_pack(plan, work_dir.packs / f"{name}-{plan.digest[:8]}", progress)
+    with progress_bars() as progress, source.planned(command, progress) as plan:
+        pack = write_pack(plan, work_dir.pack(name, plan.digest), progress)
     packed = PackResult.of(pack)
     say(progress_console(), *packed.describe(), "")
     require_task(pack, "test", trial_config(searched, next(iter(searched.methods)), {}))

@@ -15,6 +15,12 @@ from ..workspace import Workspace
 from .arguments import Location, public
 from .result import Result
 
+# MLflow applies a saved view once, and keeps its mode in the browser, where no server can set it.
+_RESTORING = (
+    "If a page shows no trials, click Model training, at the top left. After Back or a reload, "
+    "restore the columns and charts from the Views menu."
+)
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class UiResult(Result):
@@ -63,4 +69,5 @@ def ui(
         cleanup = stack.pop_all()
     atexit.register(cleanup.close)
     text = [f"MLflow is at {address}", *(f"  {name}: {link}" for name, link in links.items())]
+    text += [_RESTORING] * bool(links)
     return UiResult(address=address, links=links, _server=server, _cleanup=cleanup, _text=text)

@@ -12,7 +12,8 @@ from ...models.errors import InputError, listing, suggest
 from ...models.methods.base import Method
 from ...models.registry import find_method
 from ...models.settings import Settings
-from ...search_spaces.reader import MAX_BYTES, TextLoader, as_mapping, plain_key
+from ...search_spaces.documents import MAX_BYTES, as_mapping, load_document, plain_key
+from ..training.config import with_our_keys
 from ..training.settings import SHARED_KEYS, Task
 from ..workspace import MAX_SEEDS
 
@@ -44,11 +45,13 @@ def read_comparison_file(path: Path) -> ComparisonFile:
     data = path.read_bytes() if path.stat().st_size <= MAX_BYTES else None
     if data is None:
         raise InputError(f"it is over {MAX_BYTES:,} bytes, the limit for a comparison.")
-    sections = _sections(yaml.load(data, TextLoader))
+    sections = _sections(load_document(data, [*_SECTIONS, *_PLURALS]))
     # Read again, since a pack's name heads a column, and so keeps its case and its spaces.
     typed = {_section_name(k): v for k, v in yaml.load(data, yaml.BaseLoader).items()}
     packs = _packs(typed.get("packs"), path.parent)
-    settings = dict(as_mapping(sections.get("settings"), "settings"))
+    methods = _methods(sections.get("methods"), path.parent)
+    kinds = [method for method, _ in methods.values()]
+    settings = with_our_keys(as_mapping(sections.get("settings"), "settings"), kinds)
     if "method" in settings or ("shot" in settings and "shots" in sections):
         key = "method" if "method" in settings else "shot"
         raise InputError(f"{key} is under `settings`. Give it under `{key}s` alone.")
@@ -59,7 +62,7 @@ def read_comparison_file(path: Path) -> ComparisonFile:
     read = ComparisonFile(
         folder=path.parent,
         packs=packs,
-        methods=_methods(sections.get("methods"), path.parent),
+        methods=methods,
         shots=[*dict.fromkeys(int(Task.coerce("shot", _text(shot, "shots"))) for shot in shots)],
         trials=counts.trials,
         seeds=counts.seeds,
@@ -134,7 +137,7 @@ def _methods(given: Any, folder: Path) -> dict[str, tuple[type[Method], dict[str
             raise InputError(
                 f"two methods are called {method.name!r}. Keep one, or give yours another `name`."
             )
-        methods[reference] = method, as_mapping(section, reference)
+        methods[reference] = method, with_our_keys(as_mapping(section, reference), [method])
     return methods
 
 

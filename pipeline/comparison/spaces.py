@@ -5,15 +5,14 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-import yaml
-
 from ...models.errors import InputError, listing
 from ...models.methods.base import Method
 from ...models.network import checked_network
 from ...models.pretrained.names import is_pretrained
 from ...models.registry import find_method
+from ...search_spaces.documents import load_document
 from ...search_spaces.points import trial_config
-from ...search_spaces.reader import ADAPTABLE, TextLoader, method_section, parse_space
+from ...search_spaces.reader import ADAPTABLE, method_section, parse_space
 from ...search_spaces.space import Space
 from ..data.pack import Pack
 from ..search.preset_fit import fit_preset
@@ -26,7 +25,7 @@ log = logging.getLogger(__name__)
 @cache
 def _recipe() -> dict[str, Any]:
     path = files("fewsweep.search_spaces") / "comparison" / "recipe.yaml"
-    return yaml.load(path.read_bytes(), TextLoader)
+    return load_document(path.read_bytes())
 
 
 def check_keys(file: ComparisonFile) -> None:

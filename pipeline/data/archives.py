@@ -1,4 +1,4 @@
-"""Unpacking a zip or a tar of images, for as long as they are being packed."""
+"""Unpacking a zip, a tar or Parquet files of images, for as long as they are being packed."""
 
 import lzma
 import re
@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 
 from ...models.errors import InputError
 from .progress import ProgressCallback, no_progress
+from .sources.discovery import label_files
 
 MAX_EXPANSION = 100  # times the archive's size
 ANY_EXPANSION_BYTES = 100_000_000
@@ -27,13 +28,41 @@ def without_suffix(name: str) -> str:
 
 @contextmanager
 def unpacked(images: Path, progress: ProgressCallback = no_progress) -> Iterator[Path]:
-    """Anything but an archive is yielded as it is."""
+    """Anything but an archive, or Parquet files that hold images, is yielded as it is."""
+    with _without_archive(images, progress) as source:
+        listed = label_files(source) if source.is_dir() else [source] * source.is_file()
+        if not (paths := [path for path in listed if path.suffix.lower() == ".parquet"]):
+            yield source
+            return
+        from .parquet_images import carriers, write_images  # slow to import
+
+        if not (found := carriers(source, paths)):
+            yield source
+            return
+        root = source if source.is_dir() else source.parent
+        with _scratch(root) as scratch:
+            write_images(found, root, scratch, progress)
+            yield scratch
+
+
+@contextmanager
+def _scratch(called: Path) -> Iterator[Path]:
+    """A temporary folder, which errors call by the user's own path."""
+    with tempfile.TemporaryDirectory(prefix="fewsweep_archive_") as scratch:
+        try:
+            yield Path(scratch)
+        except InputError as error:
+            raise InputError(str(error).replace(scratch, str(called))) from None
+
+
+@contextmanager
+def _without_archive(images: Path, progress: ProgressCallback) -> Iterator[Path]:
     if not (images.is_file() and (suffix := _SUFFIX.search(images.name))):
         yield images
         return
-    with tempfile.TemporaryDirectory(prefix="fewsweep_archive_") as scratch:
+    with _scratch(images) as scratch:
         try:
-            (_unzip if suffix[1].lower() == "zip" else _untar)(images, Path(scratch), progress)
+            (_unzip if suffix[1].lower() == "zip" else _untar)(images, scratch, progress)
         except tarfile.FilterError as error:
             raise _outside(images, error.tarinfo.name) from None
         except (*_DAMAGE, OSError, KeyError) as error:
@@ -50,10 +79,7 @@ def unpacked(images: Path, progress: ProgressCallback = no_progress) -> Iterator
                 f"{images} has a password, an unusual compression, or names that are not UTF-8. "
                 "Unpack it yourself, and give the folder."
             ) from None
-        try:
-            yield Path(scratch)
-        except InputError as error:
-            raise InputError(str(error).replace(scratch, str(images))) from None
+        yield scratch
 
 
 def _unzip(path: Path, folder: Path, progress: ProgressCallback) -> None:

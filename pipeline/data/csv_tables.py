@@ -13,8 +13,8 @@ from .names import class_name
 # Each column that is wanted, with the headings that it may have, the surest first.
 Columns = Mapping[str, Sequence[str]]
 
-_SEPARATORS = ",;\t|"
-_MAX_TITLE_LINES = 50
+SEPARATORS = ",;\t|"
+MAX_TITLE_LINES = 50
 
 
 class SheetRow(NamedTuple):
@@ -22,64 +22,93 @@ class SheetRow(NamedTuple):
     cells: dict[str, str]
 
 
+class Header(NamedTuple):
+    line: int  # from 1; 0 if there is none
+    separator: str
+    cells: list[str]
+
+    def places(self, columns: Columns) -> dict[str, int]:
+        ours = list(map(plain_heading, self.cells))
+        found = {key: [name for name in names if name in ours] for key, names in columns.items()}
+        return {key: ours.index(names[0]) for key, names in found.items() if names}
+
+    def require_single(self, path: Path, places: Iterable[int]) -> None:
+        ours = list(map(plain_heading, self.cells))
+        for heading in (ours[place] for place in places if ours.count(ours[place]) > 1):
+            raise InputError(
+                f"{path}, line {self.line}: two columns are called {heading!r}. Keep one."
+            )
+
+
 class NotSuchSheet(InputError):
-    """It is not text, or has no header with the columns that are wanted."""
+    """It is not text, or lacks the columns that are wanted."""
 
 
 def read_sheet(path: Path, required: Columns, optional: Columns | None = None) -> list[SheetRow]:
-    """The rows that are not empty. The header, wherever it is, shows the separator."""
+    """The rows that are not empty."""
+    lines = read_lines(path)
+    if (header := find_header(lines, required)) is None:
+        raise NotSuchSheet(
+            f"{path} needs columns that are headed {','.join(required)}. Add or rename them."
+        )
+    places, rows = header.places({**required, **(optional or {})}), []
+    header.require_single(path, places.values())
+    for line, row in cell_rows(path, lines, header):
+        where, cells = f"{path}, line {line}", {key: row[place] for key, place in places.items()}
+        require_closed(where, *cells.values())
+        if any(cells.values()):
+            rows.append(SheetRow(where, cells))
+    return rows
+
+
+def read_lines(path: Path) -> list[str]:
     try:
-        lines = io.StringIO(path.read_text("utf-8-sig")).readlines()
+        return io.StringIO(path.read_text("utf-8-sig")).readlines()
     except UnicodeDecodeError:
         raise NotSuchSheet(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
-    for start, line in enumerate(lines[:_MAX_TITLE_LINES], 1):
-        for separator in _SEPARATORS:
-            header = [_heading(cell) for cell in next(_reader([line[:10_000]], separator), [])]
-            places = _places(header, {**required, **(optional or {})})
-            if places.keys() >= required.keys():
-                return list(_rows(path, lines, start, separator, header, places))
-    raise NotSuchSheet(
-        f"{path} has no header that names the columns {','.join(required)}. Add or rename them."
-    )
 
 
-def _heading(cell: str) -> str:
+def find_header(lines: Sequence[str], required: Columns) -> Header | None:
+    """It shows the separator, wherever it is."""
+    for number, line in enumerate(lines[:MAX_TITLE_LINES], 1):
+        for separator in SEPARATORS:
+            header = Header(number, separator, line_cells(line, separator))
+            if header.places(required).keys() == required.keys():
+                return header
+    return None
+
+
+def line_cells(line: str, separator: str) -> list[str]:
+    return list(map(class_name, next(_reader([line[:100_000]], separator), [])))
+
+
+def plain_heading(cell: str) -> str:
     return re.sub(r"[\W_]", "", cell.lower())
 
 
-def _places(header: list[str], columns: Columns) -> dict[str, int]:
-    found = {key: [name for name in names if name in header] for key, names in columns.items()}
-    return {key: header.index(names[0]) for key, names in found.items() if names}
-
-
-def _rows(
-    path: Path,
-    lines: list[str],
-    start: int,
-    separator: str,
-    header: list[str],
-    places: dict[str, int],
-) -> Iterator[SheetRow]:
-    if twice := [header[place] for place in places.values() if header.count(header[place]) > 1]:
-        raise InputError(f"{path}, line {start}: two columns are called {twice[0]!r}. Keep one.")
-    reader, line = _reader(lines[start:], separator), start + 1
+def cell_rows(path: Path, lines: Sequence[str], header: Header) -> Iterator[tuple[int, list[str]]]:
+    """Each row under the header that is not empty, with its line, and as wide as the header."""
+    reader, following = _reader(lines[header.line :], header.separator), header.line + 1
+    width, headings = len(header.cells), list(map(plain_heading, header.cells))
     try:
         for row in reader:
-            where, line = f"{path}, line {line}", start + reader.line_num + 1
-            given = [class_name(cell) for cell in row] + [""] * len(header)
-            cells = {key: given[place] for key, place in places.items()}
-            if any(given[len(header) :]):
+            line, following = following, header.line + reader.line_num + 1
+            cells = [class_name(cell) for cell in row] + [""] * (width - len(row))
+            if any(cells[width:]):
                 raise InputError(
-                    f"{where} has more cells than the header. Put quotes round a name that holds "
-                    f"a {separator!r}."
+                    f"{path}, line {line} has more cells than the others. Put quotes round a name "
+                    f"that holds a {header.separator!r}."
                 )
-            if any("\n" in cell for cell in cells.values()):
-                raise InputError(f"{where} has a quote that is not closed on that line.")
             # Files that were joined repeat their header.
-            if any(cells.values()) and list(map(_heading, row)) != header:
-                yield SheetRow(where, cells)
+            if any(cells) and any(map(str.__ne__, map(plain_heading, cells), headings)):
+                yield line, cells[:width]
     except csv.Error:
-        raise InputError(f"{path}, line {line} has a quote that is never closed.") from None
+        raise InputError(f"{path}, line {following} has a quote that is never closed.") from None
+
+
+def require_closed(where: str, *cells: str) -> None:
+    if any("\n" in cell for cell in cells):
+        raise InputError(f"{where} has a quote that is not closed on that line.")
 
 
 def _reader(lines: Iterable[str], separator: str) -> Any:

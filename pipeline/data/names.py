@@ -1,6 +1,7 @@
 """The names of classes and of splits, as people spell them."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Iterable
 from typing import Literal, get_args
@@ -47,6 +48,16 @@ def require_distinct(names: Iterable[str], where: object) -> None:
 def as_text(name: str) -> str:
     """A file's name may hold bytes that are not UTF-8, which no manifest could store."""
     return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def words(name: str) -> list[str]:
+    return re.findall("[a-z]+", name.lower())
+
+
+def split_in(name: str) -> Split | None:
+    """The one split that a file's or a folder's name has, as `val2017` or `birds_val` does."""
+    named = {SPELLINGS.get(word.removesuffix("classes")) for word in words(name)} - {None}
+    return named.pop() if len(named) == 1 else None
 
 
 def split_named(word: str, where: str) -> Split:

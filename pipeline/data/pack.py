@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ...models.images import Pixels, decode
-from .manifest import Manifest, read_manifest
+from .manifest import Manifest, Shard, read_manifest
 from .names import Split
 from .shards import column_rows, open_shard
 
@@ -48,9 +48,15 @@ class SplitImages(SplitRows):
     """
 
     def __init__(self, pack: Pack, split: Split) -> None:
-        side = pack.manifest.stored_size
-        batches = (open_shard(pack.folder, shard) for shard in pack.manifest.splits[split].shards)
-        super().__init__([column_rows(b, "pixels").reshape(-1, side, side, 3) for b in batches])
+        super().__init__(
+            [shard_pixels(pack, shard) for shard in pack.manifest.splits[split].shards]
+        )
+
+
+def shard_pixels(pack: Pack, shard: Shard) -> NDArray[Any]:
+    """A map of its own, whose pages leave the process's memory with it."""
+    side = pack.manifest.stored_size
+    return column_rows(open_shard(pack.folder, shard), "pixels").reshape(-1, side, side, 3)
 
 
 class ShrunkImages(SplitImages):

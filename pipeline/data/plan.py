@@ -5,19 +5,21 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ...models.errors import InputError, listing
 from ...models.files import file_sha256
 from ...models.images import holds_image, require_size
 from .duplicates import Copies, PlannedImage
+from .fixes import with_fixes
 from .manifest import SplitOrigin
 from .names import SPLITS, Splits, as_text
 from .progress import ProgressCallback, no_progress
 from .sources import read_source
 from .sources.base import Dataset, LabelledImage
 from .sources.folders import all_files, is_picture
+from .sources.options import LabelOptions
 from .splits import split_classes
 from .threads import in_parallel
 
@@ -33,6 +35,8 @@ class PackOptions:
     crop: bool = False
     seed: int = 0
     skip_bad: bool = False
+    labels: LabelOptions = field(default_factory=LabelOptions)
+    fixes: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -68,8 +72,10 @@ class Plan:
 
 def plan_pack(root: Path, options: PackOptions, progress: ProgressCallback = no_progress) -> Plan:
     require_size(options.size)
-    source = read_source(root, boxes=options.crop)
+    source = read_source(root, options.crop, options.labels)
     splits, origin = split_classes(source, options.splits, options.seed)
+    if options.fixes:  # only now, so that the split is the one that was inspected
+        source = with_fixes(source, options.fixes)
     split_of = {label: split for split in SPLITS for label in splits[split]}
     strays, other_files = unread(source)
     left_out = (

@@ -10,16 +10,16 @@ from .names import SPLITS, Split, Splits, folded, split_named
 
 log = logging.getLogger(__name__)
 
-_COLUMNS = {"class": ("class", "classname", "label"), "split": ("split", "set", "subset")}
+CLASS_AND_SPLIT = {"class": ("class", "classname", "label"), "split": ("split", "set", "subset")}
 
 
 def read_split_file(path: Path, classes: Sequence[str], ids: Mapping[str, str]) -> Splits:
     """A row names its class, or gives the id that the data set has for it."""
     assigned: dict[str, Split] = {}
     known = set(classes)
-    for where, cells in read_sheet(path, _COLUMNS):
+    for where, cells in read_sheet(path, CLASS_AND_SPLIT):
         name = cells["class"]
-        label = name if name in known else _match(ids.get(name, name), classes, where)
+        label = name if name in known else match_class(ids.get(name, name), classes, where)
         split = split_named(cells["split"], where)
         if assigned.setdefault(label, split) != split:
             raise InputError(
@@ -37,7 +37,7 @@ def read_split_file(path: Path, classes: Sequence[str], ids: Mapping[str, str]) 
     return {split: sorted(c for c in assigned if assigned[c] == split) for split in SPLITS}
 
 
-def _match(name: str, classes: Sequence[str], where: str) -> str:
+def match_class(name: str, classes: Sequence[str], where: str) -> str:
     if name in classes:
         return name
     alike = [label for label in classes if _loosely(label) == _loosely(name)]

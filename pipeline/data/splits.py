@@ -1,6 +1,7 @@
 """Dividing classes into train, val and test."""
 
 import hashlib
+import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -10,11 +11,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...models.errors import InputError, listing
-from .manifest import CUB_DN4, SplitOrigin
-from .names import SPLITS, Splits
+from .manifest import CUB_DN4, MANIFEST, SplitOrigin, read_manifest
+from .names import SPLITS, Splits, folded
 from .sampling import DEFAULT_SHAPE
 from .sources.base import Dataset
 from .split_files import read_split_file
+from .storage import explain_storage_errors, open_folder
+
+log = logging.getLogger(__name__)
 
 _PUBLISHED = Path(__file__).parent / "named_splits"
 _DESCRIPTIONS = {
@@ -48,16 +52,20 @@ _COUNTED = {
 
 
 def split_classes(source: Dataset, spec: str | None, seed: int) -> tuple[Splits, SplitOrigin]:
-    """`spec` is a CSV file, a split's name, A/B/C, or None for the source's own or 60/20/20%."""
+    """`spec` is a CSV, a pack, a split's name, A/B/C, or None for the source's own or 60/20/20%."""
     classes = source.classes
     drawn = f"drawn with seed {seed}"
     if spec is None:
+        if source.split_doubt:
+            raise InputError(source.split_doubt)
         if source.folders:
             return _from_folders(source, seed)
         return _draw_evenly(source, _default_counts(len(classes)), seed), _ours(drawn)
     if Path(spec).is_file():
         splits = read_split_file(Path(spec), classes, source.ids)
         return splits, _ours(f"from {Path(spec).name}")
+    if (Path(spec) / MANIFEST).is_file() or "://" in spec:
+        return _from_pack(spec, source, seed)
     if _SHARES.fullmatch(spec):
         return _draw_evenly(source, _counts(spec, len(classes)), seed), _ours(drawn)
     name = spec.lower().removesuffix(".csv").replace("_", "-")
@@ -67,8 +75,8 @@ def split_classes(source: Dataset, spec: str | None, seed: int) -> tuple[Splits,
     if name in _COUNTED:
         return _from_counts(name, classes, seed)
     raise InputError(
-        f"--splits {spec} is not a file, nor counts such as 130/20/50, nor percentages such as "
-        f"60/20/20%, nor a split's name ({listing(sorted([*published, *_COUNTED]), 40)})."
+        f"--splits {spec} is not a file, nor a pack, nor counts such as 130/20/50, nor percentages "
+        f"such as 60/20/20%, nor a split's name ({listing(sorted([*published, *_COUNTED]), 40)})."
     )
 
 
@@ -95,6 +103,28 @@ def _from_published(path: Path, source: Dataset) -> tuple[Splits, SplitOrigin]:
     )
 
 
+def _from_pack(spec: str, source: Dataset, seed: int) -> tuple[Splits, SplitOrigin]:
+    """Its classes stay where they were. Each new one goes to the split furthest below its share."""
+    with explain_storage_errors(folder := open_folder(spec)):
+        old = read_manifest(folder)
+    # A class that lost all of its images is only in the audit.
+    emptied = old.audit.small_classes if old.audit else {}
+    was = {folded(c): s for s in SPLITS for c in (*old.splits[s].classes, *emptied.get(s, ()))}
+    splits: Splits = {s: [c for c in source.classes if was.get(folded(c)) == s] for s in SPLITS}
+    new = [name for name in source.classes if folded(name) not in was]
+    if len(new) == len(source.classes):
+        raise InputError(f"The pack {spec} has none of the classes of {source.root}.")
+    shares, counts = Counter(was.values()), dict.fromkeys(SPLITS, 0)
+    for _ in new:
+        counts[min(shares, key=lambda s: (len(splits[s]) + counts[s] + 0.5) / shares[s])] += 1
+    for split, dealt in _draw(new, list(counts.values()), seed).items():
+        splits[split] = sorted(splits[split] + dealt)
+    if not new and len(source.classes) == len(was):
+        return splits, old.split_origin
+    dealing = f", with {len(new):,} new classes drawn by seed {seed}" * bool(new)
+    return splits, _ours(f"that of the pack {old.digest[:12]}{dealing}")
+
+
 def _from_counts(name: str, classes: Sequence[str], seed: int) -> tuple[Splits, SplitOrigin]:
     train, val, test, held_out = _COUNTED[name]
     if (total := train + val + test) != len(classes):
@@ -119,6 +149,8 @@ def _from_folders(source: Dataset, seed: int) -> tuple[Splits, SplitOrigin]:
             f"{source.root} has some classes in more than one of train, val and test: "
             f"{listing(shared)}. Keep each in one, or divide all classes anew with --splits."
         )
+    if unlisted := [name for name in classes if name not in places]:
+        log.warning("These classes are in no split, so left out: %s.", listing(unlisted))
     if len(folders) == len(SPLITS):
         return folders, _ours(own)
     (missing,) = set(SPLITS) - folders.keys()

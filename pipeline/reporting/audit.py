@@ -1,4 +1,4 @@
-"""A pack and its audit, in words."""
+"""A pack in words: what was read, its splits, and what needs attention."""
 
 from rich.console import RenderableType
 
@@ -11,36 +11,25 @@ from ..data.pack import Pack
 from ..data.sampling import DEFAULT_SHAPE
 from .tables import pack_table, printable
 
-_CLASSES_SHOWN = 12
-
 
 def describe_pack(pack: Pack) -> list[RenderableType]:
     manifest = pack.manifest
     assert manifest.audit
-    lines = [*_class_sizes(manifest), *_faults(manifest, manifest.audit)]
+    lines = _faults(manifest, manifest.audit)
     problems = (
         why_unfit(pack, split, DEFAULT_SHAPE) for split in SPLITS if manifest.splits[split].classes
     )
     if problem := next(filter(None, problems), None):
         lines.append(f"The default {problem}")
-    lines.append(f"The whole audit is in {pack.folder / MANIFEST}.")
+    if lines:
+        lines.append(f"The whole audit is in {pack.folder / MANIFEST}.")
     return [
         f"Pack {pack.folder}: {manifest.images:,} images of {manifest.classes} classes at "
         f"{manifest.size} px, digest {manifest.digest[:12]}",
-        f"Layout: {manifest.layout}. Split: {manifest.split_origin.description}.",
+        printable(f"Layout: {manifest.layout}. Split: {manifest.split_origin.description}."),
         pack_table(manifest),
         *map(printable, lines),
     ]
-
-
-def _class_sizes(manifest: Manifest) -> list[str]:
-    lines = []
-    for name, split in manifest.splits.items():
-        sizes = sorted(zip(split.counts, split.classes, strict=True))
-        if sizes:
-            each = listing((f"{label} ({size:,})" for size, label in sizes), _CLASSES_SHOWN)
-            lines.append(f"Images in {name}, fewest first: {each}.")
-    return lines
 
 
 def _faults(manifest: Manifest, audit: Audit) -> list[str]:
@@ -61,8 +50,6 @@ def _faults(manifest: Manifest, audit: Audit) -> list[str]:
                 (" = ".join(paths[:3]) + " = ..." * (len(paths) > 3) for paths in sets), 3
             )
             lines.append(f"Identical images {kind}: {each}.")
-    if not any(kinds.values()):
-        lines.append("No two images are identical.")
     if audit.unreadable:
         counted = describe_unreadable(audit.unreadable)
         lines.append(f"Unreadable, and skipped ({counted}): {listing(audit.unreadable, 3)}.")
@@ -71,9 +58,4 @@ def _faults(manifest: Manifest, audit: Audit) -> list[str]:
     }
     if rest := [f"{path} ({why})" for path, why in manifest.left_out.items() if path not in told]:
         lines.append(f"Also left out: {listing(rest, 3)}.")
-    if audit.other_files:
-        counts = (
-            f"{n:,} {suffix or 'with no extension'}" for suffix, n in audit.other_files.items()
-        )
-        lines.append(f"Files that are not images: {listing(counts)}.")
     return lines

@@ -39,7 +39,8 @@ def _space(workspace: Workspace, request: SweepRequest, stored: Sweep | None) ->
     if request.space is not None:
         given = request.space
         space = given if isinstance(given, Space) else read_space(given, request.settings)
-        return space, space.grid_size() if space.sampler == "grid" else DEFAULT_TRIALS
+        usual = space.grid_size() if space.sampler == "grid" else DEFAULT_TRIALS
+        return space, space.trials or usual
     # A near miss counts as a runtime key, so that `coerce` suggests its spelling.
     others = [
         key

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Self, TypeVar
 
 from ...models.errors import InputError, listing, suggest
 from ...models.method_code import MethodCode
@@ -17,6 +17,9 @@ from .protocols import PROTOCOLS
 from .settings import SHARED_KEYS, YIELDING_KEYS, Recipe, Runtime, Task
 
 DEFAULT_METHOD = "ndpnet"
+_OTHER_NAMES = {"learning_rate": "lr", "optimizer": "optimiser"}
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class TrialConfig:
         kind = stored_method(str(values.get("method", DEFAULT_METHOD)), code)
         if clash := sorted({"method", *SHARED_KEYS} & kind.model_fields.keys() - YIELDING_KEYS):
             raise InputError(f"{kind.name} has a setting {clash[0]!r}, as all do. Rename it.")
+        values = with_our_keys(values, [kind])
         config = cls._parse(kind, values)
         recipe = config.recipe
         if not recipe.images:
@@ -114,6 +118,15 @@ def _protocol_defaults(values: Mapping[str, Value]) -> dict[str, Value]:
     shot = Task.coerce("shot", values.get("shot", Task.model_fields["shot"].default))
     episodes = int(Recipe.coerce("episodes", values["episodes"])) if "episodes" in values else None
     return PROTOCOLS[str(name)](int(shot)).training.defaults(episodes)
+
+
+def with_our_keys(values: Mapping[str, T], methods: Iterable[type[Method]]) -> dict[str, T]:
+    """`learning_rate` is `lr`, unless a user's method has a setting of that name."""
+    own = {key for method in methods for key in method.model_fields}
+    names = {theirs: ours for theirs, ours in _OTHER_NAMES.items() if theirs not in own}
+    for theirs in (theirs for theirs, ours in names.items() if {theirs, ours} <= values.keys()):
+        raise InputError(f"{theirs} and {names[theirs]} are one setting. Keep one.")
+    return {names.get(key, key): value for key, value in values.items()}
 
 
 def has_setting(method: type[Method], key: str) -> bool:

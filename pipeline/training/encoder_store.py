@@ -20,7 +20,7 @@ from ...models.preprocessing import Preprocessing
 from ...models.pretrained.blocks import Blocks
 from ...models.pretrained.encoder import FEATURES_VERSION, GRID, PretrainedEncoder, pooled_features
 from ..data.names import Split
-from ..data.pack import Pack, SplitImages, SplitRows
+from ..data.pack import Pack, SplitImages, SplitRows, shard_pixels
 from ..data.progress import Stage
 from ..data.shards import column_rows, map_shard, rows_column, write_shard
 from ..data.storage import LocalFolder
@@ -77,7 +77,8 @@ class EncoderStore:
         stage += f", into a store of {size_text(size)}" if size else ""
         yield Stage(stage, done, total)
         make_room(self.cache, size)
-        sources = self.rows(split, start).shards if start else images
+        stored = self.rows(split, start).shards if start else []
+        packed = self.pack.manifest.splits[split].shards
         # A node's workers share the work: each first takes the shards that no other is on.
         for timeout in (0, -1):
             for shard in list(waiting):
@@ -85,7 +86,8 @@ class EncoderStore:
                 with suppress(Timeout), FileLock(lock, timeout=timeout):
                     waiting.remove(shard)
                     if wanted := lacking(shard):
-                        for depth, rows in self._encode(sources[shard], wanted, mirrored, start):
+                        source = stored[shard] if start else shard_pixels(self.pack, packed[shard])
+                        for depth, rows in self._encode(source, wanted, mirrored, start):
                             _write(paths[depth][shard], rows)
                     done += len(images[shard])
                 yield Stage(stage, done, total)

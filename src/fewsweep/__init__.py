@@ -20,6 +20,7 @@ _MODULES = {
     ".pipeline.commands.demo": ["demo"],
     ".pipeline.commands.evaluate": ["evaluate"],
     ".pipeline.commands.export": ["export"],
+    ".pipeline.commands.inspect": ["inspect"],
     ".pipeline.commands.methods": ["methods"],
     ".pipeline.commands.pack": ["pack"],
     ".pipeline.commands.predict": ["predict"],
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from .pipeline.commands.demo import demo
     from .pipeline.commands.evaluate import evaluate
     from .pipeline.commands.export import export
+    from .pipeline.commands.inspect import inspect
     from .pipeline.commands.methods import methods
     from .pipeline.commands.pack import pack
     from .pipeline.commands.predict import predict

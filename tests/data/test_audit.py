@@ -72,7 +72,7 @@ def test_every_file_that_is_not_packed_is_named_or_counted(cli):
     assert printed["audit"]["other_files"] == {".xml": 2, "": 1}
     assert printed["left_out"]["loose.jpg"] == "it has no class"
     said = cli(*PACK, "--skip-bad").out
-    assert all(part in said for part in (*counts, "2 .xml", "loose.jpg (it has no class)"))
+    assert all(part in said for part in (*counts, "loose.jpg (it has no class)"))
     assert cli(*PACK).code == 2
 
 

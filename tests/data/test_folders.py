@@ -67,9 +67,8 @@ def test_an_untidy_folder(clean, packed):
     assert packed(root) == expected == packed(root.parent)
 
 
-def test_the_digest_does_not_depend_on_the_order_on_disk(clean, packed, monkeypatch):
-    expected, chance, listed = packed(clean)["digest"], random.Random(0), Path.iterdir
-    monkeypatch.setattr(Path, "iterdir", lambda p: sorted(listed(p), key=lambda _: chance.random()))
+def test_the_digest_does_not_depend_on_the_order_on_disk(clean, packed):
+    expected, chance = packed(clean)["digest"], random.Random(0)
     for _ in range(5):
         for file in list(clean.glob("*/*")):
             file.rename(file.with_name(f"{chance.random()}.png"))
@@ -133,7 +132,7 @@ def test_files_named_loosely_twice_or_not_at_all(clean, packed, refused):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (b"n0.png,a\n", "no header"),
+        (b"n0.png\nn1.png\n", "No column of flat/labels.csv"),
         (b"filename,label\n", "lists no images"),
         (b"filename,label\nn0.png,\n", "line 2 has no label"),
         (b"filename,label\nn0.png,Tern, Arctic\n", "line 2 has more cells"),
@@ -192,8 +191,8 @@ def test_the_three_files_of_dn4_and_libfewshot(clean, packed, refused):
 
     Path("dn4/test.csv").write_text(f'filename,label\nn0.png,007\nn1.png,"{NAMES[0]}"')
     assert f"more than one of train, val and test: {NAMES[0]}" in refused("dn4")
-    Path("dn4/test.csv").write_text("n0.png,007")
-    assert "test.csv has no header" in refused("dn4")
+    Path("dn4/test.csv").write_bytes(b"n0.png,caf\xe9")
+    assert "test.csv is not UTF-8" in refused("dn4")
 
 
 @pytest.mark.parametrize("kind", ["zip", "tar", "gztar", "bztar", "xztar"])

@@ -203,7 +203,7 @@ def test_folders_that_share_some_classes_are_refused(tmp_path):
 
 
 def test_a_class_may_be_called_train(tmp_path):
-    made = plan(noise_folders(tmp_path / "data", {"train": 2, "test": 2, "images": 2}))
+    made = plan(noise_folders(tmp_path / "data", {"train": 2, "bus": 2, "novel": 2}))
     assert (made.layout, sizes(made)) == ("class folders", [1, 1, 1])
 
 

@@ -6,6 +6,8 @@ import shutil
 import signal
 from pathlib import Path
 
+import yaml
+
 from helpers import TINY, sets
 from processes import Command, free_port
 
@@ -29,8 +31,12 @@ def test_its_commands_run_in_order(images, encoders, tmp_path):
         shutil.copytree(folder, Path("examples", folder.name))
     shutil.copy(next(folder.iterdir()), "unknown.jpg")
     shutil.copytree(max(images.iterdir()), "more-examples/another")
+    (shown,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    small = {"trials": 1, "seeds": 1, "settings": TINY}
+    Path("paper.yaml").write_text(yaml.safe_dump(yaml.safe_load(shown) | small))
     search = ["--trials", 2, *sets(**TINY)]
     smaller = {"run": ["--size", 32, *search], "pack": ["--size", 32], "sweep": search}
+    smaller["inspect"] = ["--size", 32, "--encoder", encoders / "dino"]
     for _, name, *words in (words for words in LINES if words[0] == "fewsweep"):
         words += smaller.get(name, [])
         if "pretrained" in words:

@@ -86,7 +86,7 @@ def test_a_space_as_people_type_it():
         ("settings: {k: []}", "empty list"),
         ("settings: {k: [[1]]}", "single value"),
         ("settings: {lr: {low: 2, high: 1}}", "above high"),
-        ("settings: {lr: {min: 1, max: 2}}", "takes low, high"),
+        ("settings: {lr: {from: 1, to: 2}}", "takes low, high"),
         ("settings: {augment: {low: none, high: flip}}", "not a number"),
         ("methods: {lrpabn: {alignment_weight: {low: 0, high: 1, log: true}}}", "above zero"),
         ("methods: {lrpabn: {k: 1}}", "a setting of ndpnet"),

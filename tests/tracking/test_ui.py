@@ -1,5 +1,6 @@
 """MLflow's UI in a real browser."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -25,9 +26,10 @@ def test_a_user_compares_trials_and_finds_the_report_and_the_champion(pack, cli,
     address = f"http://127.0.0.1:{(port := free_port())}"
     with chromium() as browser:
         ui = Command("ui", "--port", port, cwd=tmp_path)
-        ui.wait_for("birds: ")
+        ui.wait_for("Views menu")
+        link = re.search(r"birds: (\S+)", ui.out)[1]
         browser.set_window_size(5600, 1400)  # the table draws only the columns in sight
-        browser.get(ui.out.split()[-1])
+        browser.get(link)
         browser.wait_for(
             "000-lrpabn-conv64-d512-cpt", "001-ndpnet-frae-k1-a1-b1", "val_ci95", "complete"
         )
@@ -42,7 +44,7 @@ def test_a_user_compares_trials_and_finds_the_report_and_the_champion(pack, cli,
         browser.press("button", "Compare")
         browser.wait_for("Comparing 6 Runs", *AXES)
 
-        browser.get(ui.out.split()[-1])
+        browser.get(link)
         browser.press("input[type=radio][value=CHART]")
         browser.wait(lambda: set(AXES) <= set(browser.texts("svg text")))
 

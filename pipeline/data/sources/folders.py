@@ -1,6 +1,7 @@
 """One folder for each class."""
 
 import logging
+import os
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -14,13 +15,19 @@ log = logging.getLogger(__name__)
 
 CLASS_FOLDERS = "class folders"
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
-_FEW_CLASSES = 5
 
 
 def visible(folder: Path) -> list[Path]:
     """A folder's entries, without those that operating systems and notebooks leave."""
-    entries = folder.iterdir()
-    return sorted(e for e in entries if e.name[0] != "." and e.name.lower() not in _CLUTTER)
+    return [path for path, _ in _entries(folder)]
+
+
+def _entries(folder: Path) -> list[tuple[Path, bool]]:
+    """With whether each is a folder, which the listing knows without asking the disk again."""
+    with os.scandir(folder) as listed:
+        shown = (e for e in listed if e.name[0] != "." and e.name.lower() not in _CLUTTER)
+        found = sorted((e.name, Path(e).is_dir() if e.is_symlink() else e.is_dir()) for e in shown)
+    return [(folder / name, is_folder) for name, is_folder in found]
 
 
 def is_picture(path: Path) -> bool:
@@ -29,7 +36,7 @@ def is_picture(path: Path) -> bool:
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return [entry for entry in visible(folder) if entry.is_dir()]
+    return [path for path, is_folder in _entries(folder) if is_folder]
 
 
 def locate(root: Path, name: str) -> Path | None:
@@ -48,8 +55,8 @@ def all_files(folder: Path, seen: set[Path]) -> Iterator[Path]:
     if (real := folder.resolve()) in seen:
         return
     seen.add(real)
-    for entry in visible(folder):
-        if entry.is_dir():
+    for entry, is_folder in _entries(folder):
+        if is_folder:
             yield from all_files(entry, seen)
         else:
             yield entry
@@ -84,16 +91,3 @@ def read_class_folders(root: Path, is_image: Callable[[Path], bool] = is_picture
     if passed_over:
         log.warning("Not class folders with images, so left out: %s.", listing(passed_over))
     return Dataset(root, CLASS_FOLDERS, images)
-
-
-def warn_if_too_high(source: Dataset) -> Dataset:
-    """Warn if the folder seems to be above the data set, which would then be one class."""
-    if len(source.classes) < _FEW_CLASSES:
-        tops = subfolders(source.root)
-        for folder in (*tops, *(inner for top in tops for inner in subfolders(top))):
-            if (count := sum(map(has_images, subfolders(folder)))) >= _FEW_CLASSES:
-                message = (
-                    "%s is read as one class. If its %d folders are the classes, give it alone."
-                )
-                log.warning(message, folder, count)
-    return source

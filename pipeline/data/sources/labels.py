@@ -1,172 +1,190 @@
-"""Images beside a CSV of `filename,label`, or beside `train.csv`, `val.csv` and `test.csv`."""
+"""Choosing among label files, their columns and the folders. Nothing is guessed in silence."""
 
-import logging
-import re
-from collections import defaultdict
-from collections.abc import Iterable
-from itertools import takewhile
-from pathlib import Path, PurePosixPath
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
-from ....models.errors import InputError, listing
-from ..csv_tables import NotSuchSheet, SheetRow, read_sheet
-from ..names import SPELLINGS, Split, class_name, folded, split_named
+from ....models.errors import InputError, listing, suggest
+from ..csv_tables import plain_heading
+from ..names import words
 from .base import Dataset, LabelledImage
-from .folders import has_images, image_files, subfolders, visible
+from .columns import divide_alike, is_headed_as_label, rank
+from .containers import containers
+from .folders import has_images, subfolders
+from .label_sets import Labelling, LabelSet, file_split
+from .options import LabelOptions, Offer
 
-log = logging.getLogger(__name__)
-
-SHEETS = (".csv", ".tsv")
-
-_COLUMNS = {
-    "filename": ("filename", "file", "filepath", "path", "image", "imagename", "imagepath"),
-    "label": ("label", "class", "classname", "category", "species"),
-}
-_SPLIT = {"split": ("split",), "set": ("set", "subset")}
+_LABEL_FILE_WORDS = {"label", "labels", "class", "classes", "annotation", "annotations"}
 
 
-def read_labelled(root: Path) -> Dataset | None:
-    """Read `root` by its label files. None if it has none that names an image there."""
-    sheets, faults = _read_sheets(root)
-    if not sheets and not faults:
+def by_label_files(
+    sets: Sequence[LabelSet], folders: Dataset | None, options: LabelOptions
+) -> Dataset | None:
+    """`folders` is what the folders give. None if no column could be the classes."""
+    if options.column is not None:
+        return _one_of(_of_column(sets, options.column), options).dataset()
+    found = [each for labels in sets for each in labels.labellings()] or _last_resort(sets, folders)
+    if not found:
         return None
-    index, holders = _Index(root), list(filter(has_images, subfolders(root)))
-    if len(holders) > 1:  # perhaps class folders, beside a sheet that is about something else
-        for path in [path for path, rows in sheets.items() if not any(map(index.matches, rows))]:
-            faults[path] = NotSuchSheet(f"{path} names no image that is there.")
-            del sheets[path]
-    parts = {path: rows for path, rows in sheets.items() if _split_of(path)}
-    is_flat = len(holders) < 2 and not any(has_images(s) for h in holders for s in subfolders(h))
-    for path, fault in faults.items():
-        # An unusable sheet is an error if the classes, or a whole split, depend on it.
-        if (not sheets and is_flat and has_images(root)) or (len(parts) > 1 and _split_of(path)):
-            raise fault
-        log.warning("Not read as labels: %s", fault)
-    if not sheets:
-        return None
-    if len(sheets) > 1 and len(parts) < 2:
-        raise InputError(
-            f"{root} has several label files: {listing(path.name for path in sheets)}. Give the "
-            "one to use in place of the folder."
-        )
-    source = _source(root, parts if len(parts) > 1 else sheets, index)
-    labelled = {image.path.relative_to(root).parts[0] for image in source.images}
-    if len(missed := [folder.name for folder in holders if folder.name not in labelled]) > 1:
-        raise InputError(
-            f"The {source.layout} name no image in {listing(missed)}. To pack only the images that "
-            f"they name, give the file in place of {root}. To go by the folders, move it away."
-        )
+    # Files with the usual headings come before all others, and a split's before a lone one.
+    declared = [each for each in found if _is_declared(each.source)]
+    parts = [each for each in declared if len(each.source.tables) > 1]
+    if folders and not declared:
+        return _beside_folders(found, folders, options)
+    chosen = _one_of(_likeliest(parts or declared or found), options)
+    # A split's files may each number their classes from zero.
+    if folders and _agrees(chosen, folders) and not _agrees(chosen, folders, by_split=False):
+        return _with_folders(chosen, folders)
+    if folders and not options.files:
+        _require_folders_named(chosen, folders, options)
+    source = chosen.dataset()
+    if others := [each.offer() for each in found if not _is_same(each, chosen)]:
+        offers = options.offers(source.root, others)
+        source.notes.append(f"The classes are the {source.layout}. They could also be:{offers}")
     return source
 
 
-def _read_sheets(root: Path) -> tuple[dict[Path, list[SheetRow]], dict[Path, NotSuchSheet]]:
-    sheets, faults = {}, {}
-    lists = [folder for folder in subfolders(root) if folder.name.lower() in ("split", "splits")]
-    for path in (path for folder in (root, *lists) for path in visible(folder)):
-        if path.suffix.lower() in SHEETS and path.is_file():
-            try:
-                sheets[path] = read_sheet(path, _COLUMNS, _SPLIT)
-            except NotSuchSheet as fault:
-                faults[path] = fault
-    return sheets, faults
+def _is_declared(labels: LabelSet) -> bool:
+    return any(table.is_declared for table in labels.tables)
 
 
-def read_label_file(path: Path) -> Dataset:
-    return _source(path.parent, {path: read_sheet(path, _COLUMNS, _SPLIT)}, _Index(path.parent))
+def _of_column(sets: Sequence[LabelSet], wanted: str) -> list[Labelling]:
+    names = (plain_heading(wanted), f"column{wanted.strip()}")
+    columns = [Labelling(labels, heading) for labels in sets for heading in labels.columns]
+    if found := [each for each in columns if plain_heading(each.heading) in names]:
+        return _distinct([each for each in found if len(set(each.labels)) > 1] or found)
+    remedy = suggest(wanted, {each.heading for each in columns}) if columns else "Give --labels."
+    raise InputError(f"No file that names the images has a column {wanted!r}. {remedy}")
 
 
-def _split_of(path: Path) -> Split | None:
-    """The split that a file's name gives, as in `val.csv` or `birds_val.csv`."""
-    named = {SPELLINGS.get(word) for word in re.findall("[a-z]+", path.stem.lower())} - {None}
-    return named.pop() if len(named) == 1 else None
+def _last_resort(sets: Sequence[LabelSet], folders: Dataset | None) -> list[Labelling]:
+    """A column of one class, or of one image to a class, if it is all that there is."""
+    found = []
+    for labels in sets:
+        headings = sorted(labels.columns, key=lambda key: rank(key, labels.columns[key]))
+        if _is_declared(labels) or (len(headings) == 1 and not folders):
+            found += [Labelling(labels, heading) for heading in headings[:1]]
+    return found
 
 
-def _source(root: Path, sheets: dict[Path, list[SheetRow]], index: "_Index") -> Dataset:
-    images: dict[LabelledImage, None] = {}
-    classes: dict[Split, set[str]] = defaultdict(set)
-    spellings: dict[str, str] = {}
-    for path, rows in sheets.items():
-        # A column called "set" may be about something else.
-        has_sets = all(row.cells.get("set", "").lower() in SPELLINGS for row in rows)
-        column = "set" if has_sets else "split"
-        for row in rows:
-            label = row.cells["label"]
-            if not label or not row.cells["filename"]:
-                missing = "filename" if label else "label"
-                raise InputError(f"{row.where} has no {missing}. Fill it in, or delete the row.")
-            if (first := spellings.setdefault(folded(label), label)) != label:
-                raise InputError(
-                    f"{row.where}: the labels {first!r} and {label!r} differ only in case or "
-                    "spaces. Spell them alike if they are one class, or else rename one."
-                )
-            split = _split_of(path) if len(sheets) > 1 else None
-            if split is None and column in row.cells:
-                split = split_named(row.cells[column], row.where)
-            images[LabelledImage(index.find(row, split), label)] = None
-            if split:
-                classes[split].add(label)
-    names = ", ".join(path.name for path in sheets)
-    if not images:
-        raise InputError(f"{root / names} lists no images. Add a row of filename,label for each.")
-    is_divided = "train" in classes and len(classes) > 1
-    folders = {split: sorted(labels) for split, labels in classes.items() if is_divided}
-    return Dataset(root, f"labels in {names}", list(images), folders=folders, parts="label files")
+def _likeliest(found: Sequence[Labelling]) -> list[Labelling]:
+    """Without those that label few of the images, or whose neighbour has a better heading."""
+    most = max(len(each.source.files) for each in found)
+    kept: list[Labelling] = []
+    for labels in dict.fromkeys(each.source for each in found):
+        if 2 * len(labels.files) >= most:
+            own = [each for each in found if each.source is labels]
+            headed = [each for each in own if is_headed_as_label(each.heading)]
+            # A column of names beside one of ids is the same classes, better called.
+            alike = [each for each in own if any(_is_same(each, other) for other in headed)]
+            is_plain = plain_heading(own[0].heading) == "label"
+            kept += own[:1] if is_plain else alike or own
+    return _distinct(kept)
 
 
-class _Index:
-    """The images under a folder, by name. A row cannot name a file outside that folder."""
-
-    def __init__(self, root: Path) -> None:
-        self._root = root
-        self._named: dict[str, list[Path]] = defaultdict(list)
-        self._folders: set[str] = set()
-        for path in image_files(root):
-            self._folders.add(_folded(path.relative_to(root).parent.name))
-            for name in {path.name, path.stem}:
-                self._named[_folded(name)].append(path)
-
-    def matches(self, row: SheetRow) -> list[Path]:
-        return self._named.get(_folded(_written(row).name), [])
-
-    def find(self, row: SheetRow, split: Split | None) -> Path:
-        """The row's file. A missing one still gets a path, and is later listed as unreadable."""
-        written = _written(row)
-        folders = [part for part in written.parent.parts if part not in ("/", "..")]
-
-        def fit(path: Path) -> tuple[int, ...]:
-            above = path.relative_to(self._root).parent.parts
-            return (
-                _common_ending(above, folders),
-                row.cells["label"] in map(class_name, above),
-                any(SPELLINGS.get(part.lower(), "") == split for part in above),
-                written.name in (path.name, path.stem),
-                len(above) == len(folders),
-            )
-
-        # Never match a file of the same name in another folder.
-        inside = folders and self._root.joinpath(*folders).is_dir()
-        if inside and (exact := self._root.joinpath(*folders, written.name)).is_file():
-            return exact
-        is_known = bool(folders) and _folded(folders[-1]) in self._folders
-        least = len(folders) if inside else int(is_known)
-        fits = {path: fit(path) for path in self.matches(row) if fit(path)[0] >= least}
-        top = max(fits.values(), default=None)
-        best = [path for path in fits if fits[path] == top]
-        if len(best) > 1:
-            raise InputError(
-                f"{row.where}: {str(written)!r} could be any of "
-                f"{listing(str(path.relative_to(self._root)) for path in best)}. Give its folder."
-            )
-        return best[0] if best else self._root.joinpath(*folders, written.name)
+def _distinct(found: Sequence[Labelling]) -> list[Labelling]:
+    """One of each group that divides the images alike: for choice, one that gives a split."""
+    kept: list[Labelling] = []
+    for each in sorted(found, key=lambda each: -len(each.source.tables)):
+        rivals = (k for k in kept if k.source is each.source or not _is_declared(k.source))
+        if not any(_is_same(each, other) for other in rivals):
+            kept.append(each)
+    return kept
 
 
-def _written(row: SheetRow) -> PurePosixPath:
-    return PurePosixPath(row.cells["filename"].replace("\\", "/"))
+def _is_same(ours: Labelling, theirs: Labelling) -> bool:
+    if ours.source is theirs.source:
+        return divide_alike(ours.labels, theirs.labels)
+    files = ours.by_file
+    return files.keys() == theirs.by_file.keys() and divide_alike(
+        list(files.values()), [theirs.by_file[file] for file in files]
+    )
 
 
-def _folded(name: str) -> str:
-    return class_name(name).casefold()
+def _one_of(found: Sequence[Labelling], options: LabelOptions) -> Labelling:
+    if len(found) == 1:
+        return found[0]
+    root = found[0].source.index.root
+    kind = "label files" if len({each.source for each in found}) > 1 else "columns"
+    offers = sorted((each.offer() for each in found), key=lambda offer: -len(offer.classes))
+    raise InputError(
+        f"{root} has several {kind} that could give the classes. Choose one:"
+        + options.offers(root, offers)
+    )
 
 
-def _common_ending(ours: Iterable[str], theirs: Iterable[str]) -> int:
-    pairs = zip(reversed([*ours]), reversed([*theirs]), strict=False)
-    return sum(1 for _ in takewhile(lambda pair: _folded(pair[0]) == _folded(pair[1]), pairs))
+def _agrees(labelling: Labelling, folders: Dataset, by_split: bool = True) -> bool:
+    """Whether it groups the images that the folders also label as they do."""
+    theirs = {image.path: image.label for image in folders.images}
+    rows = zip(labelling.source.rows, labelling.labels, strict=True)
+    both = [(row.split, label, theirs[row.file]) for row, label in rows if row.file in theirs]
+    named = [name for *_, name in both]
+    return divide_alike([label for _, label, _ in both], named) or (
+        by_split and divide_alike([each[:2] for each in both], named)
+    )
+
+
+def _beside_folders(found: Sequence[Labelling], folders: Dataset, options: LabelOptions) -> Dataset:
+    """Class folders keep their names, unless a file that is plainly labels says otherwise."""
+    root, inside = folders.root, {image.path for image in folders.images}
+    for each in found:
+        # It may label other images, as a flat `val/` has its own file.
+        is_about = each.source.files & inside or set(each.labels) & set(folders.classes)
+        if is_about and _agrees(each, folders):
+            return _noting(_with_folders(each, folders), found, options)
+    if plain := [each for each in found if _is_plainly_labels(each)]:
+        offers = [*(each.offer() for each in _distinct(plain)), _offer(folders)]
+        raise InputError(
+            f"The folders of {root} and its label files give different classes. Choose:"
+            + options.offers(root, offers)
+        )
+    return _noting(folders, found, options)
+
+
+def _is_plainly_labels(labelling: Labelling) -> bool:
+    root, paths = labelling.source.index.root, [table.path for table in labelling.source.tables]
+    is_unheaded = labelling.heading.startswith("column ") or len(labelling.source.columns) == 1
+    is_named = any(file_split(p, root) or _LABEL_FILE_WORDS & {*words(p.stem)} for p in paths)
+    return is_headed_as_label(labelling.heading) or (is_unheaded and is_named)
+
+
+def _with_folders(labelling: Labelling, folders: Dataset) -> Dataset:
+    """The folders' classes, and any other images that the file puts in them."""
+    inside, classes = {image.path for image in folders.images}, set(folders.classes)
+    more = [
+        LabelledImage(file, label)
+        for file, label in labelling.by_file.items()
+        if file not in inside and label in classes
+    ]
+    if not more:
+        return folders
+    layout = f"{folders.layout}, and labels in {labelling.source.names}"
+    return replace(folders, images=[*folders.images, *more], layout=layout, folders={}, notes=[])
+
+
+def _noting(source: Dataset, found: Sequence[Labelling], options: LabelOptions) -> Dataset:
+    taken = {image.path: image.label for image in source.images}
+    if others := [each.offer() for each in found if not each.by_file.items() <= taken.items()]:
+        offers = options.offers(source.root, others)
+        source.notes.append(f"The classes are the folders. They could also be:{offers}")
+    return source
+
+
+def _offer(folders: Dataset) -> Offer:
+    image = folders.images[0]
+    parts = image.path.relative_to(folders.root).parts
+    depth = parts.index(image.label) + 1 if image.label in parts else len(parts) - 1
+    return Offer(f"The folders at depth {depth}", folders.classes, ["--depth", str(depth)])
+
+
+def _require_folders_named(chosen: Labelling, folders: Dataset, options: LabelOptions) -> None:
+    """A sheet about a few of the images must not stand in for the class folders beside it."""
+    top: Path = chosen.source.tables[0].path.parent
+    top = top.parent if top.name.lower() in ("split", "splits") and top != folders.root else top
+    holders = {folder.name for folder in filter(has_images, subfolders(top))}
+    named = {f.relative_to(top).parts[0] for f in chosen.source.files if f.is_relative_to(top)}
+    if len(missed := sorted(holders - named - containers(holders))) > 1:
+        raise InputError(
+            f"The labels in {chosen.source.names} name no image in {listing(missed)}. Choose:"
+            + options.offers(folders.root, [_offer(folders), chosen.offer()])
+        )

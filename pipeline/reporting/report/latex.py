@@ -115,9 +115,11 @@ def _breakable(text: str) -> str:
     """A long word, such as a folder's name, may break after a sign or, failing that, anywhere."""
 
     def broken(word: str) -> str:
-        pieces = re.findall(rf"[^_/=]{{1,{_NARROWEST_WRAP - 1}}}[_/=]?|.", word)
-        parts = pieces if len(word) > _NARROWEST_WRAP and "--" not in word else [word]
-        return r"\allowbreak{}".join(map(latex_text, parts))
+        if len(word) <= _NARROWEST_WRAP or "--" in word:
+            return latex_text(word)
+        pieces = re.split(r"(?<=[_/=])(?=.)", word)
+        parts = (re.findall(".{1,7}", p) if len(p) > _NARROWEST_WRAP else [p] for p in pieces)
+        return r"\allowbreak{}".join(latex_text(part) for each in parts for part in each)
 
     return " ".join(map(broken, text.split(" ")))
 

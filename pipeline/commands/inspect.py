@@ -1,0 +1,113 @@
+"""`inspect`."""
+
+import os
+import shlex
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ...models.errors import InputError
+from ...models.pretrained.names import PRETRAINED_SIZE
+from ..data.packing import write_pack
+from ..inspection.embeddings import Embedder
+from ..inspection.findings import Suspect, inspect_pack
+from ..model_lookup import open_model
+from ..reporting.inspection import FIXES, PAGE, describe_findings, require_writable, write_findings
+from ..reporting.progress import progress_bars
+from ..training.process import tune_process_if_dedicated
+from ..workspace import Workspace, local_path
+from .arguments import Location, public
+from .result import Result
+from .source import Labels, SourceRequest, option_words
+
+_ENCODER = "hf:facebook/dinov2-small"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class InspectResult(Result):
+    images: int
+    classes: int
+    suspects: list[Suspect]
+    near_copies: list[list[str]]
+    leaks: int  # so many of those sets, the first, are in more than one split
+    page: str
+    fixes: str
+    pretrained: str | None
+
+    def _rows(self) -> list[dict[str, Any]]:
+        return self.to_dict()["suspects"]
+
+
+@public
+def inspect(
+    images: Location,
+    *,
+    out: Location,
+    encoder: Location | None = None,
+    model: Location | None = None,
+    size: int | None = None,
+    splits: Location | None = None,
+    crop: bool = False,
+    seed: int = 0,
+    skip_bad: bool = False,
+    labels: Labels | None = None,
+    label_column: str | None = None,
+    depth: int | None = None,
+    fixes: Location | None = None,
+    workspace: Location | None = None,
+) -> InspectResult:
+    """Find wrong labels and near-copies, and write a page of them and a CSV for `pack`'s `fixes`.
+
+    Args:
+        images, splits, crop, seed, skip_bad, labels, label_column, depth, fixes: As in `pack`.
+        out: The folder to write.
+        encoder: A pretrained encoder. By default DINOv2-small, which is downloaded once.
+        model: A model folder, or a URI such as "models:/birds@champion", in place of that.
+        size: The side of the network's input. By default 224, or the model's.
+        workspace: The default is $FEWSWEEP_WORKSPACE or ./fewsweep-workspace.
+    """
+    work_dir, folder = Workspace.at(workspace), local_path(Path(out))
+    if encoder and model:
+        raise InputError("Give --encoder or --model, and not both.")
+    require_writable(folder)
+    tune_process_if_dedicated()
+    own = open_model(work_dir, os.fspath(model)) if model else None
+    if own and size not in (None, own.card.preprocessing.size):
+        raise InputError(f"The model takes {own.card.preprocessing.size} px. Leave --size out.")
+    size = own.card.preprocessing.size if own else size or PRETRAINED_SIZE
+    source = SourceRequest(
+        images=Path(images).expanduser(),
+        size=size,
+        splits=splits,
+        crop=crop,
+        seed=seed,
+        skip_bad=skip_bad,
+        labels=labels,
+        label_column=label_column,
+        depth=depth,
+        fixes=fixes,
+    )
+    given = {"out": out, "encoder": encoder, "model": model, "workspace": workspace}
+    command = ["inspect", os.fspath(images), *option_words(given)]
+    with progress_bars() as progress, source.planned(command, progress) as plan:
+        if own:
+            embedder = Embedder.of_model(own)
+        else:
+            embedder = Embedder.pretrained(os.fspath(encoder or _ENCODER), size, crop)
+        # Where `run` puts it, so that a sweep finds both the pack and its features.
+        pack = write_pack(plan, work_dir.pack(source.name, plan.digest), progress)
+        found = inspect_pack(plan, pack, embedder, work_dir.cache, progress)
+        fixing = replace(source, fixes=Path(out, FIXES)).options()
+        repack = shlex.join(["fewsweep", "pack", os.fspath(images), f"{source.name}.pack", *fixing])
+        write_findings(found, folder, repack)
+    return InspectResult(
+        images=pack.manifest.images,
+        classes=pack.manifest.classes,
+        suspects=found.suspects,
+        near_copies=[[photo.name for photo in copies] for copies in found.near_copies],
+        leaks=found.leaks,
+        page=str(folder / PAGE),
+        fixes=str(folder / FIXES),
+        pretrained=embedder.pretrained_name,
+        _text=describe_findings(found, folder, repack),
+    )

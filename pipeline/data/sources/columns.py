@@ -1,0 +1,98 @@
+"""Which of a label file's columns could be the class, and which gives the split."""
+
+from collections.abc import Hashable, Sequence
+
+from ....models.errors import InputError
+from ..csv_tables import plain_heading
+from ..names import SPELLINGS, Split, split_named, words
+from .tables.base import LABEL_HEADINGS, Table
+
+ONE_HOT = "one-hot"
+
+_LABEL_WORDS = {
+    *("label", "labels", "class", "classes", "classname", "category", "target", "taxon", "taxa"),
+    *("kingdom", "phylum", "order", "family", "genus", "species", "subspecies", "scientific"),
+    *("breed", "cultivar", "variety", "variant", "make", "model", "manufacturer", "type", "kind"),
+}
+_OTHER_WORDS = {
+    *("split", "set", "subset", "fold", "train", "training", "test", "url", "link", "licence"),
+    *("license", "date", "time", "year", "latitude", "longitude", "lat", "lon", "size", "width"),
+    *("height", "box", "bbox", "xmin", "xmax", "ymin", "ymax", "note", "notes", "comment", "md"),
+}
+_TRUTH = {"1": 1, "1.0": 1, "true": 1, "0": 0, "0.0": 0, "false": 0, "": 0}
+_MOSTLY = 0.8
+
+
+def is_headed_as_label(heading: str) -> bool:
+    plain = plain_heading(heading).removesuffix("id").removesuffix("name")
+    return heading == ONE_HOT or bool(_LABEL_WORDS.intersection([plain, *words(heading)]))
+
+
+def rank(heading: str, cells: Sequence[str]) -> tuple[int, ...]:
+    """Lower for the likelier of two columns: by heading, and then names before numbers."""
+    is_number = all(cell.isdecimal() for cell in cells if cell)
+    place = (*LABEL_HEADINGS, plain_heading(heading)).index(plain_heading(heading))
+    return place, is_number, not is_headed_as_label(heading)
+
+
+def could_be_classes(heading: str, cells: Sequence[str]) -> bool:
+    """Whether its values repeat as classes do, and are not known to be something else."""
+    given = [cell for cell in cells if cell]
+    if len(distinct := set(given)) < 2:
+        return False
+    if is_headed_as_label(heading):
+        return True
+    return (
+        not _OTHER_WORDS.intersection(words(heading))
+        and not {cell.lower() for cell in distinct} <= SPELLINGS.keys()
+        and len(given) >= _MOSTLY * len(cells)
+        and len(distinct) <= len(given) / 2
+    )
+
+
+def divide_alike(ours: Sequence[Hashable], theirs: Sequence[Hashable]) -> bool:
+    """Whether two columns make the same groups, whatever they call them."""
+    return len(set(ours)) == len(set(theirs)) == len(set(zip(ours, theirs, strict=True)))
+
+
+def label_columns(table: Table) -> dict[str, list[str]]:
+    """All but the images', with any one-hot columns as one. A row with several has them all."""
+    columns = {key: cells for key, cells in table.columns.items() if key != table.image_column}
+    flags = {
+        heading: [_TRUTH[cell.lower()] for cell in cells]
+        for heading, cells in columns.items()
+        if all(cell.lower() in _TRUTH for cell in cells)
+    }
+    sums = list(map(sum, zip(*flags.values(), strict=True)))
+
+    def singles(spared: str | None) -> int:
+        apart = flags[spared] if spared else [0] * len(sums)
+        return sum(total - flag == 1 for total, flag in zip(sums, apart, strict=True))
+
+    # One of them may be about something else, such as `is_train`.
+    spared = max([None, *flags], key=singles)
+    hot = {heading: cells for heading, cells in flags.items() if heading != spared}
+    if sum(map(any, hot.values())) < 2 or singles(spared) < _MOSTLY * len(sums):
+        return columns
+    rows = zip(*hot.values(), strict=True)
+    labels = ["\0".join(h for h, flag in zip(hot, row, strict=True) if flag) for row in rows]
+    return {ONE_HOT: labels} | {key: cells for key, cells in columns.items() if key not in hot}
+
+
+def require_one_class(label: str, where: str) -> None:
+    if "\0" in label:
+        classes = " and ".join(label.split("\0"))
+        raise InputError(f"{where} marks several classes: {classes}. Mark one, or delete the row.")
+
+
+def row_splits(table: Table) -> list[Split | None] | None:
+    """By a column whose words are splits. In a declared file, one headed `split` must be."""
+    filled = {key: cells for key, cells in table.columns.items() if key != table.image_column}
+    for heading, cells in sorted(filled.items(), key=lambda c: plain_heading(c[0]) != "split"):
+        given = {cell.lower() for cell in cells} - {""}
+        if given and given <= SPELLINGS.keys() and not is_headed_as_label(heading):
+            return [SPELLINGS.get(cell.lower()) for cell in cells]
+    for heading, cells in filled.items():
+        if table.is_declared and plain_heading(heading) == "split":
+            return [split_named(cell, table.where(row)) for row, cell in enumerate(cells)]
+    return None

@@ -1,0 +1,1 @@
+"""Finding wrong labels and near-copies in a data set."""

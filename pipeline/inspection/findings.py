@@ -1,0 +1,124 @@
+"""What an inspection finds, with the photographs to show for it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ..data.fixes import DROP, KEEP, RELABEL
+from ..data.names import SPLITS, Split
+from ..data.pack import Pack
+from ..data.plan import Plan
+from ..data.progress import ProgressCallback
+from ..data.shards import open_shard
+from .embeddings import Embedder
+from .near_copies import grey_pictures, near_copies
+from .wrong_labels import LabelFit, fit_labels
+
+MAX_SHOWN = 200  # suspects, and as many sets of copies
+_EXAMPLES = 2  # of each class, beside a suspect
+
+
+class Photo(NamedTuple):
+    name: str  # its path from the images' folder
+    label: str
+    split: Split
+    file: Path
+
+
+@dataclass(frozen=True)
+class Suspect:
+    image: str
+    label: str
+    suggested: str
+    score: float  # the log odds of the suggested class against the label
+    action: str  # that the CSV starts with
+
+
+class Evidence(NamedTuple):
+    """A suspect, and its nearest examples of the two classes."""
+
+    photo: Photo
+    suggested: list[Photo]
+    labelled: list[Photo]
+
+
+@dataclass(frozen=True)
+class Findings:
+    images: int
+    suspects: list[Suspect]  # the worst first
+    evidence: list[Evidence]  # for the first of them
+    near_copies: list[list[Photo]]  # Leaks come first. In each set, so does the one to keep.
+
+    @property
+    def leaks(self) -> int:
+        return sum(len({photo.split for photo in copies}) > 1 for copies in self.near_copies)
+
+
+def inspect_pack(
+    plan: Plan, pack: Pack, embedder: Embedder, cache: Path, progress: ProgressCallback
+) -> Findings:
+    embeddings = embedder.embed(pack, cache, progress)
+    progress("Looking for wrong labels and copies", 0, 1)
+    named = {
+        (name := plan.relative(e.image.path)): Photo(name, e.image.label, e.split, e.image.path)
+        for e in plan.entries
+    }
+    shards = (shard for split in SPLITS for shard in pack.manifest.splits[split].shards)
+    photos = [
+        named[name] for s in shards for name in open_shard(pack.folder, s)["path"].to_pylist()
+    ]
+    classes = list(dict.fromkeys(photo.label for photo in photos))
+    places = {label: place for place, label in enumerate(classes)}
+    labels = torch.tensor([places[photo.label] for photo in photos])
+    fit = fit_labels(embeddings, labels)
+    scores = fit.scores.tolist()
+
+    sets = [sorted(s, key=scores.__getitem__) for s in near_copies(embeddings, grey_pictures(pack))]
+    copies = _with_identical([[photos[place] for place in each] for each in sets], pack, named)
+    spare = {photo.name for each in copies for photo in each[1:]}
+    worst = sorted((p for p, score in enumerate(scores) if score > 0), key=lambda p: -scores[p])
+    suspects = []
+    for place in worst:
+        (name, label, *_), score = photos[place], scores[place]
+        action = DROP if name in spare else RELABEL if score > fit.sure_score else KEEP
+        suspects.append(Suspect(name, label, classes[fit.rivals[place]], round(score, 3), action))
+    features = F.normalize(embeddings - embeddings.mean(0))
+    evidence = [_evidence(place, photos, features, labels, fit) for place in worst[:MAX_SHOWN]]
+    return Findings(len(photos), suspects, evidence, copies)
+
+
+def _with_identical(
+    sets: list[list[Photo]], pack: Pack, named: dict[str, Photo]
+) -> list[list[Photo]]:
+    """`pack` has left those out already, so they were not compared."""
+    audit = pack.manifest.audit
+    assert audit
+    holders = {photo.name: each for each in sets for photo in each}
+    for names in (
+        audit.copies_across_splits + audit.copies_across_classes + audit.copies_within_a_class
+    ):
+        if (held := holders.get(names[0])) is None:
+            sets.append([named[name] for name in names])
+        else:
+            held += [named[name] for name in names[1:]]
+
+    def spread(copies: list[Photo]) -> tuple[bool, bool]:
+        return len({each.split for each in copies}) > 1, len({each.label for each in copies}) > 1
+
+    return sorted(sets, key=spread, reverse=True)
+
+
+def _evidence(
+    place: int, photos: list[Photo], features: Tensor, labels: Tensor, fit: LabelFit
+) -> Evidence:
+    def nearest(label: Tensor) -> list[Photo]:
+        others = [each for each in (labels == label).nonzero()[:, 0].tolist() if each != place]
+        # Another suspect is a poor example of its class.
+        merit = features[others] @ features[place] - 2 * (fit.scores[others] > 0)
+        return [photos[others[n]] for n in merit.argsort(descending=True)[:_EXAMPLES].tolist()]
+
+    return Evidence(photos[place], nearest(fit.rivals[place]), nearest(labels[place]))
