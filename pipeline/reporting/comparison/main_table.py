@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from ....models.settings import Value
 from ...comparison.records import ComparisonRecord
-from ...comparison.results import Column, Entry, Seeds, columns, entries
+from ...comparison.results import Entry, Seeds, entries
 from ..report.parts import Bold, Table, counted
 from ..tables import marked, pretrained_note
 
@@ -76,30 +76,26 @@ def failures(record: ComparisonRecord) -> list[str]:
 
 def findings(record: ComparisonRecord) -> list[str]:
     """For each method: what tuning did to it, and where it stands."""
-    by_method, all_columns = defaultdict[str, list[Entry]](list), columns(record)
-    for entry in entries(record):
+    found, by_method = entries(record), defaultdict[str, list[Entry]](list)
+    for entry in found:
         by_method[entry.cell.method].append(entry)
     return [
-        f"{method_name(own[0])} is {_standing(own, all_columns)}. Against its defaults, tuning "
-        f"{'; '.join(map(_gain, own))}."
+        f"{method_name(own[0])}: {'; '.join(_finding(entry, found) for entry in own)}."
         for own in by_method.values()
     ]
 
 
-def _standing(own: list[Entry], columns: list[Column]) -> str:
-    among_best = [entry.column for entry in own if entry.among_best]
-    if among_best == columns:
-        return "among the best" + " in every column" * (len(columns) > 1)
-    if not among_best:
-        return "not among the best" + " in any column" * (len(columns) > 1)
-    return f"among the best only on {' and on '.join(map(str, among_best))}"
-
-
-def _gain(entry: Entry) -> str:
+def _finding(entry: Entry, everyone: list[Entry]) -> str:
     tuned, untuned, choice = entry.tuned.mean, entry.untuned.mean, entry.cell.choice
-    if tuned is None or untuned is None or choice is None:
-        return f"has no score on {entry.column}"
-    if choice.tuned == choice.untuned:
-        return f"found nothing better on {entry.column}"
-    change = "gained" if tuned >= untuned else "lost"
-    return f"{change} {abs(tuned - untuned) * 100:.1f} points on {entry.column}"
+    if tuned is None or choice is None:
+        return f"on {entry.column}, it has no score"
+    if untuned is None:
+        tuning = "its defaults failed"
+    elif choice.tuned == choice.untuned:
+        tuning = "the search did not beat its defaults"
+    else:
+        change = "gained" if tuned >= untuned else "lost"
+        tuning = f"tuning {change} {abs(tuned - untuned) * 100:.1f} points against its defaults"
+    gap = max(each.tuned.mean or 0 for each in everyone if each.column == entry.column) - tuned
+    standing = f"{gap * 100:.1f} behind the best" + " (within noise)" * entry.among_best
+    return f"on {entry.column}, {tuning}, and it is {standing if gap else 'the best'}"

@@ -33,9 +33,9 @@ def expected_best_figure(record: ComparisonRecord) -> list[Part]:
     add_legend(figure, [Line2D([], [], label=label(n), **look) for n, look in looks.items()])  # type: ignore[arg-type]
     caption = (
         "The mean, over all sets of that many of a cell's trials, of their best validation score "
-        "(after Dodge et al., 2019). A line that still climbs would gain from more trials. A "
-        "pruned trial is credited with what complete ones gained after that point, and a failed "
-        "one scores 0. Not all trials were drawn at random, so it describes these trials only."
+        "(after Dodge et al., 2019). A pruned trial is credited with what complete ones gained "
+        "after that point, and a failed one scores 0. Not all trials were drawn at random, so it "
+        "describes these trials, and does not say what more would find."
     )
     return [Figure("expected-best", "The expected best score against trials", figure, caption)]
 
