@@ -39,6 +39,8 @@ def in_our_spelling(key: str, given: Any, is_wandb: bool = False) -> Any:
     given = {
         k: v for k, v in given.items() if k != "step" or str(v).lower() not in ("null", "none")
     }
+    if given.get("name") == key:  # as Ax and others repeat it
+        del given["name"]
     fields = {_FIELDS.get(name, name): value for name, value in given.items()}
     kind = _kind(str(fields.pop("kind", "")))
     if len(fields) == 1 and fields.keys() <= {"value", "values"} and kind in ("", *_CHOICES):
@@ -51,7 +53,8 @@ def in_our_spelling(key: str, given: Any, is_wandb: bool = False) -> Any:
     is_once = len(fields) + bool(kind) == len(given)
     if not is_once or not {"low", "high"} <= fields.keys() <= {"low", "high", "log", "step", "q"}:
         raise InputError(
-            f"the range of {key} takes low, high and perhaps log or step; not {listing(given)}."
+            f"the range of {key} takes low, high and, optionally, log or step. A choice takes "
+            f"values alone. This has {listing(given)}."
         )
     if kind in ("loguniform", "qloguniform") and (is_wandb or {"distribution", "min"} <= {*given}):
         fields |= _exponents(key, fields)
@@ -59,8 +62,10 @@ def in_our_spelling(key: str, given: Any, is_wandb: bool = False) -> Any:
         fields["high"] = str(_number(key, fields["high"]) - 1)
     if kind in _LOGARITHMIC or _BELOW_HIGH.get(kind):
         fields["log"] = "true"
-    if kind.startswith("q"):
-        fields.setdefault("q", "1")
+    if kind.startswith("q") and not fields.keys() & {"step", "q"}:
+        if _number(key, fields["high"]) - _number(key, fields["low"]) < 1:
+            raise InputError(f"the range of {key} is narrower than its step of 1. Give it a `q`.")
+        fields["q"] = "1"
     return _stepped(key, fields) if fields.keys() & {"step", "q"} else fields
 
 
@@ -76,7 +81,7 @@ def _call(key: str, text: str) -> Any:
         assert isinstance(call, ast.Call)
         arguments = list(map(_literal, call.args))
         keywords = {str(each.arg): _literal(each.value) for each in call.keywords}
-    except (SyntaxError, ValueError, AssertionError):
+    except (SyntaxError, ValueError, TypeError, AssertionError):
         raise InputError(f"{key}: {text} is not a distribution with plain values.") from None
     name = ast.unparse(call.func)
     if "suggest" in name and keywords.pop("name", None) is None:

@@ -146,7 +146,27 @@ def folders_beside_other_metadata(rows, root):
     write(root / "metadata.csv", "file,photographer", *lines)
 
 
+def a_test_file_without_labels(rows, root):
+    lines = (f"{s},{c},{'AB'[int(s) % 2]}" for c, s in flat(rows, root / "trainImages"))
+    write(root / "trainLabels.csv", "image_id,species,site", *lines)
+    flat(rows[:4], root / "testImages")
+    write(root / "testLabels.csv", "image_id,site", "000,A", "007,B")
+    write(root / "sampleSubmission.csv", "image,label", "000,Crow", "007,Brant")
+
+
+def labels_in_two_batches(rows, root):
+    named = flat(rows, root / "images")
+    for part, own in enumerate((named[:5], named[5:])):
+        write(root / f"labels_part{part}.csv", "filename,label", *(f"{s},{c}" for c, s in own))
+
+
+def a_stand_in_for_the_test_classes(rows, root):
+    in_folders(rows, root / "train_mini")
+    flat(rows, root / "test/unknown")
+
+
 WHOLE = [
+    *(a_test_file_without_labels, labels_in_two_batches, a_stand_in_for_the_test_classes),
     *(kaggle, ids_that_a_spreadsheet_shortened, one_hot, metadata_in_each_split, plain_list),
     *(csv_without_a_header, masks_of_the_same_names, coco, json_of_files, json_of_classes),
     *(parquet_of_images, parquet_of_names, labelled_train_and_flat_test),
@@ -203,7 +223,14 @@ def folders_named_for_splits(rows, root):
         place(file, root / part / part / name / f"{number}.png")
 
 
+def one_file_over_three_folders(rows, root):
+    for name, number, file in rows:
+        place(file, root / SPLIT_OF[name] / f"{name[0]}{number}.png")
+    write(root / "labels.txt", *(f"{name[0]}{number}.png {name}" for name, number, _ in rows))
+
+
 DIVIDED = [
+    one_file_over_three_folders,
     *(closer_look, lists_that_each_count_from_zero, lists_of_classes, lists_of_files),
     *(classes_in_json, class_roots, folders_named_for_splits),
 ]

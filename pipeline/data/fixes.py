@@ -3,6 +3,7 @@
 import logging
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from ...models.errors import InputError
 from .csv_tables import SheetRow, read_sheet
@@ -23,7 +24,13 @@ _OTHERS = {
 _ACTIONS = {RELABEL: RELABEL, DROP: DROP, "remove": DROP, "delete": DROP, KEEP: KEEP, "": KEEP}
 
 
-def with_fixes(source: Dataset, path: Path) -> Dataset:
+class Fix(NamedTuple):
+    file: Path
+    old: str
+    new: str | None  # None if it is dropped
+
+
+def with_fixes(source: Dataset, path: Path) -> tuple[Dataset, list[Fix]]:
     rows = read_sheet(path, _IMAGE | {"any": sum(_OTHERS.values(), ())}, _OTHERS)
     images = {class_name(i.path.relative_to(source.root).as_posix()): i for i in source.images}
     classes = source.classes
@@ -43,7 +50,9 @@ def with_fixes(source: Dataset, path: Path) -> Dataset:
     fixed = [replace(image, label=fixes.get(image.path) or image.label) for image in kept]
     moved = sum(now.label != was.label for now, was in zip(fixed, kept, strict=True))
     log.warning("%s relabels %d images, and drops %d.", path.name, moved, len(dropped))
-    return replace(source, images=fixed, left_out=source.left_out | dropped)
+    made = [Fix(i.path, i.label, fixes[i.path]) for i in source.images if i.path in fixes]
+    made = [fix for fix in made if fix.new != fix.old]
+    return replace(source, images=fixed, left_out=source.left_out | dropped), made
 
 
 def _fixed_label(row: SheetRow, label: str, classes: list[str]) -> str | None:
@@ -61,7 +70,8 @@ def _fixed_label(row: SheetRow, label: str, classes: list[str]) -> str | None:
         raise InputError(f"{row.where} has no class under `{column}` to relabel the image with.")
     new = named(column) if action == RELABEL else label
     is_done = action == RELABEL and new == label  # as when its file has been moved since
-    if column == "suggested" and cells.get("label") and named("label") != label and not is_done:
+    is_old_label = column == "suggested" or action == KEEP
+    if is_old_label and cells.get("label") and named("label") != label and not is_done:
         raise InputError(
             f"{row.where} says that the image is labelled {cells['label']!r}, and it is {label!r}. "
             f"To change its class, put that under `suggested`, with the action {RELABEL}."

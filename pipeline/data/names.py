@@ -50,13 +50,25 @@ def as_text(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
+def is_placeholder(label: str) -> bool:
+    """Whether it stands for no class, if a whole split has no other."""
+    return label.lower() in ("", "-1", "?", "nan", "none", "null", "unknown", "unlabeled")
+
+
 def words(name: str) -> list[str]:
-    return re.findall("[a-z]+", name.lower())
+    """Also of `trainLabels` and `testset`."""
+    return re.findall("[a-z]+", spaced(name))
+
+
+def spaced(name: str) -> str:
+    """In lower case, with its words apart."""
+    apart = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+    return re.sub(r"(train|val|test)(?=set|data|class|im(g|age)|label|list)", r"\1_", apart)
 
 
 def split_in(name: str) -> Split | None:
     """The one split that a file's or a folder's name has, as `val2017` or `birds_val` does."""
-    named = {SPELLINGS.get(word.removesuffix("classes")) for word in words(name)} - {None}
+    named = {SPELLINGS.get(word) for word in words(name)} - {None}
     return named.pop() if len(named) == 1 else None
 
 

@@ -12,7 +12,7 @@ from ...models.errors import InputError, listing
 from ...models.files import file_sha256
 from ...models.images import holds_image, require_size
 from .duplicates import Copies, PlannedImage
-from .fixes import with_fixes
+from .fixes import Fix, with_fixes
 from .manifest import SplitOrigin
 from .names import SPLITS, Splits, as_text
 from .progress import ProgressCallback, no_progress
@@ -49,6 +49,7 @@ class Plan:
     classes: Splits  # even those that lose all their images
     left_out: dict[Path, str]
     other_files: dict[str, int]  # that are not images, counted by suffix
+    fixes: Sequence[Fix] = ()
     copies: Sequence[Copies] = ()  # found by decoding
 
     @property
@@ -74,8 +75,8 @@ def plan_pack(root: Path, options: PackOptions, progress: ProgressCallback = no_
     require_size(options.size)
     source = read_source(root, options.crop, options.labels)
     splits, origin = split_classes(source, options.splits, options.seed)
-    if options.fixes:  # only now, so that the split is the one that was inspected
-        source = with_fixes(source, options.fixes)
+    # Only now, so that the split is the one that was inspected.
+    source, fixes = with_fixes(source, options.fixes) if options.fixes else (source, [])
     split_of = {label: split for split in SPLITS for label in splits[split]}
     strays, other_files = unread(source)
     left_out = (
@@ -97,7 +98,9 @@ def plan_pack(root: Path, options: PackOptions, progress: ProgressCallback = no_
         for image, digest in zip(images, digests, strict=True)
     ]
     entries.sort(key=_order)
-    return Plan(source.root, source.layout, origin, options, entries, splits, left_out, other_files)
+    return Plan(
+        source.root, source.layout, origin, options, entries, splits, left_out, other_files, fixes
+    )
 
 
 def _order(entry: PlannedImage) -> tuple[object, ...]:

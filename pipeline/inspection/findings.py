@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from ..data.fixes import DROP, KEEP, RELABEL
+from ..data.fixes import DROP, KEEP, RELABEL, Fix
 from ..data.names import SPLITS, Split
 from ..data.pack import Pack
 from ..data.plan import Plan
@@ -52,6 +52,7 @@ class Findings:
     suspects: list[Suspect]  # the worst first
     evidence: list[Evidence]  # for the first of them
     near_copies: list[list[Photo]]  # Leaks come first. In each set, so does the one to keep.
+    earlier: dict[str, Fix]  # the fixes that it was inspected with, by name
 
     @property
     def leaks(self) -> int:
@@ -88,7 +89,8 @@ def inspect_pack(
         suspects.append(Suspect(name, label, classes[fit.rivals[place]], round(score, 3), action))
     features = F.normalize(embeddings - embeddings.mean(0))
     evidence = [_evidence(place, photos, features, labels, fit) for place in worst[:MAX_SHOWN]]
-    return Findings(len(photos), suspects, evidence, copies)
+    earlier = {plan.relative(fix.file): fix for fix in plan.fixes}
+    return Findings(len(photos), suspects, evidence, copies, earlier)
 
 
 def _with_identical(

@@ -59,6 +59,11 @@ def _fixes(found: Findings) -> bytes:
         for copies in found.near_copies
         for photo in copies[1:]
     }
+    # It takes the place of the earlier file, so what the user decided there must stand.
+    for name, (_, old, new) in found.earlier.items():
+        rows.setdefault(name, [old, new or "", RELABEL if new else DROP, "", "fixed before"])[0] = (
+            old
+        )
     for each in found.suspects:
         rows.setdefault(each.image, [each.label, each.suggested, each.action, each.score, "label"])
     writer = csv.writer(out := io.StringIO())

@@ -66,6 +66,10 @@ def test_from_a_folder_to_a_mended_pack(cli, photos, encoders):
     }
     assert before == {path: path.stat().st_ctime_ns for path in Path("photos").rglob("*")}
 
+    cli(*inspect[:-1], "second", "--fixes", "out/fixes.csv")
+    twice = cli("pack", photos[0], "p", *photos[1:], "--fixes", "second/fixes.csv", "--json")
+    assert twice.json()["digest"] == packed["digest"]
+
     rows = list(csv.reader(Path("out/fixes.csv").read_text("utf-8-sig").splitlines()))
     assert not any(cell.startswith("=") for row in rows for cell in row)
     Path("out/fixes.csv").write_text("image,action")

@@ -9,6 +9,7 @@ from ....models.errors import InputError, listing
 from ..names import require_distinct
 from .base import Dataset
 from .cars import read_cars, with_car_ids
+from .containers import is_beside_images
 from .cub import read_cub
 from .discovery import label_files, wrappers
 from .dogs import read_dogs
@@ -30,6 +31,8 @@ def read_source(root: Path, boxes: bool = False, options: LabelOptions | None = 
     options = options or LabelOptions()
     if root.is_file() and root.suffix.lower() in SUFFIXES and not options.files:
         root, options = root.parent, replace(options, files=(root,), images=None)
+        if is_beside_images(root.name):  # whose own images would be masks
+            root = root.parent
     if not root.exists():
         raise InputError(f"{root} does not exist. Check the path.")
     if not root.is_dir():
@@ -98,9 +101,10 @@ def _refuse(levels: Sequence[Path], options: LabelOptions) -> Dataset:
     root, top = levels[0], levels[-1]
     if not (holders := [folder.name for folder in subfolders(top) if has_images(folder)]):
         return read_class_folders(top)  # which says what is missing
-    offer = depth_offer(root, len(levels))
+    offers = options.offers(root, [depth_offer(root, len(levels))])
     raise InputError(
         f"{top} has its images in {listing(holders)}, which are not named like classes, and no "
-        "file labels them. Add a CSV of filename,label, or give one with --labels. If those "
-        f"folders are the classes:{options.offers(root, [offer])}"
+        "file labels them. Add a CSV of filename,label, or give one with --labels."
+        + f" If those folders are the classes:{offers}"
+        * (len(holders) > 1)
     )

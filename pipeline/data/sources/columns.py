@@ -10,10 +10,12 @@ from .tables.base import LABEL_HEADINGS, Table
 ONE_HOT = "one-hot"
 
 _LABEL_WORDS = {
-    *("label", "labels", "class", "classes", "classname", "category", "target", "taxon", "taxa"),
-    *("kingdom", "phylum", "order", "family", "genus", "species", "subspecies", "scientific"),
-    *("breed", "cultivar", "variety", "variant", "make", "model", "manufacturer", "type", "kind"),
+    *("label", "labels", "class", "classes", "category", "taxon", "taxa", "diagnosis", "disease"),
+    *("kingdom", "phylum", "family", "genus", "species", "subspecies", "scientific"),
+    *("breed", "cultivar", "variety", "variant"),
 }
+# Only as the whole heading: `camera_model` and `mime_type` are no classes.
+_LABEL_HEADINGS = {"target", "order", "make", "model", "manufacturer", "type", "kind", "dx"}
 _OTHER_WORDS = {
     *("split", "set", "subset", "fold", "train", "training", "test", "url", "link", "licence"),
     *("license", "date", "time", "year", "latitude", "longitude", "lat", "lon", "size", "width"),
@@ -25,7 +27,11 @@ _MOSTLY = 0.8
 
 def is_headed_as_label(heading: str) -> bool:
     plain = plain_heading(heading).removesuffix("id").removesuffix("name")
-    return heading == ONE_HOT or bool(_LABEL_WORDS.intersection([plain, *words(heading)]))
+    return (
+        heading == ONE_HOT
+        or plain in _LABEL_HEADINGS
+        or bool(_LABEL_WORDS & {plain, *words(heading)})
+    )
 
 
 def rank(heading: str, cells: Sequence[str]) -> tuple[int, ...]:
@@ -86,13 +92,14 @@ def require_one_class(label: str, where: str) -> None:
 
 
 def row_splits(table: Table) -> list[Split | None] | None:
-    """By a column whose words are splits. In a declared file, one headed `split` must be."""
+    """By a column whose words are splits. One headed `split` must be, if it has any such word."""
     filled = {key: cells for key, cells in table.columns.items() if key != table.image_column}
     for heading, cells in sorted(filled.items(), key=lambda c: plain_heading(c[0]) != "split"):
         given = {cell.lower() for cell in cells} - {""}
         if given and given <= SPELLINGS.keys() and not is_headed_as_label(heading):
             return [SPELLINGS.get(cell.lower()) for cell in cells]
     for heading, cells in filled.items():
-        if table.is_declared and plain_heading(heading) == "split":
+        is_meant = table.is_declared or "train" in map(str.lower, cells)
+        if is_meant and plain_heading(heading) == "split":
             return [split_named(cell, table.where(row)) for row, cell in enumerate(cells)]
     return None

@@ -20,8 +20,9 @@ def label_files(folder: Path, depth: int = _DEEPEST) -> Iterator[Path]:
     texts = [path for path in files if path.suffix.lower() not in (".parquet", *SHEETS)]
     beside = texts if len(texts) > _MOST_IN_A_FOLDER else [p for p in texts if p.stem in stems]
     yield from sorted(set(files) - set(beside))
-    named = containers(each.name for each in inner)
-    holders = {each for each in inner if each.name not in named and has_images(each)}
+    with_images = list(filter(has_images, inner))
+    named = containers(each.name for each in with_images)
+    holders = {each for each in with_images if each.name not in named}
     for each in inner if depth else ():
         is_class = each in holders and len(holders) > 1
         if not is_class and not folder.resolve().is_relative_to(each.resolve()):

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ....models.errors import InputError, listing
-from ..names import SPELLINGS, Split, Splits, class_name, split_in
+from ..names import Split, Splits, class_name, is_placeholder, split_in
 from .base import Dataset, LabelledImage
-from .containers import containers, is_beside_images, is_container
+from .containers import containers, could_be_a_class, is_beside_images, is_container
 from .folders import CLASS_FOLDERS, all_files, image_files, is_picture, subfolders, visible
 from .options import LabelOptions, Offer
 
@@ -50,8 +50,11 @@ def _class_folders(
     held = {sub: list(filter(is_picture, all_files(sub, set(seen)))) for sub in subfolders(folder)}
     holders = {sub: files for sub, files in held.items() if files}
     named = containers(sub.name for sub in holders)
-    if split and [sub.name for sub in holders] == [folder.name]:  # unpacked into its own name
-        named.add(folder.name)
+    # A split's lone folder may be the archive's own, or Keras's stand-in for a class.
+    if split and len(holders) == 1:
+        named |= {
+            sub.name for sub in holders if sub.name == folder.name or is_placeholder(sub.name)
+        }
     deep = [
         sub
         for sub, files in holders.items()
@@ -65,7 +68,7 @@ def _class_folders(
         for sub in deep:
             yield from _class_folders(sub, split_in(sub.name) or split, passed_over)
     else:
-        named = {name for name in named if is_container(name) or name.lower() not in SPELLINGS}
+        named -= set(filter(could_be_a_class, named)) if rest else set()
         # With no other split beside it, `train` is the vehicle.
         is_vehicle = rest and [name.lower() for name in named] == ["train"]
         is_numbered = len(named) > _MOST_CONTAINERS and not any(map(split_in, named))

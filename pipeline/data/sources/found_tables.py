@@ -5,13 +5,15 @@ from pathlib import Path
 
 from ....models.errors import InputError, listing
 from ..csv_tables import NotSuchSheet, plain_heading
-from ..names import words
+from ..names import is_placeholder, words
 from .base import Dataset
+from .columns import is_headed_as_label
 from .index import ImageIndex
 from .label_sets import LabelSet, file_split, group_tables
 from .tables import SHEETS, read_table
 from .tables.base import Table, sample
 
+_OUTPUTS = {"submission", "predictions", "preds"}  # of a model, which are no labels
 _FIXES = {"suggested", "action"}  # the headings of what `inspect` writes
 
 
@@ -46,10 +48,14 @@ class FoundTables:
             is_whole = table.is_declared and not file_split(table.path, self.index.root)
             if (has_classes or not table.is_declared) and not any(map(self.index.names, names)):
                 self.faults[table.path] = InputError(f"{table.path} names no image that is there.")
-            elif "submission" in words(table.path.stem) or not (any(map(any, others)) or is_whole):
+            elif _OUTPUTS & {*words(table.path.stem)} or not (any(map(any, others)) or is_whole):
                 self._unlabelled.append(table)
             else:
                 labelled.append(table)
+        for group in group_tables(labelled, self.index):
+            hidden = [table for table in group.tables if _hides_labels(table, group.tables)]
+            self._unlabelled += hidden
+            labelled = [table for table in labelled if not any(table is h for h in hidden)]
         sets = []
         for each in group_tables(labelled, self.index):
             try:
@@ -85,6 +91,19 @@ class FoundTables:
         idle += [each.names for each in group_tables(self._unlabelled, self.index)]
         if idle := [names for names in idle if names not in source.layout]:
             yield f"These name images, but give them no classes: {listing(idle)}."
+
+
+def _hides_labels(table: Table, parts: Sequence[Table]) -> bool:
+    """As a competition's `test.csv` does: it lacks the others' column, or has -1 throughout."""
+    if len(parts) < 2:
+        return False
+    own = {key: cells for key, cells in table.columns.items() if key != table.image_column}
+    headed = [cells for key, cells in own.items() if is_headed_as_label(key) or len(own) == 1]
+    if headed and all(is_placeholder(label) for cells in headed for label in set(cells)):
+        return True
+    headings = set(map(plain_heading, table.columns))
+    lacks = any(headings < set(map(plain_heading, other.columns)) for other in parts)
+    return lacks and not any(map(is_headed_as_label, own))
 
 
 def no_classes(labels: LabelSet) -> str:

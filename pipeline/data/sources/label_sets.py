@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ....models.errors import InputError, listing
 from ..csv_tables import plain_heading, require_closed
-from ..names import SPELLINGS, Split, folded, split_in, words
+from ..names import SPELLINGS, Split, Splits, folded, spaced, split_in, words
 from .base import Dataset, LabelledImage
 from .columns import (
     could_be_classes,
@@ -20,6 +20,7 @@ from .columns import (
     require_one_class,
     row_splits,
 )
+from .containers import is_container
 from .folder_layout import as_split
 from .index import ImageIndex
 from .options import Offer
@@ -104,8 +105,15 @@ def group_tables(tables: Sequence[Table], index: ImageIndex) -> list[LabelSet]:
     groups = defaultdict(list)
     for table in tables:
         name = re.sub(r"-\d+-of-\d+[-\w]*|\d+(?=\.parquet$)", "", _relative(table.path, index.root))
-        groups[_SPLIT_WORD.sub("*", name.lower())].append(table)
-    sets = list(groups.values())
+        groups[_SPLIT_WORD.sub("*", spaced(name))].append(table)
+    # So do `part0.csv` and `part1.csv`, unless they name the same images, as folds do.
+    numbered, sets = defaultdict(list), []
+    for name, group in groups.items():
+        numbered[re.sub(r"\d+", "", name)].append(group)
+    for alike in numbered.values():
+        names = [{n for t in g for n in t.columns.get(str(t.image_column), ())} for g in alike]
+        are_apart = all(names) and len(set().union(*names)) == sum(map(len, names))
+        sets += [[table for group in alike for table in group]] if are_apart else alike
     # So do files that are named in unlike ways, if each has a split of its own.
     parts = [group for group in sets if all(file_split(t.path, index.root) for t in group)]
     splits = [split for group in parts for split in {file_split(t.path, index.root) for t in group}]
@@ -155,10 +163,12 @@ class Labelling:
             if not label or not file:
                 missing = "filename" if label else "label"
                 raise InputError(f"{where} has no {missing}. Fill it in, or delete the row.")
-            if (first := spellings.setdefault(folded(label), label)) != label:
+            if (
+                first := spellings.setdefault(re.sub(r"^(\d+)\.0$", r"\1", folded(label)), label)
+            ) != label:
                 raise InputError(
-                    f"{where}: the labels {first!r} and {label!r} differ only in case or "
-                    "spaces. Spell them alike if they are one class, or else rename one."
+                    f"{where}: the labels {first!r} and {label!r} differ only in case, "
+                    "spaces or a `.0`. Spell them alike if they are one class, or else rename one."
                 )
             images[LabelledImage(file, label, table.boxes[number] if table.boxes else None)] = None
             if split:
@@ -170,4 +180,30 @@ class Labelling:
             )
         is_plain = plain_heading(self.heading) == "label" or len(self.source.columns) == 1
         layout = f"labels in {names}" + ("" if is_plain else f", column {self.heading!r}")
-        return Dataset(root, layout, list(images), folders=as_split(classes), parts="label files")
+        folders = as_split(classes) or _split_by_folders(images, root)
+        notes = list(_local_ids(classes, names))
+        return Dataset(
+            root, layout, list(images), folders=folders, parts="label files", notes=notes
+        )
+
+
+def _split_by_folders(images: Iterable[LabelledImage], root: Path) -> Splits:
+    """If the images lie in `train/` and its siblings, and no class is in two of those."""
+    classes: dict[Split, set[str]] = defaultdict(set)
+    for folder, label in {(image.path.parent, image.label) for image in images}:
+        above = filter(is_container, folder.relative_to(root).parts)
+        if (split := next(filter(None, map(split_in, above)), None)) is None:
+            return {}
+        classes[split].add(label)
+    are_apart = len(set().union(*classes.values())) == sum(map(len, classes.values()))
+    return as_split(classes) if are_apart else {}
+
+
+def _local_ids(classes: dict[Split, set[str]], names: str) -> Iterator[str]:
+    counts = set(map(len, classes.values()))
+    runs = (own == set(map(str, range(len(own)))) for own in classes.values())
+    if len(counts) > 1 and all(runs):
+        yield (
+            f"{names} each count their classes from 0, to unlike ends. One number is read as one "
+            "class in all. If each file has classes of its own, give them distinct labels."
+        )

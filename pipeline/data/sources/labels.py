@@ -127,11 +127,12 @@ def _agrees(labelling: Labelling, folders: Dataset, by_split: bool = True) -> bo
 def _beside_folders(found: Sequence[Labelling], folders: Dataset, options: LabelOptions) -> Dataset:
     """Class folders keep their names, unless a file that is plainly labels says otherwise."""
     root, inside = folders.root, {image.path for image in folders.images}
-    for each in found:
-        # It may label other images, as a flat `val/` has its own file.
-        is_about = each.source.files & inside or set(each.labels) & set(folders.classes)
-        if is_about and _agrees(each, folders):
-            return _noting(_with_folders(each, folders), found, options)
+    # One may label other images, as a flat `val/` has its own file.
+    about = (e for e in found if e.source.files & inside or {*e.labels} & {*folders.classes})
+    if agreeing := [each for each in about if _agrees(each, folders)]:
+        for each in agreeing:
+            folders = _with_folders(each, folders)
+        return _noting(folders, found, options)
     if plain := [each for each in found if _is_plainly_labels(each)]:
         offers = [*(each.offer() for each in _distinct(plain)), _offer(folders)]
         raise InputError(

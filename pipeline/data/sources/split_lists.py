@@ -41,7 +41,8 @@ def with_listed_split(source: Dataset, tables: Sequence[Table], index: ImageInde
         return replace(source, split_doubt=f"{doubt} Move the others away, or give --splits.")
     ((names, splits),) = found.items()
     layout = f"{source.layout}, divided by {names}"
-    return replace(source, layout=layout, folders=splits, parts="lists")
+    notes = [*source.notes, f"The classes are divided by {names}, unless you give --splits."]
+    return replace(source, layout=layout, folders=splits, parts="lists", notes=notes)
 
 
 def _listed(listed: LabelSet, source: Dataset) -> Iterator[tuple[Split, str]]:

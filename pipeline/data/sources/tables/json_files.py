@@ -46,11 +46,14 @@ def _load(data: bytes) -> Any:
 
 def _coco(path: Path, document: Record, index: ImageIndex) -> Table:
     """A row for each image and category, with its largest box."""
-    files = {image["id"]: image["file_name"] for image in document["images"]}
-    categories = {category["id"]: category for category in document["categories"]}
+    files = {each.get("id", each.get("image_id")): each["file_name"] for each in document["images"]}
+    categories = {}
+    for each in document["categories"]:
+        key = each.get("id", each.get("category_id"))
+        categories[key] = {"name": each.get("scientificName", key)} | each
     boxes: dict[tuple[Any, Any], Box | None] = {}
     for each in sorted(document["annotations"], key=_area):
-        left, top, width, height = each.get("bbox") or (0, 0, 0, 0)
+        left, top, width, height = map(float, each.get("bbox") or (0, 0, 0, 0))
         box = (left, top, left + width, top + height) if _area(each) else None
         boxes[each["image_id"], each["category_id"]] = box
     repeats = Counter(categories[key]["name"] for key in {key for _, key in boxes})
@@ -67,7 +70,7 @@ def _coco(path: Path, document: Record, index: ImageIndex) -> Table:
 
 
 def _area(annotation: Record) -> float:
-    _, _, width, height = annotation.get("bbox") or (0, 0, 0, 0)
+    _, _, width, height = map(float, annotation.get("bbox") or (0, 0, 0, 0))
     return width * height
 
 
@@ -104,6 +107,9 @@ def _mapping_records(mapping: Record, index: ImageIndex) -> Iterator[Record]:
     elif 2 * sum(map(index.names, mapping)) > len(mapping):
         for file, entry in mapping.items():
             yield {"file": file} | (entry if isinstance(entry, dict) else {"label": entry})
+    elif "classes" in lists and isinstance(mapping.get("labels"), dict):
+        names = dict(enumerate(lists["classes"]))  # as FiftyOne writes them
+        yield from ({"file": f, "label": names.get(n, n)} for f, n in mapping["labels"].items())
     elif not nested:
         yield mapping  # JSON Lines, of one line
     else:

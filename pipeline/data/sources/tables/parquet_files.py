@@ -43,7 +43,7 @@ def read_parquet(path: Path, index: ImageIndex) -> Table:
         ]
         records = file.read(wanted).to_pylist()
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {})
-    for column, feature in features.get("features", {}).items():
+    for column, feature in (features.get("features") or {}).items():
         if isinstance(feature, dict) and (names := dict(enumerate(feature.get("names") or ()))):
             for record in records:  # -1 stands for no label, as in a hidden test set
                 record[column] = names.get(record.get(column))

@@ -19,7 +19,7 @@ from ...csv_tables import (
     plain_heading,
     read_lines,
 )
-from ...names import class_name
+from ...names import class_name, split_in
 from ..folders import is_picture
 from ..index import ImageIndex
 from .base import (
@@ -36,7 +36,7 @@ Rows = list[tuple[int, list[str]]]  # each with its line
 Splitter = Callable[[str], list[str]]
 
 _DECLARED = {"filename": FILE_HEADINGS, "label": LABEL_HEADINGS}
-_NUMBERS = re.compile(r"[-\d.\s]+")
+_NUMBER = re.compile(r"[-\d.]+")
 
 
 def read_text(path: Path, index: ImageIndex) -> Table:
@@ -64,6 +64,8 @@ def _by_contents(path: Path, lines: list[str], index: ImageIndex) -> Table:
     tried = [line for _, line in sample(numbered)]
     splitters: dict[str, Splitter] = {s: partial(line_cells, separator=s) for s in SEPARATORS}
     splitters |= {"first": partial(_at_space, last=False), "last": partial(_at_space, last=True)}
+    if _is_in_columns([line.split() for line in tried[1:]], index):
+        splitters["every"] = str.split
     found = {
         name: _best_column(list(map(split, tried)), index) for name, split in splitters.items()
     }
@@ -78,14 +80,25 @@ def _by_contents(path: Path, lines: list[str], index: ImageIndex) -> Table:
         rows = list(cell_rows(path, lines, Header(line, way, headings)))
     else:
         rows = [(n, splitters[way](text)) for n, text in numbered if n > line]
-        if way == "first" and all(_NUMBERS.fullmatch(cells[1]) for _, cells in rows):
-            rows = [(n, [cells[0], *cells[1].split()]) for n, cells in rows]
-            headings = [headings[0], *headings[1].split()]
         width = max(len(cells) for _, cells in rows)
         headings = headings if len(headings) == width else [""] * width
     table = _table(path, headings, rows)
     table.image_column = image_column(table.columns, index)
     return table
+
+
+def _is_in_columns(rows: list[list[str]], index: ImageIndex) -> bool:
+    """Whether every space divides. In `0001 Boeing 737` and `0002 Arctic Tern`, one does not."""
+    if len(set(map(len, rows))) != 1:
+        return False
+    columns = list(zip(*rows, strict=True))
+    evidence = [image_evidence("", cells, index) for cells in columns]
+    del columns[evidence.index(max(evidence))]
+    kinds = "".join(
+        "n" if all(map(_NUMBER.fullmatch, c)) else "s" if all(map(split_in, c)) else "w"
+        for c in columns
+    )
+    return kinds.count("w") <= 1 and "wn" not in kinds
 
 
 def _at_space(line: str, last: bool) -> list[str]:
