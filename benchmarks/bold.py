@@ -8,7 +8,7 @@ SEEDS, CLASSES, TABLES = 3, 20, 10_000
 # Standard deviations, in points: of the first method's seeds, of the others', of a method on a
 # class, and of one seed on one class.
 NOISE = {
-    "as on birds": (0.7, 0.7, 3.0, 2.0),
+    "seeds and classes": (0.7, 0.7, 3.0, 2.0),
     "seeds alone": (1.0, 1.0, 0.0, 0.1),
     "classes alone": (0.0, 0.0, 3.0, 0.1),
     "one unsteady method": (3.0, 0.3, 1.5, 1.0),
@@ -33,7 +33,7 @@ def main() -> None:
     for methods in (2, 6):
         equal = (f"{noise} {told_apart(methods, noise):.1%}" for noise in NOISE)
         print(f"{methods} equal methods (target: at most 5%): {', '.join(equal)}")
-        better = (f"{g} points {told_apart(methods, 'as on birds', g):.1%}" for g in (3, 5))
+        better = (f"{g} points {told_apart(methods, 'seeds and classes', g):.1%}" for g in (3, 5))
         print(f"{methods} methods, one of them better by: {', '.join(better)}")
 
 

@@ -4,9 +4,11 @@ import torch
 
 from ...models.devices import best_device, cpu_only
 from ...models.errors import InputError
+from ...models.method_files import describe_failure
 from ...models.network import checked_network
 from ...models.pretrained.shared_backbone import release_backbones
 from ...search_spaces.points import default_point, start_points, trial_config
+from ..data.pack import Pack
 from ..data.progress import ProgressCallback
 from ..search.opening import check_sweep
 from ..search.ray_tune.options import ClusterOptions
@@ -58,17 +60,31 @@ def check_cells(
         progress(stage, len(costs), len(state.cells))
         try:
             configs = _check(workspace, plan, schedule, cell) if left.remaining else []
+            costs.append([_timed(each, plan.packs[cell.pack], cluster) for each in configs])
         except InputError as error:
             raise InputError(f"For {cell.method} on {cell.pack!r}: {error}") from None
-        threads = torch.get_num_threads()
-        torch.set_num_threads(max(1, int(cluster.cpus_per_trial or 1)))
-        with cpu_only(cluster.gpus_per_trial == 0):
-            costs.append([measure(each, plan.packs[cell.pack], best_device()) for each in configs])
-        torch.set_num_threads(threads)
     progress(stage, len(costs), len(costs))
     release_backbones()
     release_memory()
     return costs
+
+
+def _timed(config: TrialConfig, pack: Pack, cluster: ClusterOptions) -> Cost:
+    """With a trial's threads. It is the first that a user's head sees of wider episodes."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(max(1, int(cluster.cpus_per_trial or 1)))
+    try:
+        with cpu_only(cluster.gpus_per_trial == 0):
+            return measure(config, pack, best_device())
+    except Exception as error:
+        if (code := config.method.method_code) is None:
+            raise
+        raise InputError(
+            f"at train_way={config.recipe.train_way}, {code.file} fails with "
+            f"{describe_failure(error, code.file)} If it has one way, set train_way to that."
+        ) from None
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _check(workspace: Workspace, plan: Plan, schedule: Schedule, cell: Cell) -> list[TrialConfig]:

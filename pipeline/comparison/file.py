@@ -135,7 +135,7 @@ def _methods(given: Any, folder: Path) -> dict[str, tuple[type[Method], dict[str
         method = find_method(reference, folder)
         if method.name in (other.name for other, _ in methods.values()):
             raise InputError(
-                f"two methods are called {method.name!r}. Keep one, or give yours another `name`."
+                f"two methods are called {method.name!r}. Keep one. Your own can set a `name`."
             )
         methods[reference] = method, with_our_keys(as_mapping(section, reference), [method])
     return methods

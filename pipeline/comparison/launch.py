@@ -1,5 +1,6 @@
 """Starting, resuming and extending a comparison, which are one operation."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -21,6 +22,8 @@ from .plan import Plan
 from .schedule import Schedule
 from .state import ComparisonState, Progress
 
+log = logging.getLogger(__name__)
+
 
 def run_comparison(
     workspace: Workspace,
@@ -38,6 +41,10 @@ def run_comparison(
     # Only now are the final runs known, of the searches that are over.
     schedule.add_sweeps(find_sweeps(workspace, schedule.state.record))
     schedule.settle()
+    if not plan.spaces and not schedule.state.remaining:
+        log.warning(
+            "%r has all of these runs already. To train them again, give a new --name.", name
+        )
     costs = check_cells(workspace, plan, schedule, cluster, progress)
     workers: int | None = None
 

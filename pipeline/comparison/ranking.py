@@ -10,7 +10,7 @@ from scipy.special import stdtr
 PROMISED_RISK = 0.05  # that a table of equal methods tells any two apart
 # What the tests are held to. With three seeds, and one method far noisier than another,
 # Satterthwaite's degrees of freedom let about twice as much through.
-_RISK = 0.02
+TESTED_RISK = 0.02
 
 Accuracies = NDArray[np.float64]  # of one method: [seeds, classes]
 
@@ -38,7 +38,7 @@ def among_best(methods: Sequence[Accuracies], best: int, columns: int = 1) -> li
     Any method may have come first, so the risk is divided among all ordered pairs of them, in all
     of the table's columns (Bonferroni).
     """
-    level = _RISK / max(1, len(methods) * (len(methods) - 1) * columns)
+    level = TESTED_RISK / max(1, len(methods) * (len(methods) - 1) * columns)
     return [p_value(methods[best], each) >= level for each in methods]
 
 

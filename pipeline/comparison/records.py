@@ -33,6 +33,7 @@ class Choice(BaseModel):
     runtime: Params
     encoders: tuple[PretrainedIdentity, ...] = ()
     searched: dict[str, Domain]
+    fixed: Params = {}  # by the file
     val_accuracies: list[float]  # of each trial. A pruned one's is an estimate, a failed one's 0.
     pruned: int
     failed: int

@@ -15,7 +15,7 @@ from ..search.study.records import Sweep
 from ..search.study.spec import SweepSpec
 from ..training.scores import Reading
 from ..workspace import MAX_SEEDS
-from .choosing import has_ended, with_choice
+from .choosing import has_ended, with_choice, with_remedy
 from .plan import Plan
 from .records import Cell, FinalRuns
 from .state import ComparisonState
@@ -137,11 +137,12 @@ class Schedule:
         return sweep in self._begun and sweep not in self._open
 
     def _why_untrained(self, name: str, seed: int) -> str | None:
-        trials = self._state.sweeps[name].trials if name in self._state.sweeps else ()
-        if seed < len(trials) and trials[seed].state == "failed":
-            return f"Trial {seed} of {name} failed: {trials[seed].reason}"
-        if seed >= len(trials) and self._has_stopped(name):
-            return f"{name} stopped early, since its trials failed alike."
+        if (sweep := self._state.sweeps.get(name)) is None:
+            return None
+        if seed < len(sweep.trials) and (trial := sweep.trials[seed]).state == "failed":
+            return with_remedy(f"Trial {seed} of {name} failed: {trial.reason}", sweep)
+        if seed >= len(sweep.trials) and self._has_stopped(name):
+            return with_remedy(f"{name} stopped early, since its trials failed alike", sweep)
         return None
 
     def _update(self, **fields: object) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from ...models.errors import InputError, listing
 from ...models.methods.base import Method
 from ...models.network import checked_network
+from ...models.paper_rows import ROWS
 from ...models.pretrained.names import is_pretrained
 from ...models.registry import find_method
 from ...search_spaces.documents import load_document
@@ -33,7 +34,10 @@ def check_keys(file: ComparisonFile) -> None:
     methods = [method for method, _ in file.methods.values()]
     for key in file.settings:
         if not any(has_setting(method, key) for method in methods):
-            group_of(key, methods[0])
+            try:
+                group_of(key, methods[0])
+            except InputError as error:
+                raise InputError(str(error).replace("set method=", "list ")) from None
     for reference, (method, own) in file.methods.items():
         if clash := _recipe()["settings"].keys() & method.model_fields:
             raise InputError(
@@ -75,7 +79,10 @@ def cell_space(file: ComparisonFile, reference: str, pack: Pack, shot: int) -> S
 def _suits(space: Space, method: type[Method], encoder: str, pack: Pack) -> bool:
     """Whether the method can also be tried on the encoder that all are offered."""
     builds_its_own = method.method_code and method.build_encoder is not Method.build_encoder
-    if builds_its_own or is_pretrained(method.model_fields["encoder"].default):
+    # NDPNet's rows are ablations of its encoder, and some others name theirs.
+    row = None if method.method_code else ROWS.get(method.name)
+    is_defined = row and (row.method == "ndpnet" or "encoder" in row.settings)
+    if builds_its_own or is_defined or is_pretrained(method.model_fields["encoder"].default):
         return False
     try:
         config = trial_config(space, method.name, {"encoder": encoder})

@@ -1,6 +1,7 @@
 """Whole comparisons, on real studies, checkpoints and MLflow."""
 
 import csv
+import re
 import shutil
 import statistics
 from collections import Counter
@@ -99,7 +100,8 @@ def test_a_table_is_of_equal_searches_and_new_seeds_and_can_be_repeated(compare,
     assert Path("out/tables/comparison.md").read_text().count("**") == 2 * sum(
         cell["among_best"] for cell in cells
     )
-    assert "every method had 3 trials" in Path("out/protocol.md").read_text()
+    protocol = Path("out/protocol.md").read_text().replace("\\", "")
+    assert "every method had 3 trials" in protocol and "val_episodes at 10" in protocol
     assert all(Path(file).is_file() for file in done.json()["files"])
 
     assert cli("status", "paper", "--json").json()["cells"] == cells
@@ -180,6 +182,16 @@ def test_a_failure_costs_its_cell_and_is_never_averaged_away(compare, fails, rea
     assert (failed["mean"], failed["among_best"], other["among_best"]) == (None, False, True)
     assert reason in failed["reason"] and "diverged" in Path("out/report.html").read_text()
     assert not compare().jobs
+    shutil.rmtree(HERE / re.search(r"delete (\S+) in the workspace", failed["reason"])[1])
+    assert compare().trained
+
+
+def test_a_head_of_one_way_is_refused_before_any_trial(compare):
+    write_mine("labels.new_ones(4) @ support.means()[:, 0, 0, 0].long() < -1e9")
+    refused = compare(
+        text(methods=["mine.py"], settings=SETTINGS | {"train_way": [4, 5], "way": 4})
+    )
+    assert (refused.code, refused.jobs) == (2, []) and "mine.py fails with" in refused.err
 
 
 def test_a_lost_checkpoint_or_record_says_how_to_go_on(compare):

@@ -37,6 +37,8 @@ def test_each_method_has_the_same_recipe_and_its_own_keys(compare):
     assert frn["encoder"] == ["conv4", "conv4_fine"] and "train_way" not in frn  # of 5 classes
     assert dn4 == frn | {"encoder": ["conv64f", "conv4_fine"], "score": ["mean", "sum"]}
     assert row.keys() - frn.keys() == {"relation_loss", "bilinear_dim", "alignment_update"}
+    (ablation,) = plan(f"packs: [a.pack]\nmethods: fraenet\n{SMALL}").spaces.values()
+    assert "encoder" not in ablation.domains("fraenet")
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ def test_equal_methods_are_seldom_told_apart(noise):
 
 
 def test_a_clear_lead_is_told_and_more_columns_ask_for_more():
-    assert told_apart(3, "as on birds", gain=8, tables=200) > 0.95
+    assert told_apart(3, "seeds and classes", gain=8, tables=200) > 0.95
     behind = np.random.default_rng(0).normal(size=(3, 20))
     methods = [behind + 0.5 + np.tile([-0.4, 0.4], 10), behind]
     for each in methods:

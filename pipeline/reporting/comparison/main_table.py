@@ -26,7 +26,7 @@ def main_table(record: ComparisonRecord) -> Table:
         f"Accuracy on the test classes in percent{task}: the mean ± the standard deviation over "
         f"{counted(record.seeds, 'seed')}, after {counted(record.trials, 'trial')} for each cell. "
         "In brackets is the method's mean with its default settings. Bold marks a column's best, "
-        "and all that cannot be told from it."
+        "and all that cannot be told from it, which is harder where the seeds differ more."
         + " With one seed, none can." * (record.seeds == 1)
         + " A → B is trained on A and tested on B." * bool(record.transfer),
         *pretrained_note(cell.pretrained for cell in record.cells),

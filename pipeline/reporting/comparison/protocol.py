@@ -1,14 +1,15 @@
 """A paragraph on what a comparison did, for an author to adapt."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from ....search_spaces.space import Domain, Range
-from ...comparison.ranking import PROMISED_RISK
-from ...comparison.records import ComparisonRecord
+from ...comparison.ranking import PROMISED_RISK, TESTED_RISK
+from ...comparison.records import Choice, ComparisonRecord
 from ...comparison.results import entries, other_readings
 from ..report.leaderboards import duration
 from ..report.parts import counted
 
+_TOLD = ("shot", "images", "episodes")  # in other sentences
 _PRUNING = {"asha": "half", "strict": "quarter"}
 
 
@@ -35,22 +36,14 @@ def _search(record: ComparisonRecord) -> Iterable[str]:
         f"training budget of {_joined(budgets, 'or')} each, scored on the validation classes."
     )
     yield (
-        "The first ran the method's defaults"
-        + ", and the second one recipe that was common to all" * (record.trials > 1)
+        "The first ran the method's defaults, as nearly as the values below allow"
+        + "; the second ran one recipe that was chosen beforehand" * (record.trials > 1)
         + ". The others were drawn at random" * (record.trials > 2)
         + " up to the eighth, and then by TPE" * (record.trials > 8)
         + "."
     )
-    first, *others = (choice.searched for choice in choices)
-    if shared := [_domain(k, d) for k, d in first.items() if all(o.get(k) == d for o in others)]:
-        yield f"All methods searched {_joined(shared)}."
-    own: dict[str, set[str]] = {}
-    for cell in record.cells:
-        for key, domain in cell.choice.searched.items() if cell.choice else ():
-            if _domain(key, domain) not in shared:
-                own.setdefault(cell.method, set()).add(_domain(key, domain))
-    for method, domains in own.items():
-        yield f"For {method} we also searched {_joined(sorted(domains))}."
+    yield from _keys(record, "searched", lambda choice: choice.searched)
+    yield from _keys(record, "fixed", lambda choice: choice.fixed)
     if record.pruning in _PRUNING and record.trials > 2:
         pruned = sum(choice.pruned for choice in choices)
         yield (
@@ -60,6 +53,22 @@ def _search(record: ComparisonRecord) -> Iterable[str]:
     if failed := sum(choice.failed for choice in choices):
         yield f"{counted(failed, 'trial')} failed, and counted against the budget."
     yield f"The searches took {duration(sum(c.seconds for c in choices))} of workers' time."
+
+
+def _keys(
+    record: ComparisonRecord, verb: str, domains: Callable[[Choice], Mapping[str, Domain]]
+) -> Iterable[str]:
+    """What all cells have, and then each method's own."""
+    cells = [
+        (cell.method, [_domain(k, d) for k, d in domains(cell.choice).items() if k not in _TOLD])
+        for cell in record.cells
+        if cell.choice
+    ]
+    if shared := [text for text in cells[0][1] if all(text in own for _, own in cells)]:
+        yield f"For all methods we {verb} {_joined(shared)}."
+    for method in dict.fromkeys(method for method, _ in cells):
+        if rest := [t for name, own in cells if name == method for t in own if t not in shared]:
+            yield f"For {method} we {verb} {_joined(rest)}."
 
 
 def _testing(record: ComparisonRecord) -> Iterable[str]:
@@ -84,18 +93,19 @@ def _testing(record: ComparisonRecord) -> Iterable[str]:
     if earlier := other_readings(record):
         yield f"The test classes were also read {counted(earlier, 'time')} for runs not shown here."
     yield (
-        "A method is bold unless a column's best is ahead of it by Welch's t-test, paired over the "
-        "test classes, with variance from both the classes and the seeds. It has Bonferroni's "
-        "correction for all pairs of methods in all columns, so that equal methods are told apart "
-        f"in at most {PROMISED_RISK:.0%} of tables."
+        "A method is bold unless a column's best is ahead of it by a one-sided Welch's t-test, "
+        "whose variance is the sum of each method's over seeds and the gap's over test classes. A "
+        f"level of {TESTED_RISK} is divided among all ordered pairs of methods in all columns, so "
+        f"that equal methods are told apart in at most {PROMISED_RISK:.0%} of tables."
     )
 
 
 def _domain(key: str, domain: Domain) -> str:
     if isinstance(domain, Range):
         return f"{key} from {domain.low:g} to {domain.high:g}{' (log scale)' * domain.log}"
-    choices = domain if isinstance(domain, list) else [domain]
-    return f"{key} in {{{', '.join(str(choice).lower() for choice in choices)}}}"
+    if isinstance(domain, list):
+        return f"{key} in {{{', '.join(map(str, domain))}}}"
+    return f"{key} at {domain}"
 
 
 def _joined(items: Iterable[str], word: str = "and") -> str:

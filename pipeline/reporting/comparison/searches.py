@@ -41,23 +41,28 @@ def expected_best_figure(record: ComparisonRecord) -> list[Part]:
 
 
 def settings_table(record: ComparisonRecord) -> list[Part]:
+    """What all cells chose is said once, under it."""
+    cells = [(cell, cell.choice) for cell in record.cells if cell.choice]
+    chosen = [{key: choice.tuned[key] for key in choice.searched} for _, choice in cells]
+    if not cells:
+        return []
+    shared = {k: v for k, v in chosen[0].items() if all(each.get(k) == v for each in chosen)}
     rows: list[dict[str, str]] = []
     records: list[dict[str, Value | None]] = []
-    for cell in record.cells:
-        if choice := cell.choice:
-            name, best = marked(cell.method, cell.pretrained), choice.val_accuracies[choice.trial]
-            chosen = settings_text({key: choice.tuned[key] for key in choice.searched})
-            rows.append(
-                {
-                    "Cell": f"{name}, {cell.pack}, {cell.shot}-shot",
-                    "Trial": str(choice.trial),
-                    "Validation": f"{best * 100:.1f}",
-                    "Settings": chosen + " (defaults)" * (choice.tuned == choice.untuned),
-                }
-            )
-            place: dict[str, Value | None] = {"pack": cell.pack, "trial": choice.trial}
-            records.append(place | {"val_accuracy": best} | choice.tuned)
-    note = (
-        "Each cell's best trial, with its accuracy in percent. The best of many scores runs high."
-    )
-    return [Table("settings", "The chosen settings", rows, records, [note])] if rows else []
+    for (cell, choice), own in zip(cells, chosen, strict=True):
+        best = choice.val_accuracies[choice.trial]
+        rest = settings_text({key: value for key, value in own.items() if key not in shared})
+        rows.append(
+            {
+                "Method": marked(cell.method, cell.pretrained),
+                "Data": f"{cell.pack}, {cell.shot}-shot",
+                "Trial": str(choice.trial),
+                "Validation": f"{best * 100:.1f}",
+                "Settings": f"{rest}{' (defaults)' * (choice.tuned == choice.untuned)}".strip(),
+            }
+        )
+        place: dict[str, Value | None] = {"pack": cell.pack, "trial": choice.trial}
+        records.append(place | {"val_accuracy": best} | choice.tuned)
+    notes = ["Each cell's best trial, with its accuracy in percent, which runs high."]
+    notes += [f"All have {settings_text(shared)}."] * bool(shared)
+    return [Table("settings", "The chosen settings", rows, records, notes)]

@@ -82,6 +82,7 @@ def _starred(shown: parts.Table) -> Table:
 def comparisons_table(states: Sequence[ComparisonState]) -> Table:
     made = table({"comparison": "left", "state": "left", "cells": "right", "left": "left"}, "left")
     for state in states:
-        activity = "running" if state.driver else "stopped" if state.remaining else "done"
+        ending = "done, with failures" if failures(state.record) else "done"
+        activity = "running" if state.driver else "stopped" if state.remaining else ending
         made.add_row(Text(state.name), activity, str(len(state.cells)), work_left(state.cells))
     return made

@@ -1,6 +1,7 @@
 """Writing a comparison's page and files, and a copy of its table into MLflow."""
 
 import logging
+import os
 from pathlib import Path
 
 from ....models.errors import InputError
@@ -24,6 +25,9 @@ log = logging.getLogger(__name__)
 def require_writable(folder: Path) -> None:
     """Before the work, which may take days."""
     require_replaceable(folder)
+    above = next(each for each in (folder, *folder.parents) if each.exists())
+    if not above.is_dir() or not os.access(above, os.W_OK):
+        raise InputError(f"{folder} cannot be written, because of {above}. Give another --out.")
     if (path := folder / REPEAT_FILE).exists() and not is_repeat_file(path):
         raise InputError(f"{path} was not written by fewsweep, and would be lost. Move it.")
 

@@ -5,7 +5,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from ....models.errors import Damaged, InputError, suggest
+from ....models.errors import Damaged, InputError, listing, suggest
 from ...data.storage import LocalFolder, explain_storage_errors, open_folder
 from ...workspace import STUDY, SWEEPS, Workspace
 from ..study.records import Sweep
@@ -98,6 +98,9 @@ def read_sweep(workspace: Workspace, name: str, storage: str | None = None) -> S
     if (sweep := find_sweep(workspace, name, storage)) is not None:
         return sweep
     names = sweep_names(workspace, storage)
+    if workspace.comparison(name).is_file():
+        own = listing((each for each in names if each.startswith(f"{name}-")), 3)
+        raise InputError(f"{name!r} is a comparison. Give one of its sweeps, such as {own}.")
     remedy = suggest(name, names) if names else "Check --workspace and --storage."
     raise InputError(f"There is no sweep {name!r} in {storage or workspace.root}. {remedy}")
 
