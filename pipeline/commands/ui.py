@@ -17,8 +17,8 @@ from .result import Result
 
 # MLflow applies a saved view once, and keeps its mode in the browser, where no server can set it.
 _RESTORING = (
-    "If a page shows no trials, click Model training, at the top left. After Back or a reload, "
-    "restore the columns and charts from the Views menu."
+    "If a click lands in GenAI, with no trials, click Model training at the top left; once is "
+    "enough. After Back or a reload, pick the view again from the menu at the top right."
 )
 
 

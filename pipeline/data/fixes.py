@@ -21,6 +21,7 @@ _OTHERS = {
     "suggested": ("suggested", "newlabel"),
     "action": ("action",),
 }
+_ANY = [heading for headings in _OTHERS.values() for heading in headings]
 _ACTIONS = {RELABEL: RELABEL, DROP: DROP, "remove": DROP, "delete": DROP, KEEP: KEEP, "": KEEP}
 
 
@@ -31,7 +32,7 @@ class Fix(NamedTuple):
 
 
 def with_fixes(source: Dataset, path: Path) -> tuple[Dataset, list[Fix]]:
-    rows = read_sheet(path, _IMAGE | {"any": sum(_OTHERS.values(), ())}, _OTHERS)
+    rows = read_sheet(path, _IMAGE | {"label (or suggested, or action)": _ANY}, _OTHERS)
     images = {class_name(i.path.relative_to(source.root).as_posix()): i for i in source.images}
     classes = source.classes
     fixes: dict[Path, str | None] = {}  # to the new class, or to none

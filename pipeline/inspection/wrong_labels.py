@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-_FOLDS, _ROUNDS = 5, 2
+_FOLDS, _ROUNDS, _ESTIMATES = 5, 2, 5
 _WHITENING = 0.8  # the share of the covariance within classes, beside the identity
 _SCALES = torch.logspace(0, 2.5, 26)  # tried, for turning cosines into probabilities
-_PRIOR = 0.05  # share of labels that are wrong
+_PRIOR = 0.05  # share of labels that are wrong, as a first guess
 _BLOCK, _CALIBRATED = 1024, 2000  # images
 
 
@@ -28,11 +28,18 @@ class LabelFit(NamedTuple):
 def fit_labels(embeddings: Tensor, labels: Tensor) -> LabelFit:
     features, classes = F.normalize(embeddings - embeddings.mean(0)), int(labels.max()) + 1
     trusted = torch.ones(len(labels), dtype=torch.bool)
-    sure = math.log((1 - _PRIOR) * max(classes - 1, 1) / _PRIOR)
     for _ in range(_ROUNDS):
         rivals, scores = _round(features, labels, classes, trusted)
-        trusted = scores < sure / 2
-    return LabelFit(rivals, scores, sure)
+        trusted = scores < _sure_score(_PRIOR, classes) / 2
+    # The fewer labels that seem wrong, the likelier that an ill fit is only an unusual photograph.
+    wrong = _PRIOR
+    for _ in range(_ESTIMATES):
+        wrong = (int((scores > _sure_score(wrong, classes)).sum()) + 0.5) / (len(labels) + 1)
+    return LabelFit(rivals, scores, _sure_score(wrong, classes))
+
+
+def _sure_score(wrong: float, classes: int) -> float:
+    return max(0.0, math.log((1 - wrong) * max(classes - 1, 1) / wrong))
 
 
 def _round(

@@ -107,6 +107,8 @@ def test_faults_in_new_kinds_of_file_are_named(cli, rows):
     sheet = ROOT / "train/_classes.csv"
     sheet.write_text(sheet.read_text().replace("1.0, 0.0", "1.0, 1.0", 1))
     assert "line 2 marks several classes: Arctic Tern and Brant" in cli(*PACK).err
+    sheet.write_text(sheet.read_text().replace("1.0, 1.0", "1e0, n/a", 1))
+    assert "line 2 has 'n/a' under 'Brant'" in cli(*PACK).err
     sheet.unlink()
     write(ROOT / "labels.jsonl", '{"file": "000.png", "label": "a"}', '{"file": ')
     assert "on line 2" in cli(*PACK).err

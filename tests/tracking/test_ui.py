@@ -26,7 +26,7 @@ def test_a_user_compares_trials_and_finds_the_report_and_the_champion(pack, cli,
     address = f"http://127.0.0.1:{(port := free_port())}"
     with chromium() as browser:
         ui = Command("ui", "--port", port, cwd=tmp_path)
-        ui.wait_for("Views menu")
+        ui.wait_for("top right")
         link = re.search(r"birds: (\S+)", ui.out)[1]
         browser.set_window_size(5600, 1400)  # the table draws only the columns in sight
         browser.get(link)
@@ -34,7 +34,7 @@ def test_a_user_compares_trials_and_finds_the_report_and_the_champion(pack, cli,
             "000-lrpabn-conv64-d512-cpt", "001-ndpnet-frae-k1-a1-b1", "val_ci95", "complete"
         )
         columns = {text.strip() for text in browser.texts("[role=columnheader]")}
-        shown = {"val_accuracy", "val_ci95", "fewsweep.state"}
+        shown = {"method", "val_accuracy", "val_ci95", "fewsweep.state", "episodes_trained"}
         always = {"", "Run Name", "Created", "Duration", "Metrics", "Parameters", "Tags"}
         own = {"encoder", "relation_loss", "alignment_update"}
         recipe = {"train_way", "train_queries", "optimiser", "decoupled_decay", "schedule"}
@@ -46,10 +46,18 @@ def test_a_user_compares_trials_and_finds_the_report_and_the_champion(pack, cli,
 
         browser.get(link)
         browser.press("input[type=radio][value=CHART]")
-        browser.wait(lambda: set(AXES) <= set(browser.texts("svg text")))
+        # The first view's chart has every trial, so it has no method's own keys.
+        browser.wait(lambda: {"method", "lr", "budget_spent"} <= set(browser.texts("svg text")))
+        assert not set(AXES) & set(browser.texts("svg text"))
+        browser.refresh()
+        browser.wait(lambda: [e for e in browser.all("button") if e.text == "Trials"])[0].click()
+        browser.press("[role^=menuitem]", "ndpnet only")
+        browser.wait_for(f"{sum(t.method == 'ndpnet' for t in sweep.trials)} matching runs")
+        browser.press("input[type=radio][value=CHART]")
+        browser.wait(lambda: {"k", "alpha", "beta"} <= set(browser.texts("svg text")))
 
         browser.get(f"{address}/#/experiments/1/runs/{parent.run_id}")
-        browser.wait_for("6 of 6 trials ended", "Gap by class")
+        browser.wait_for("6 of 6 trials ended", "lrpabn: ", f"Behind trial {sweep.best.number}")
         browser.get(f"{address}/#/experiments/1/runs/{parent.run_id}/artifacts/report.html")
         browser.wait_for("space.yaml", "leaderboard.csv")
         browser.switch_to.frame(browser.wait(lambda: browser.all("iframe"))[0])

@@ -1,8 +1,9 @@
 """Which of a label file's columns could be the class, and which gives the split."""
 
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from functools import lru_cache
 
-from ....models.errors import InputError
 from ..csv_tables import plain_heading
 from ..names import SPELLINGS, Split, split_named, words
 from .tables.base import LABEL_HEADINGS, Table
@@ -21,7 +22,7 @@ _OTHER_WORDS = {
     *("license", "date", "time", "year", "latitude", "longitude", "lat", "lon", "size", "width"),
     *("height", "box", "bbox", "xmin", "xmax", "ymin", "ymax", "note", "notes", "comment", "md"),
 }
-_TRUTH = {"1": 1, "1.0": 1, "true": 1, "0": 0, "0.0": 0, "false": 0, "": 0}
+_TRUTH = {"true": 1, "false": 0, "": 0}
 _MOSTLY = 0.8
 
 
@@ -61,13 +62,17 @@ def divide_alike(ours: Sequence[Hashable], theirs: Sequence[Hashable]) -> bool:
     return len(set(ours)) == len(set(theirs)) == len(set(zip(ours, theirs, strict=True)))
 
 
+class Unclear(str):
+    """In place of a label: why a row of one-hot columns gives none."""
+
+
 def label_columns(table: Table) -> dict[str, list[str]]:
-    """All but the images', with any one-hot columns as one. A row with several has them all."""
+    """All but the images', with any one-hot columns as one."""
     columns = {key: cells for key, cells in table.columns.items() if key != table.image_column}
     flags = {
-        heading: [_TRUTH[cell.lower()] for cell in cells]
+        heading: [_flag(cell) or 0 for cell in cells]
         for heading, cells in columns.items()
-        if all(cell.lower() in _TRUTH for cell in cells)
+        if sum(_flag(cell) is None for cell in cells) <= (1 - _MOSTLY) * len(cells)
     }
     sums = list(map(sum, zip(*flags.values(), strict=True)))
 
@@ -77,18 +82,28 @@ def label_columns(table: Table) -> dict[str, list[str]]:
 
     # One of them may be about something else, such as `is_train`.
     spared = max([None, *flags], key=singles)
-    hot = {heading: cells for heading, cells in flags.items() if heading != spared}
-    if sum(map(any, hot.values())) < 2 or singles(spared) < _MOSTLY * len(sums):
+    hot = {heading: columns[heading] for heading in flags if heading != spared}
+    if sum(any(flags[heading]) for heading in hot) < 2 or singles(spared) < _MOSTLY * len(sums):
         return columns
-    rows = zip(*hot.values(), strict=True)
-    labels = ["\0".join(h for h, flag in zip(hot, row, strict=True) if flag) for row in rows]
+    labels = [_marked(list(hot), row) for row in zip(*hot.values(), strict=True)]
     return {ONE_HOT: labels} | {key: cells for key, cells in columns.items() if key not in hot}
 
 
-def require_one_class(label: str, where: str) -> None:
-    if "\0" in label:
-        classes = " and ".join(label.split("\0"))
-        raise InputError(f"{where} marks several classes: {classes}. Mark one, or delete the row.")
+@lru_cache(1024)
+def _flag(cell: str) -> int | None:
+    with suppress(ValueError):
+        return {0.0: 0, 1.0: 1}.get(float(cell))
+    return _TRUTH.get(cell.lower())
+
+
+def _marked(headings: Sequence[str], row: Sequence[str]) -> str:
+    cells = list(zip(headings, row, strict=True))
+    for heading, cell in (pair for pair in cells if _flag(pair[1]) is None):
+        return Unclear(f"has {cell!r} under {heading!r}, where 0 or 1 belongs")
+    marked = [heading for heading, cell in cells if _flag(cell)]
+    return (
+        Unclear(f"marks several classes: {' and '.join(marked)}") if marked[1:] else "".join(marked)
+    )
 
 
 def row_splits(table: Table) -> list[Split | None] | None:

@@ -13,11 +13,11 @@ from ..csv_tables import plain_heading, require_closed
 from ..names import SPELLINGS, Split, Splits, folded, spaced, split_in, words
 from .base import Dataset, LabelledImage
 from .columns import (
+    Unclear,
     could_be_classes,
     is_headed_as_label,
     label_columns,
     rank,
-    require_one_class,
     row_splits,
 )
 from .containers import is_container
@@ -155,8 +155,9 @@ class Labelling:
         spellings: dict[str, str] = {}
         for (table, number, split, file), label in zip(self.source.rows, self.labels, strict=True):
             where = table.where(number)
-            require_closed(where, label)
-            require_one_class(label, where)
+            require_closed(where, label if table.lines else "")
+            if isinstance(label, Unclear):
+                raise InputError(f"{where} {label}. Mark one class, or delete the row.")
             # A cell that was typed may have been forgotten. A program's null is meant.
             if not label and not (file and table.lines):
                 continue
