@@ -10,6 +10,8 @@ from ...models.errors import InputError
 from ...models.files import write_whole
 from ...models.images import UnreadableImage, thumbnail
 from ..data.fixes import DROP, RELABEL
+from ..data.progress import no_progress
+from ..data.threads import in_parallel
 from ..inspection.findings import MAX_SHOWN, Findings, Photo
 from .pages import render_page, require_own_page
 from .report.parts import counted
@@ -17,7 +19,7 @@ from .tables import printable, spreadsheet_text
 
 PAGE, FIXES = "inspection.html", "fixes.csv"
 
-_SUSPECTS_PRINTED = 5
+_SUSPECTS_PRINTED, _COPIES_SHOWN = 5, 10
 
 
 def require_writable(folder: Path) -> None:
@@ -33,6 +35,10 @@ def require_writable(folder: Path) -> None:
 
 def write_findings(found: Findings, folder: Path, repack: str) -> None:
     fixes = _fixes(found)
+    rows = [copies[:_COPIES_SHOWN] for copies in found.near_copies[:MAX_SHOWN]]
+    rows += [[each.photo, *each.suggested, *each.labelled] for each in found.evidence]
+    shown = list({photo for row in rows for photo in row})
+    pictures = dict(zip(shown, in_parallel(_picture, shown, "", no_progress), strict=True))
     page = render_page(
         Path(__file__).with_suffix(".html"),
         found=found,
@@ -40,7 +46,8 @@ def write_findings(found: Findings, folder: Path, repack: str) -> None:
         summary=_summary(found),
         repack=repack,
         checksum=hashlib.sha256(fixes).hexdigest(),
-        picture=_picture,
+        pictures=pictures,
+        most_copies=_COPIES_SHOWN,
     )
     require_writable(folder)  # again, since it may have been edited meanwhile
     write_whole({folder / PAGE: page, folder / FIXES: fixes})

@@ -68,7 +68,7 @@ def _class_folders(
         for sub in deep:
             yield from _class_folders(sub, split_in(sub.name) or split, passed_over)
     else:
-        named -= set(filter(could_be_a_class, named)) if rest else set()
+        named = {name for name in named if not (rest and could_be_a_class(name))}
         # With no other split beside it, `train` is the vehicle.
         is_vehicle = rest and [name.lower() for name in named] == ["train"]
         is_numbered = len(named) > _MOST_CONTAINERS and not any(map(split_in, named))

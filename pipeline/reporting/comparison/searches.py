@@ -50,12 +50,11 @@ def settings_table(record: ComparisonRecord) -> list[Part]:
     rows: list[dict[str, str]] = []
     records: list[dict[str, Value | None]] = []
     for (cell, choice), own in zip(cells, chosen, strict=True):
-        best = choice.val_accuracies[choice.trial]
+        name, best = marked(cell.method, cell.pretrained), choice.val_accuracies[choice.trial]
         rest = settings_text({key: value for key, value in own.items() if key not in shared})
         rows.append(
             {
-                "Method": marked(cell.method, cell.pretrained),
-                "Data": f"{cell.pack}, {cell.shot}-shot",
+                "Method, data, shot": f"{name}, {cell.pack}, {cell.shot}",
                 "Trial": str(choice.trial),
                 "Validation": f"{best * 100:.1f}",
                 "Settings": f"{rest}{' (defaults)' * (choice.tuned == choice.untuned)}".strip(),
