@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ...models.errors import InputError, listing, suggest
-from .csv_tables import read_sheet
-from .names import SPLITS, Split, Splits, folded, split_named
+from .csv_tables import NotSuchSheet, SheetRow, read_lines, read_sheet
+from .names import SPELLINGS, SPLITS, Split, Splits, folded, split_named, words
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +17,7 @@ def read_split_file(path: Path, classes: Sequence[str], ids: Mapping[str, str]) 
     """A row names its class, or gives the id that the data set has for it."""
     assigned: dict[str, Split] = {}
     known = set(classes)
-    for where, cells in read_sheet(path, CLASS_AND_SPLIT):
+    for where, cells in _rows(path):
         name = cells["class"]
         label = name if name in known else match_class(ids.get(name, name), classes, where)
         split = split_named(cells["split"], where)
@@ -35,6 +35,15 @@ def read_split_file(path: Path, classes: Sequence[str], ids: Mapping[str, str]) 
             listing(unlisted),
         )
     return {split: sorted(c for c in assigned if assigned[c] == split) for split in SPLITS}
+
+
+def _rows(path: Path) -> list[SheetRow]:
+    try:
+        return read_sheet(path, CLASS_AND_SPLIT)
+    except NotSuchSheet:
+        if SPELLINGS.keys() & words("".join(read_lines(path)[:1]))[-1:]:
+            raise InputError(f"{path} has no header. Add a first line of class,split.") from None
+        raise
 
 
 def match_class(name: str, classes: Sequence[str], where: str) -> str:
