@@ -165,7 +165,14 @@ def a_stand_in_for_the_test_classes(rows, root):
     flat(rows, root / "test/unknown")
 
 
+def numbered_images_beside_numbered_classes(rows, root):
+    for number, (name, _, file) in enumerate(rows):
+        place(file, root / name / f"{number}.png")
+    write(root / "classes.csv", "id,class_name", *(f"{n},{c}" for n, c in enumerate(CLASSES)))
+
+
 WHOLE = [
+    numbered_images_beside_numbered_classes,
     *(a_test_file_without_labels, labels_in_two_batches, a_stand_in_for_the_test_classes),
     *(kaggle, ids_that_a_spreadsheet_shortened, one_hot, metadata_in_each_split, plain_list),
     *(csv_without_a_header, masks_of_the_same_names, coco, json_of_files, json_of_classes),

@@ -133,7 +133,9 @@ def _beside_folders(found: Sequence[Labelling], folders: Dataset, options: Label
         for each in agreeing:
             folders = _with_folders(each, folders)
         return _noting(folders, found, options)
-    if plain := [each for each in found if _is_plainly_labels(each)]:
+    # A list of classes by number also seems to name a few images, if those are numbered.
+    wide = (each for each in found if 2 * len(each.source.files) >= len(inside))
+    if plain := list(filter(_is_plainly_labels, wide)):
         offers = [*(each.offer() for each in _distinct(plain)), _offer(folders)]
         raise InputError(
             f"The folders of {root} and its label files give different classes. Choose:"
