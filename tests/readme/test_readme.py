@@ -25,7 +25,7 @@ def test_ci_makes_what_the_readme_makes():
     assert {words[0] for words in LINES} == {"make", "fewsweep"}
 
 
-def test_its_commands_run_in_order(images, encoders, tmp_path):
+def test_its_commands_run_in_order(cli, images, encoders, tmp_path):
     shutil.copytree(images, "photos")
     for folder in sorted(path for path in images.iterdir() if path.is_dir())[:2]:
         shutil.copytree(folder, Path("examples", folder.name))
@@ -46,8 +46,11 @@ def test_its_commands_run_in_order(images, encoders, tmp_path):
             ui.wait_for("birds: http")
             ui.process.terminate()
             ui.finish(128 + signal.SIGTERM)
-        else:
+        elif name in ("run", "sweep", "compare"):  # these start Ray
             assert Command(name, *words, cwd=tmp_path).finish().out
+        else:
+            result = cli(name, *words)
+            assert result.code == 0 and result.out, result.err
     assert Path("report/report.html").is_file() and Path("birds-model/MLmodel").is_file()
 
 
