@@ -125,7 +125,7 @@ def _launch(
         probe = ClusterProbe(cluster, list(requirements.values()), jobs, should_stop)
         if should_stop():
             return
-        on_start(min(jobs, probe.max_concurrent()))
+        on_start(min(jobs, max(1, probe.workers())))
         with Sources(workspace, plan, schedule, cluster, probe.resources, requirements) as sources:
             pool = Pool(sources.open_next)
             run_tuner(pool, probe, scratch, lambda: should_stop() or sources.is_replaced)

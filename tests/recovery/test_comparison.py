@@ -1,9 +1,10 @@
-"""A comparison on Ray, with its state in S3."""
+"""A comparison that begins on a cluster and ends on one machine, with its state in S3."""
 
 import shutil
 
 import fewsweep
 from processes import Command
+from servers import Cluster
 from sweeps import HERE
 
 
@@ -13,12 +14,15 @@ def test_a_killed_comparison_goes_on_elsewhere_with_another_method(pack, bucket,
     head += "settings: {episodes: 8, eval_every: 4, queries: 1, val_episodes: 10}\n"
     file.write_text(head + "methods: [protonet]")
     arguments = ["compare", file, "--name", "c", "--out", "out", "--storage", bucket]
-    first = Command(*arguments, "--cpus-per-trial", 1, cwd=tmp_path)
-    first.wait_for("To run, for 1 cell: 2 trials, 4 final runs, 4 test scores.")
-    assert "already running" in cli(*arguments).err
-    first.wait_until(lambda: fewsweep.status("c", storage=bucket).cells[0].settings)
-    first.process.kill()
-    first.finish(-9)
+    with Cluster(tmp_path / "nodes") as cluster:
+        cluster.add_worker()
+        first = Command(*arguments, "--address", cluster.address, cwd=tmp_path, env=cluster.env)
+        first.wait_for("To run, for 1 cell: 2 trials, 4 final runs, 4 test scores.")
+        assert "on 1 worker as fast" in first.err
+        assert "already running" in cli(*arguments).err
+        first.wait_until(lambda: fewsweep.status("c", storage=bucket).cells[0].settings)
+        first.process.kill()
+        first.finish(-9)
     assert "It is not running" in cli("status", "c").out
     chosen = fewsweep.status("c").cells[0].settings
 

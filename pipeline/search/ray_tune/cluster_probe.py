@@ -73,17 +73,19 @@ class ClusterProbe:
             for problem in filter(None, self._ask(training, check_node, each)):
                 raise InputError(problem)
 
-    def max_concurrent(self) -> int:
-        """How many trials to hand out. Trials that wait for a node make an autoscaler add one."""
+    def workers(self) -> int:
+        """How many trials can run at once, on the nodes that are up or planned."""
         when, count = self._counted
         if time.monotonic() - when >= _RECOUNT_SECONDS:
             count = self.resources.capacity(list(live_nodes().values()))
-            if self._planned:
-                count = max(count, self.resources.capacity(self._planned))
-            elif not self.is_private:
-                count += 1  # for an autoscaler that we cannot see, such as KubeRay's
+            count = max(count, self.resources.capacity(self._planned))
             self._counted = time.monotonic(), count
         return count
+
+    def max_concurrent(self) -> int:
+        """How many trials to hand out. Trials that wait for a node make an autoscaler add one."""
+        may_grow_unseen = not self.is_private and not self._planned  # as under KubeRay
+        return self.workers() + may_grow_unseen
 
     def _ask(self, nodes: Iterable[str], question: Callable[..., Any], *given: Any) -> list[Any]:
         remote: Any = ray.remote(question)
