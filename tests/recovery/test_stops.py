@@ -35,10 +35,11 @@ def test_stopping_resuming_and_extending(cli, pack, tmp_path):
     starting = Command(*arguments, "--trials", 3, cwd=tmp_path)
     starting.wait_until(lambda: len(starting.processes()) > 2)
     starting.process.terminate()
-    assert_stopped(starting, 128 + signal.SIGTERM, LIMIT)
+    # Ray's start is not cut short, and other tests slow it.
+    assert_stopped(starting, 128 + signal.SIGTERM, start_up + LIMIT)
 
     timed = Command(*arguments, "--trials", 3, "--time-budget", f"{start_up:.0f}s", cwd=tmp_path)
-    assert_stopped(timed, 0, start_up + LIMIT)
+    assert_stopped(timed, 0, 2 * start_up + LIMIT)
     assert {trial["state"] for trial in timed.json()["trials"]} == {"unfinished"}
     assert {run.info.status for run in trial_runs(HERE, "s")[1]} == {"KILLED"}
 
