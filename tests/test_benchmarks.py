@@ -103,8 +103,9 @@ def test_the_check_of_a_fast_path_notices_a_wrong_search(pack, monkeypatch):
         return (classes @ rows.T).permute(2, 0, 1).topk(k, largest=is_right)
 
     take_the_gpus_paths(monkeypatch)
-    kernel = SimpleNamespace(search=search)  # the real one is tested in a process of its own
-    monkeypatch.setitem(sys.modules, "fewsweep.models.kernels.nearest_triton", kernel)
+    # The real one is tested in a process of its own.
+    kernel = SimpleNamespace(search=search, gradients=neighbours._gradients)
+    monkeypatch.setattr("fewsweep.models.kernels.nearest_triton", kernel, raising=False)
     is_right = True
     assert problems() == []
     is_right = False

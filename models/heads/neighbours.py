@@ -9,6 +9,7 @@ without a table.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import torch
@@ -98,13 +99,22 @@ def _search(table: Tensor, k: int, absolute: bool) -> tuple[Tensor, Tensor]:
 
 
 def _best(rows: Tensor, classes: Tensor, k: int, absolute: bool) -> tuple[Tensor, Tensor]:
-    if _is_fused.get() and k <= MAX_FUSED_K and rows.dtype == torch.float32:
-        from ..kernels.nearest_triton import search
-
-        return search(rows, classes, k, absolute)
     flat, shape = classes.flatten(0, 1), (*classes.shape[:2], -1)
     found = [_search((flat @ block.T).view(shape), k, absolute) for block in _blocks(rows, classes)]
     return torch.cat([value for value, _ in found]), torch.cat([place for _, place in found])
+
+
+def _gradients(
+    rows: Tensor, candidates: Tensor, places: Tensor, weights: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Both are sparse matrix products, which embedding_bag does without a gather."""
+    ordered, order = places.flatten().sort(stable=True)
+    offsets = torch.searchsorted(ordered, torch.arange(len(candidates), device=rows.device))
+    bags = partial(F.embedding_bag, mode="sum")
+    return (
+        bags(places, candidates, per_sample_weights=weights),
+        bags(order // places.shape[1], rows, offsets, per_sample_weights=weights.flatten()[order]),
+    )
 
 
 class _NearestProducts(torch.autograd.Function):
@@ -113,25 +123,19 @@ class _NearestProducts(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, rows: Tensor, classes: Tensor, k: int, absolute: bool) -> Tensor:
         way, candidates, _ = classes.shape
-        values, places = _best(rows, classes, k, absolute)
+        search, ctx.gradients = _best, _gradients
+        if _is_fused.get() and k <= MAX_FUSED_K and rows.dtype == torch.float32:
+            from ..kernels import nearest_triton
+
+            search, ctx.gradients = nearest_triton.search, nearest_triton.gradients
+        values, places = search(rows, classes, k, absolute)
         starts = torch.arange(way, device=rows.device)[:, None] * candidates
         ctx.save_for_backward(rows, classes, places + starts)
         return values
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, None, None]:
-        # Both gradients are sparse matrix products, which embedding_bag does without a gather.
         rows, classes, places = ctx.saved_tensors
-        flat = classes.flatten(0, 1)
-        places, weights = places.flatten(1), grads[0].flatten(1)
-        row_grad = F.embedding_bag(places, flat, mode="sum", per_sample_weights=weights)
-        ordered, order = places.flatten().sort(stable=True)
-        offsets = torch.searchsorted(ordered, torch.arange(len(flat), device=rows.device))
-        class_grad = F.embedding_bag(
-            order // places.shape[1],
-            rows,
-            offsets,
-            mode="sum",
-            per_sample_weights=weights.flatten()[order],
-        )
+        picks = places.flatten(1), grads[0].flatten(1)
+        row_grad, class_grad = ctx.gradients(rows, classes.flatten(0, 1), *picks)
         return row_grad, class_grad.view(classes.shape), None, None

@@ -10,6 +10,7 @@ from torch import Tensor
 
 # Rows, candidates and channels of one tile.
 TILE = {"ROWS": 64, "CANDIDATES": 64, "CHANNELS": 32}
+GRADIENT_TILE = {"ROWS": 16, "CHANNELS": 64}
 
 
 @triton.jit  # type: ignore[untyped-decorator]
@@ -79,3 +80,49 @@ def search(rows: Tensor, classes: Tensor, k: int, absolute: bool) -> tuple[Tenso
         *tensors, len(rows), candidates, channels, k, triton.next_power_of_2(k), absolute, **TILE
     )
     return values, places
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def gradient_kernel(  # type: ignore[no-untyped-def]
+    rows,
+    candidates,
+    places,
+    weights,
+    row_grad,
+    candidate_grad,
+    row_count,
+    pick_count,
+    channel_count,
+    ROWS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+):
+    """One program takes a tile of the rows through all their neighbours."""
+    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    channel = tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS)[None, :]
+    has_row = row < row_count
+    inside = has_row & (channel < channel_count)
+    own = tl.load(rows + row * channel_count + channel, inside, 0.0)
+    total = tl.zeros([ROWS, CHANNELS], tl.float32)
+    for pick in range(pick_count):
+        weight = tl.load(weights + row * pick_count + pick, has_row, 0.0)
+        at = tl.load(places + row * pick_count + pick, has_row, 0) * channel_count + channel
+        total += weight * tl.load(candidates + at, inside, 0.0)
+        tl.atomic_add(candidate_grad + at, weight * own, inside, sem="relaxed")
+    tl.store(row_grad + row * channel_count + channel, total, inside)
+
+
+def gradients(
+    rows: Tensor, candidates: Tensor, places: Tensor, weights: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Of rows and candidates, each [n, channels]. The others are [rows, picks]: each row's
+    neighbours among the candidates, and the gradients of its products with them.
+    """
+    count, channels = rows.shape
+    found = rows.new_empty(rows.shape), candidates.new_zeros(candidates.shape)
+    given = (each.contiguous() for each in (rows, candidates, places, weights))
+    grid = (
+        triton.cdiv(count, GRADIENT_TILE["ROWS"]),
+        triton.cdiv(channels, GRADIENT_TILE["CHANNELS"]),
+    )
+    gradient_kernel[grid](*given, *found, count, places.shape[1], channels, **GRADIENT_TILE)
+    return found

@@ -59,15 +59,20 @@ def test_it_has_the_tables_values_and_gradients():
 def test_it_builds_for_an_h100(tmp_path, monkeypatch):
     from triton.backends.compiler import GPUTarget
 
-    from fewsweep.models.kernels.nearest_triton import TILE, search_kernel
+    from fewsweep.models.kernels import nearest_triton as ours
+
+    def built(kernel, tensors, constants):
+        types = tensors + ["i32"] * 3 + ["constexpr"] * len(constants)
+        signature = dict(zip(kernel.arg_names, types, strict=True))
+        source = triton.compiler.ASTSource(kernel, signature, constants)
+        return triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    constants = {"K": neighbours.MAX_FUSED_K, "SLOTS": 8, "ABSOLUTE": True, **TILE}
-    types = ["*fp32"] * 3 + ["*i32"] + ["i32"] * 3 + ["constexpr"] * len(constants)
-    signature = dict(zip(search_kernel.arg_names, types, strict=True))
-    source = triton.compiler.ASTSource(search_kernel, signature, constants)
-    built = triton.compile(source, target=GPUTarget("cuda", 90, 32))
-    assert "wgmma" in built.asm["ptx"] and built.asm["cubin"]
+    largest = {"K": neighbours.MAX_FUSED_K, "SLOTS": 8, "ABSOLUTE": True}
+    search = built(ours.search_kernel, ["*fp32"] * 3 + ["*i32"], largest | ours.TILE)
+    assert "wgmma" in search["ptx"] and search["cubin"]
+    tensors = ["*fp32", "*fp32", "*i64"] + ["*fp32"] * 3
+    assert built(ours.gradient_kernel, tensors, ours.GRADIENT_TILE)["cubin"]
 
 
 if __name__ == "__main__":
