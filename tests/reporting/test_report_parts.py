@@ -14,12 +14,13 @@ from fewsweep.models.heads.projected import ProjectedHead, ProjectedSettings
 from fewsweep.models.network import Network
 from fewsweep.pipeline.data.manifest import SplitOrigin
 from fewsweep.pipeline.reporting.report import published
+from fewsweep.pipeline.reporting.report.additive_model import additive_effects
 from fewsweep.pipeline.reporting.report.confusion import confusions
 from fewsweep.pipeline.reporting.report.drawing import label
 from fewsweep.pipeline.reporting.report.effects import against_settings
 from fewsweep.pipeline.reporting.report.embedding import comparative_features
 from fewsweep.pipeline.reporting.report.findings import findings
-from fewsweep.pipeline.reporting.report.importance import importance
+from fewsweep.pipeline.reporting.report.importance import SURE, importance
 from fewsweep.pipeline.reporting.report.latex import latex
 from fewsweep.pipeline.reporting.report.leaderboards import leaderboards, saved_by_pruning
 from fewsweep.pipeline.reporting.report.parts import Table
@@ -29,6 +30,7 @@ from fewsweep.pipeline.reporting.report.table_files import comma_separated, mark
 from fewsweep.pipeline.search.study.own_trials import final_score
 from fewsweep.pipeline.training.config import TrialConfig
 from fewsweep.search_spaces.reader import read_space
+from fewsweep.search_spaces.space import Range
 from helpers import evaluation
 from sweeps import made_up_sweep
 
@@ -94,7 +96,7 @@ def test_only_pruning_saves_episodes_and_all_trials_cost_compute():
 
 
 def test_importance_goes_by_the_size_of_an_effect():
-    def shares(score):
+    def sizes(score):
         grid = read_space("alignment").grid("lrpabn")
         endings = [("complete", (score(point),), 8, {"method": "lrpabn"} | point) for point in grid]
         (part,) = importance(made_up_sweep(endings, "alignment"))
@@ -111,8 +113,33 @@ def test_importance_goes_by_the_size_of_an_effect():
             + 0.002 * (point["transform"] == "shared")
         )
 
-    assert shares(score)["alignment_loss"] > 0.9
-    assert shares(lambda point: 0.5) == {}
+    largest, *others = sizes(score).items()
+    assert largest == ("alignment_loss", pytest.approx(30, abs=0.5))
+    assert max(points for _, points in others) < 0.5
+    assert sizes(lambda point: 0.5) == {}
+
+
+def test_only_a_setting_that_the_trials_tell_apart_is_sure():
+    """Twins always change together, and `lr` is best in the middle of its range."""
+    random = np.random.default_rng(0)
+    domains = {key: ["on", "off"] for key in ("real", "twin", "other_twin", "idle", "partial")}
+    domains |= {"lr": Range(low=1e-4, high=1e-2, log=True), "k": [1, 3, 5]}
+    points, scores = [], []
+    for _ in range(20):
+        real, twin, idle, partial = map(str, random.choice(["on", "off"], 4))
+        power = random.uniform(-1, 1)
+        point = {"real": real, "twin": twin, "other_twin": twin, "idle": idle, "k": 3}
+        points.append(
+            point | {"lr": 1e-3 * 10**power} | ({"partial": partial} if power > 0 else {})
+        )
+        scores.append(
+            4 * (real == "on") + 6 * (twin == "on") - 5 * power**2 + random.normal(0, 0.5)
+        )
+    effects = additive_effects(domains, points, scores)
+    assert {key for key, effect in effects.items() if effect.chance >= SURE} == {"real", "lr"}
+    assert effects["real"].size == pytest.approx(4, abs=0.6)
+    assert effects["twin"].size + effects["other_twin"].size == pytest.approx(6, abs=0.6)
+    assert max(effects[key].size for key in ("idle", "partial", "k")) < 0.3
 
 
 def test_a_pruned_trial_is_credited_with_what_others_went_on_to_gain():

@@ -1,42 +1,36 @@
-"""How much of the spread in accuracy each setting accounts for."""
+"""How far each setting moves accuracy, and whether the trials can tell."""
 
-import warnings
 from collections.abc import Sequence
 
-import optuna
-from optuna.importance import FanovaImportanceEvaluator, get_param_importances
+from matplotlib.axes import Axes
 
-from ...search.study.optuna_study import quiet_optuna
-from ...search.study.own_trials import as_optuna_trial, final_score
+from ...search.study.own_trials import final_score
 from ...search.study.records import Sweep, TrialRecord
+from .additive_model import Effect, additive_effects
 from .drawing import colour, label, panels
 from .leaderboards import method_of
 from .parts import Figure, Part
 from .search_curves import series
 
-_MIN_TRIALS, _MAX_TRIALS = 8, 300  # trials
+_MIN_TRIALS = 8
+SURE = 0.9  # the chance of an effect from which a setting is said to have mattered
 
 
-@quiet_optuna()
-def importances(sweep: Sweep, trials: Sequence[TrialRecord]) -> dict[str, float]:
-    """Each setting's importance for one method. Empty if its trials are too few or too alike."""
-    trials = trials[:: len(trials) // _MAX_TRIALS + 1]
+def importances(sweep: Sweep, trials: Sequence[TrialRecord]) -> dict[str, Effect]:
+    """For one method, the largest first. Empty if its trials are too few or too alike."""
     complete = [trial for trial in trials if trial.state == "complete"]
     if len(trials) < _MIN_TRIALS or not complete:
         return {}
     scores = [final_score(trial, complete) for trial in trials]
-    if len({str(sweep.searched(trial)) for trial in trials}) == 1:
+    points = [sweep.searched(trial) for trial in trials]
+    if all(point == points[0] for point in points):
         return {}
     if max(scores) - min(scores) <= 2 * max(t.score.ci95 for t in complete if t.score):
         return {}
     searched = sweep.record.space.searched(trials[0].method)
-    domains = {key: searched[key] for trial in trials for key in sweep.searched(trial)}
-    study = optuna.create_study()
-    for trial, score in zip(trials, scores, strict=True):
-        study.add_trial(as_optuna_trial(trial, domains, score))
-    with warnings.catch_warnings(action="ignore"):
-        evaluator = FanovaImportanceEvaluator(n_trees=32, max_depth=8, seed=0)
-        return get_param_importances(study, evaluator=evaluator)
+    domains = {key: searched[key] for point in points for key in point}
+    effects = additive_effects(domains, points, scores)
+    return dict(sorted(effects.items(), key=lambda each: -each[1].size))
 
 
 def importance(sweep: Sweep) -> list[Part]:
@@ -47,19 +41,17 @@ def importance(sweep: Sweep) -> list[Part]:
             found[name] = len(trials), importances(sweep, trials)
     parts: list[Part] = []
     if shown := {name: each for name, each in found.items() if each[1]}:
-        most_bars = max(len(shares) for _, shares in shown.values())
-        figure, axes = panels(len(shown), 3.6, max(2.4, 0.24 * most_bars))
-        for panel, (name, (count, shares)) in zip(axes, shown.items(), strict=True):
-            bars = panel.barh(list(shares), list(shares.values()), color=colour(names.index(name)))
-            panel.bar_label(bars, fmt="{:.0%}", padding=2)
-            panel.set(title=f"{label(name)}, {count} trials", xlim=(0, 1.15), xticks=[])
-            panel.spines["bottom"].set_visible(False)
-            panel.invert_yaxis()
+        most_bars = max(len(effects) for _, effects in shown.values())
+        figure, axes = panels(len(shown), 3.6, max(2.4, 0.24 * most_bars + 0.4))
+        largest = max(effect.size for _, effects in shown.values() for effect in effects.values())
+        for panel, (name, (count, effects)) in zip(axes, shown.items(), strict=True):
+            _draw_bars(panel, effects, colour(names.index(name)))
+            panel.set(title=f"{label(name)}, {count} trials", xlim=(0, max(120 * largest, 1)))
         caption = (
-            "Each setting's share of the variance in accuracy that settings explain singly, by "
-            "Optuna's fANOVA. A pruned trial is credited with what complete ones gained after "
-            "that point. With a few dozen trials, the shares are rough, and settings that changed "
-            "together may take one another's."
+            "The points between each setting's best and worst tried value, in a model that adds up "
+            f"their effects. A bar is filled if the model gives the setting a {SURE:.0%} chance or "
+            "more of having any effect. A hollow one may matter too, but these trials cannot tell. "
+            "A pruned trial is credited with what complete ones gained after that point."
         )
         parts.append(Figure("importance", "The settings' importance", figure, caption))
     if lacking := [name for name in found if name not in shown]:
@@ -69,3 +61,12 @@ def importance(sweep: Sweep) -> list[Part]:
             "intervals."
         )
     return parts
+
+
+def _draw_bars(panel: Axes, effects: dict[str, Effect], ink: str) -> None:
+    points = [100 * effect.size for effect in effects.values()]
+    faces = [ink if effect.chance >= SURE else "none" for effect in effects.values()]
+    bars = panel.barh(list(effects), points, color=faces, edgecolor=ink)
+    panel.bar_label(bars, fmt="{:.1f}", padding=2)
+    panel.set_xlabel("Points of validation accuracy")
+    panel.invert_yaxis()

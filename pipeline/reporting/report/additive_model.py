@@ -1,0 +1,92 @@
+"""Which settings move a score, and how far, when there are hardly more trials than settings.
+
+A score is taken as a sum of one effect for each setting, and noise. It is not known which settings
+have an effect at all, so the fits of their subsets are averaged, each by how probable it is.
+Settings that only ever changed together then share the credit, and neither is sure.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import expit, logsumexp, softmax
+
+from ....models.settings import Value
+from ....search_spaces.space import Range, is_ordered, nearest
+
+Array = NDArray[np.float64]
+
+_PRIOR_ODDS = 0.5  # that a setting has an effect
+_SIGNALS = np.geomspace(1, 1000, 7)[:, None]  # an effect's variance, in units of the noise's
+_ROUNDS, _BURN_IN = 500, 50  # of Gibbs sampling over the subsets
+
+
+class Effect(NamedTuple):
+    size: float  # between the best and the worst value that was tried
+    chance: float  # that the setting has any
+
+
+def additive_effects(
+    domains: Mapping[str, list[Value] | Range],
+    points: Sequence[Mapping[str, Value]],
+    scores: Sequence[float],
+) -> dict[str, Effect]:
+    """A point leaves out a key that does not apply to it. The scores must not all be equal."""
+    blocks = [_columns(domain, [p.get(key) for p in points]) for key, domain in domains.items()]
+    owners = np.repeat(range(len(blocks)), [block.shape[1] for block in blocks])
+    chances, weights = _averaged_fit(np.hstack(blocks), owners, np.array(scores) - np.mean(scores))
+    return {
+        key: Effect(float(np.ptp(blocks[place] @ weights[owners == place])), float(chances[place]))
+        for place, key in enumerate(domains)
+    }
+
+
+def _columns(domain: list[Value] | Range, values: list[Value | None]) -> Array:
+    """A level for each word, or a slope and a bend for a number. Each column is centred."""
+    given = [nearest(domain, value) for value in values if value is not None]
+    if isinstance(domain, list) and not is_ordered(domain):
+        used = np.array(
+            [[value == each for each in dict.fromkeys(given)] for value in given], float
+        )
+    else:
+        x = _places(domain, given)
+        used = np.column_stack([x, x**2]) / np.sqrt(2)  # the ends differ as two words do
+    columns = np.zeros((len(values), used.shape[1]))
+    columns[[value is not None for value in values]] = used - used.mean(0)
+    return columns
+
+
+def _places(domain: list[Value] | Range, values: list[Value]) -> Array:
+    """From -1 to 1, on the scale that the sampler searches."""
+    if isinstance(domain, list):
+        return np.linspace(-1, 1, len(domain))[[domain.index(value) for value in values]]
+    numbers = np.array([domain.low, domain.high, *values], float)
+    numbers = np.log(numbers) if domain.log else numbers
+    return np.interp(numbers[2:], numbers[:2], [-1, 1])
+
+
+def _averaged_fit(columns: Array, owners: NDArray[np.int_], scores: Array) -> tuple[Array, Array]:
+    """Each setting's chance of an effect, and each column's expected weight."""
+
+    @cache
+    def fit(subset: frozenset[int]) -> tuple[float, Array]:
+        """Its log evidence and weights: a ridge regression's, with the noise integrated out."""
+        chosen, weights = np.isin(owners, list(subset)), np.zeros(len(owners))
+        spreads, axes = np.linalg.eigh(columns[:, chosen].T @ columns[:, chosen])
+        along = scores @ columns[:, chosen] @ axes
+        ridge = along / (spreads + 1 / _SIGNALS)
+        misfit = (len(scores) - 1) * np.log(scores @ scores - ridge @ along)
+        evidence = -(np.log1p(_SIGNALS * spreads).sum(1) + misfit) / 2
+        weights[chosen] = axes @ (softmax(evidence) @ ridge)
+        return float(logsumexp(evidence)), weights
+
+    random, subset = np.random.default_rng(0), frozenset[int]()
+    chances, weights = np.zeros((_ROUNDS, owners[-1] + 1)), np.zeros((_ROUNDS, len(owners)))
+    for turn, key in np.ndindex(chances.shape):
+        wider, narrower = subset | {key}, subset - {key}
+        chances[turn, key] = expit(fit(wider)[0] - fit(narrower)[0] + np.log(_PRIOR_ODDS))
+        subset = wider if random.random() < chances[turn, key] else narrower
+        weights[turn] = fit(subset)[1]
+    return chances[_BURN_IN:].mean(0), weights[_BURN_IN:].mean(0)
