@@ -19,7 +19,8 @@ def main(name: str) -> None:
     space, pruned = sweep.record.space, [t for t in sweep.trials if t.state == "pruned"]
     listed = {"pruning": "none", "start": [trial.params for trial in pruned], "started_from": None}
     request = SweepRequest(
-        name=f"{name[:60]}-finished",
+        # A sweep keeps the points that it began with, so one that has grown needs other reruns.
+        name=f"{name[:48]}-finished-{len(pruned)}",
         space=space.model_copy(update=listed),
         pack=sweep.record.pack,
         trials=len(space.methods) + len(pruned),
@@ -27,9 +28,12 @@ def main(name: str) -> None:
         keep=1,
         cluster=ClusterOptions(),
     )
-    reruns = run_and_show_sweep(work_dir, request).trials
+    reruns = run_and_show_sweep(work_dir, request).ranking
     ends = [(trial, trial) for trial in sweep.ranking]
-    ends += [(trial, end) for trial in pruned for end in reruns if end.params == trial.params]
+    for trial in pruned:
+        if not (end := next((each for each in reruns if each.params == trial.params), None)):
+            raise SystemExit(f"Trial {trial.number} has no complete rerun in {request.name}.")
+        ends.append((trial, end))
     ends.sort(key=lambda pair: -(pair[1].val_accuracy or 0))
     for method in space.methods:
         print(method)

@@ -26,8 +26,7 @@ methods:
     alpha: {low: 0.5, high: 2}
     beta: {low: 0.5, high: 2}
 start:  # found on birds
-  - method: ndpnet
-    encoder: conv4_fine
+  - encoder: conv4_fine  # for every method but LRPABN
     train_way: 15
     train_queries: 1
     optimiser: muon

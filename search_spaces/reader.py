@@ -20,6 +20,7 @@ from . import wandb
 from .documents import MAX_BYTES, as_mapping, as_scalar, load_document
 from .space import Domain, Range, Space, is_ordered
 from .spellings import in_our_spelling
+from .start import read_start
 
 MAX_GRID = 100_000
 
@@ -111,27 +112,11 @@ def parse_space(document: Any, overrides: dict[str, Value], folder: Path) -> Spa
             m.name: _method_domains(m, shared, method_section(m, own), overrides) for m in methods
         },
         code={m.name: m.method_code for m in methods if m.method_code},
-        start=_start(sections.get("start", []), [*own, *methods], folder),
+        start=read_start(sections.get("start", []), methods, list(own), folder),
     )
     if space.sampler == "grid":
         _check_grid(space)
     return space
-
-
-def _start(given: Any, methods: list[type[Method]], folder: Path) -> list[dict[str, Value]]:
-    if not isinstance(given, list):
-        raise InputError("start must be a list of points, such as `- {lr: 0.002}`.")
-    points = []
-    for entry in given:
-        values = {key: as_scalar(key, value) for key, value in as_mapping(entry, "start").items()}
-        name = str(values.pop("method", methods[0].name))
-        kind = next((m for m in methods if m.name == name.lower()), None) or find_method(
-            name, folder
-        )
-        values = with_our_keys(values, [kind])
-        point = {key: group_of(key, kind).coerce(key, value) for key, value in values.items()}
-        points.append({"method": kind.name} | point)
-    return points
 
 
 def _methods(chosen: Any, listed: list[type[Method]], folder: Path) -> list[type[Method]]:

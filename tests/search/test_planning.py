@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks import pruning
 from fewsweep.models.errors import InputError
 from fewsweep.pipeline.reporting.report.leaderboards import saved_by_pruning
 from fewsweep.pipeline.search.driver import Driver
@@ -16,7 +17,7 @@ from fewsweep.pipeline.search.resolve import resolve_request
 from fewsweep.pipeline.search.space_checks import check_space
 from fewsweep.pipeline.search.storage.locking import lock_study
 from fewsweep.pipeline.workspace import Workspace
-from fewsweep.search_spaces.points import start_points
+from fewsweep.search_spaces.points import start_points, trial_config
 from fewsweep.search_spaces.reader import read_space
 from helpers import evaluation
 from sweeps import HERE
@@ -119,7 +120,7 @@ def test_a_presets_episodes_are_fitted_to_the_pack(resolve, pack, settings, ways
     space = resolve("joint", **{"queries": 3} | settings).space
     domains = space.domains(next(iter(space.methods)))
     assert (domains["train_way"], domains["train_queries"]) == (ways, queries)
-    assert all(point["train_way"] <= 10 for _, point in start_points(space))
+    assert max(trial_config(space, *each).recipe.train_way for each in start_points(space)) <= 10
 
 
 def test_a_users_own_episodes_must_fit_as_they_are(resolve, pack):
@@ -130,7 +131,7 @@ def test_a_users_own_episodes_must_fit_as_they_are(resolve, pack):
 
 def test_another_sweeps_best_trials_follow_the_defaults(resolve, caplog):
     old = played(resolve(TWO, "old", 9), lambda trial: 0.5 + near(1e-2, trial) / 20)
-    listed = TWO + "start: [{lr: 0.05}]"
+    listed = TWO + "start: [{method: dn4, lr: 0.05}]"
     played(resolve(listed, "new", 3, start_from="old", episodes=2))
     Workspace(HERE).study("old").unlink()
     for space, start_from, trials in ((listed, "old", 4), (listed, None, 5), (None, None, 6)):
@@ -146,7 +147,50 @@ def test_a_start_outside_the_space_says_what_differs(resolve, caplog):
     played(resolve("settings: {method: dn4, episodes: 1, k: 9, augment: affine}", "old"))
     trial = played(resolve(TWO, "new", 3, start_from="old")).trials[2]
     assert (trial.method, trial.params["k"]) == ("dn4", 5)
-    assert "tried with k=5 for 9, augment=flip for affine" in caplog.text
+    assert "tried with k=5 instead of 9, augment=flip instead of affine" in caplog.text
+
+
+def test_a_users_points_that_will_not_run_as_written_are_named(resolve, caplog):
+    def notes(start, trials=3):
+        caplog.clear()
+        played(resolve(f"{TWO}start: [{start}]", trials=trials))
+        return "\n".join(caplog.messages)
+
+    changed = "{method: dn4, k: 9, schedule: cosine}"
+    first = notes(changed + ", {method: frn}", trials=2)
+    assert "dn4 is outside this space, so it is tried with k=5 instead of 9, schedule=halv" in first
+    assert "for frn is left out" in first and "Only defaults will run" in first
+    assert notes(changed) == ""
+    assert "protonet is left out, since 's' began without it" in notes(changed + ", {lr: 0.05}")
+    caplog.clear()
+    resolve("joint", "preset", lr=0.001, queries=3)
+    assert caplog.text == ""
+
+
+@pytest.mark.parametrize("method", ["ndpnet", "lrpabn", "lrpabn_cpt", "protonet", "hybrid"])
+def test_joint_starts_any_method_from_its_recipe(method):
+    ((name, point),) = start_points(read_space("joint", {"method": method}))
+    assert (name, point["optimiser"]) == (method, "muon")
+    assert (point.get("relation_loss") == "cross_entropy") == method.startswith("lrpabn")
+
+
+def test_the_check_of_pruning_finishes_each_pruned_trial_of_a_sweep_that_grew(
+    resolve, monkeypatch, capsys
+):
+    def score(trial):
+        return 0.9 - trial.number / 100
+
+    def untrained(workspace, request):
+        return played(resolve_request(workspace, request)[0], score)
+
+    monkeypatch.setattr(pruning, "run_and_show_sweep", untrained)
+    for trials in (2, 4):
+        sweep = played(
+            resolve("settings: {episodes: 2, lr: {low: 0.1, high: 1}}", "s", trials), score
+        )
+        pruning.main("s")
+        lines = capsys.readouterr().out.splitlines()[1:]
+        assert len(set(lines)) == trials and sweep.count("pruned") == trials - 1
 
 
 def test_a_start_that_cannot_be_made_is_refused(resolve):

@@ -49,11 +49,12 @@ def test_cheap_trials_come_first_and_the_last_wait_for_the_best_tuning():
 
 def test_listed_points_are_brought_into_the_space():
     Path("s.yaml").write_text(
-        "settings: {method: [dn4, ndpnet], k: [1, 3], lr: {low: 1e-4, high: 1e-2}}\n"
+        "settings: {method: [dn4, ndpnet, protonet], k: [1, 3], lr: {low: 1e-4, high: 1e-2}}\n"
         "start: [{k: 5, lr: 1}, {method: NDPNet, lr: 2e-3}, {method: frn}]"
     )
     assert start_points(read_space("s.yaml")) == [
         ("dn4", {"k": 3, "lr": 1e-2}),
+        ("protonet", {"lr": 1e-2}),
         ("ndpnet", {"k": 1, "lr": 2e-3}),
     ]
     Path("s.yaml").write_text("settings: {}\nstart: [{rl: 1}]")

@@ -1,8 +1,9 @@
-"""Beginning a sweep at another sweep's best trials."""
+"""Beginning a sweep at another sweep's best trials or a user's points, and saying what differs."""
 
 import logging
 
 from ....models.errors import InputError, listing
+from ....models.settings import Value
 from ....search_spaces.points import start_points, trial_config
 from ....search_spaces.space import Space
 from ...training.config import known_settings
@@ -30,17 +31,38 @@ def starting_from(space: Space, other: Sweep) -> Space:
             f"{listing(space.methods)}. Start from a sweep that shares a method with it."
         )
     for trial in leaders:
-        # Only the first, since one that names its encoder is the same on each of a list.
-        method, point = start_points(space.model_copy(update={"start": [trial.params]}))[0]
-        config = trial_config(space, method, point)
-        here, there = config.flat(), known_settings(type(config.method), trial.params)
-        changes = [
-            f"{key}={here[key]} for {value}"
-            for key, value in there.items()
-            if key not in _OWN_KEYS and here[key] != value
-        ]
-        if changes:
-            message = "Trial %d of %r is outside this space, so it is tried with %s."
-            log.warning(message, trial.number, other.name, listing(changes))
+        settings = {key: value for key, value in trial.params.items() if key not in _OWN_KEYS}
+        _note_changes(space, settings, f"Trial {trial.number} of {other.name!r}")
     start = [*(trial.params for trial in leaders), *space.start]
     return space.model_copy(update={"start": start, "started_from": other.name})
+
+
+def note_own_points(space: Space, begun: Sweep | None) -> None:
+    """Say which of the points that a user listed will not run as they were written."""
+    for point in space.start:
+        subject = f"A point under `start` for {point['method']}"
+        if point["method"] not in space.methods:
+            log.warning("%s is left out, since this sweep does not search that method.", subject)
+        elif begun is None:
+            _note_changes(space, point, subject)
+        elif point not in begun.record.space.start:
+            message = "%s is left out, since %r began without it. To try it, give a new --name."
+            log.warning(message, subject, begun.name)
+
+
+def _note_changes(space: Space, wanted: dict[str, Value], subject: str) -> None:
+    # Only the first, since one that names its encoder is the same on each of a list.
+    method, point = start_points(space.model_copy(update={"start": [wanted]}))[0]
+    config = trial_config(space, method, point)
+    here = config.flat()
+    changes = [
+        f"{key}={_text(here[key])} instead of {_text(value)}"
+        for key, value in known_settings(type(config.method), wanted).items()
+        if here[key] != value
+    ]
+    if changes:
+        log.warning("%s is outside this space, so it is tried with %s.", subject, listing(changes))
+
+
+def _text(value: Value) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
