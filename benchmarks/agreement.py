@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from fewsweep.models.kernels.library import SWITCH
 from fewsweep.models.settings import Value
 from fewsweep.pipeline.training.cuda_graphs import WARM_UP
+from fewsweep.pipeline.training.muon import Muon
 from fewsweep.pipeline.training.process import tune_process
 from fewsweep.pipeline.training.trainer import Trainer
 
@@ -30,12 +31,14 @@ TOLERANCES = {
     "bf16 gradient": 0.8,
     "scores": 0.05,
     "accuracy": 0.05,
+    "muon update": 0.05,
     "streamed images": 0.0,
     "fused loss": 1e-3,
     "fused gradient": 0.1,
     "graph gradient": 0.2,
     "graph adam": 0.5,
     "graph sgd": 0.5,
+    "graph muon": 0.5,
     "compiled loss": 1e-3,
     "compiled gradient": 0.1,
     "all loss": 0.05,
@@ -120,10 +123,24 @@ def _errors(trainers: Trainers, device: str) -> Iterator[tuple[str, float]]:
         scores, accuracy = _scores(trainer), trainer.validator.score().score.accuracy
     yield "scores", _error(scores, _scores(reference))
     yield "accuracy", abs(accuracy - reference.validator.score().score.accuracy)
+    if trainers.settings.get("optimiser") == "muon":
+        updates = _muon_update(device, torch.float32), _muon_update("cpu", torch.float64)
+        yield "muon update", _error(*updates)
     if device == "cuda":
         yield from _feeding_errors(trainers(device))
         # Last, since a failed capture may spoil the process.
         yield from graph_errors(trainers, device)
+
+
+def _muon_update(device: str, dtype: torch.dtype) -> Tensor:
+    """On given gradients: a network's own differ between devices, which would hide a fault."""
+    gradients = torch.randn(2, 64, 64, 3, 3, generator=torch.Generator().manual_seed(0))
+    weight = torch.zeros(64, 64, 3, 3).to(device, dtype, memory_format=torch.channels_last)
+    muon = Muon([weight], {"lr": torch.ones((), device=device), "weight_decay": 0})
+    for gradient in gradients:
+        weight.grad = torch.empty_like(weight).copy_(gradient)
+        muon.step()
+    return weight.cpu()
 
 
 def _feeding_errors(trainer: Trainer) -> Iterator[tuple[str, float]]:
@@ -145,7 +162,10 @@ def graph_errors(trainers: Trainers, device: str) -> Iterator[tuple[str, float]]
         _train(trainer, 0, _STEPS)
     yield "graph gradient", _gradient_error(pair[0], pair[1], ["encoder"])
     # In float32 and with small steps, or rounding alone would part the two runs.
-    for optimiser, lr in (("adam", 1e-6), ("sgd", 1e-5)):
+    rates = {"adam": 1e-6, "sgd": 1e-5}
+    if trainers.settings.get("optimiser") == "muon":
+        rates["muon"] = 1e-6
+    for optimiser, lr in rates.items():
         updates = []
         for graph in (True, False):
             trainer = trainers(

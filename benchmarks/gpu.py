@@ -28,6 +28,9 @@ _RECIPE: dict[str, Value] = {
     "class_loss": 1.0,
     "decoupled_decay": 0.5,
 }
+_OWN_RECIPE: dict[str, dict[str, Value]] = {
+    "lrpabn": {"relation_loss": "cross_entropy", "alignment_update": "joint"}
+}
 _CHECK_THREADS = 2
 # Well above the 20% of chance, and well below what either method reaches.
 _LEARNED = 0.35
@@ -40,7 +43,7 @@ def measure_gpu(bench: Bench, cub: Path, splits: str, episodes: int) -> None:
         f"Check {method}": ({"method": method}, None) for method in METHODS
     }
     for method in _TIMED:
-        recipe = {"method": method} | _RECIPE
+        recipe = {"method": method} | _RECIPE | _OWN_RECIPE.get(method, {})
         checks[f"Check {method}, searched recipe"] = recipe, None
         for mode in _modes(method)[2:]:  # every method's check has covered the first two
             checks[f"Check {method}, {mode}"] = recipe, mode
@@ -67,6 +70,8 @@ def _modes(method: str) -> list[str]:
 
 
 def _fastest_sound_mode(bench: Bench, method: str) -> str:
+    if bench.options.device != "cuda":
+        return "eager"
     failed = {row.name for row in bench.rows if row.failed and method in row.name}
     if not failed:
         return "all"
@@ -100,7 +105,9 @@ def _training_rows(bench: Bench, name: str, method: str) -> list[BenchmarkRow]:
 
     plain = attempt("baseline", baseline.train, "eager")
     for mode in _modes(method):
-        if fast := attempt(mode, ours.train, mode):
+        if _MODES[mode] and bench.options.device != "cuda":
+            rows.append(BenchmarkRow(f"{name}, {mode}", "needs a GPU"))
+        elif fast := attempt(mode, ours.train, mode):
             row = BenchmarkRow(f"{name}, {mode}", duration(fast.seconds))
             if plain:
                 met = fast.seconds <= _EPISODE_SECONDS and plain.seconds / fast.seconds >= _RATIO

@@ -13,6 +13,7 @@ from fewsweep.models.heads import neighbours
 from fewsweep.models.network import Network
 from fewsweep.models.registry import METHODS
 from fewsweep.pipeline.data.demo_images import draw_species
+from fewsweep.pipeline.training import muon
 from fewsweep.pipeline.training.cuda_graphs import GraphedStep
 from graphs import act_out_graphs, take_the_gpus_paths
 from helpers import shaken
@@ -77,6 +78,15 @@ def test_the_check_of_a_device_notices_a_wrong_gradient(pack, monkeypatch):
     assert [text.partition(" is ")[0] for text in problems] == ["bf16 gradient", "float32 gradient"]
 
 
+def test_the_check_of_a_device_notices_a_wrong_muon_update(pack, monkeypatch):
+    orthogonal = muon._orthogonal
+    monkeypatch.setattr(
+        muon, "_orthogonal", lambda m: orthogonal(m) * (1.2 if m.dtype == torch.float32 else 1)
+    )
+    found = agreement.check(pack.folder, {"method": "protonet", "optimiser": "muon"}, "cpu", 1)
+    assert found.problems == ["muon update is off by 0.2"]
+
+
 @pytest.mark.parametrize("is_stale", [False, True])
 def test_the_check_of_a_graph_notices_stale_inputs(pack, tmp_path, monkeypatch, is_stale):
     act_out_graphs(monkeypatch)
@@ -87,10 +97,12 @@ def test_the_check_of_a_graph_notices_stale_inputs(pack, tmp_path, monkeypatch, 
             "__call__",
             lambda self, new: call(self, self._captured[1] if self._captured else new),
         )
-    trainers = agreement.Trainers(pack.folder, tmp_path, {"method": "lrpabn"})
+    settings = {"method": "lrpabn", "optimiser": "muon"}
+    trainers = agreement.Trainers(pack.folder, tmp_path, settings)
     errors = agreement.graph_errors(trainers, "cpu")
-    problems = agreement.Findings(dict(errors), None).problems
-    assert ("graph gradient" in problems[0]) if is_stale else not problems
+    found = agreement.Findings(dict([next(errors)] if is_stale else errors), None)
+    assert ("graph gradient" in found.problems[0]) if is_stale else not found.problems
+    assert is_stale or "graph muon" in found.errors
 
 
 def test_the_check_of_a_fast_path_notices_a_wrong_search(pack, monkeypatch):
