@@ -99,10 +99,10 @@ class SweepDisplay(LiveDisplay):
         return f"{listed}. {tally(sweep)}{self._time_left(sweep)}"
 
     def _line(self, sweep: Sweep, trial: TrialRecord) -> str:
-        score = (
-            f"{trial.episodes:,} episodes, validation {trial.score.brief}" if trial.score else ""
-        )
-        if trial.state == "unfinished":
+        is_running = trial.state == "unfinished"
+        shown = trial.history[-1].score if is_running and trial.history else trial.score
+        score = f"{trial.episodes:,} episodes, validation {shown.brief}" if shown else ""
+        if is_running:
             news = (
                 score or f"started, {trial.method} {settings_text(sweep.searched(trial))}".strip()
             )
