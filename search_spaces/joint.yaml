@@ -26,7 +26,8 @@ methods:
     alpha: {low: 0.5, high: 2}
     beta: {low: 0.5, high: 2}
 start:  # found on birds
-  - encoder: conv4_fine  # for every method but LRPABN
+  - method: ndpnet
+    encoder: conv4_fine
     train_way: 15
     train_queries: 1
     optimiser: muon

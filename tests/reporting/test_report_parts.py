@@ -142,6 +142,14 @@ def test_only_a_setting_that_the_trials_tell_apart_is_sure():
     assert max(effects[key].size for key in ("idle", "partial", "k")) < 0.3
 
 
+def test_a_grid_shows_an_effect_that_is_no_parabola_and_a_small_one_beside_it():
+    domains = {"k": [1, 3, 5, 7, 9], "learn_factors": [False, True]}
+    points = [{"k": k, "learn_factors": learn} for k in domains["k"] for learn in (False, True)]
+    scores = [10 * (point["k"] == 3) + 3 * point["learn_factors"] for point in points]
+    sizes, chances = zip(*additive_effects(domains, points, scores).values(), strict=True)
+    assert sizes == pytest.approx((10, 3), abs=0.1) and min(chances) >= SURE
+
+
 def test_a_pruned_trial_is_credited_with_what_others_went_on_to_gain():
     complete, pruned = made_up_sweep(
         [("complete", (0.6,), 8, {}), ("pruned", (0.3,), 2, {})]

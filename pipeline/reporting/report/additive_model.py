@@ -20,6 +20,7 @@ Array = NDArray[np.float64]
 
 _PRIOR_ODDS = 0.5  # that a setting has an effect
 _SIGNALS = np.geomspace(1, 1000, 7)[:, None]  # an effect's variance, in units of the noise's
+_UNEVEN = range(4, 13)  # lists of so many numbers may fit no parabola, and are short enough
 _ROUNDS, _BURN_IN = 500, 50  # of Gibbs sampling over the subsets
 
 
@@ -44,15 +45,16 @@ def additive_effects(
 
 
 def _columns(domain: list[Value] | Range, values: list[Value | None]) -> Array:
-    """A level for each word, or a slope and a bend for a number. Each column is centred."""
+    """A level for each choice, and a slope and a bend for a number. Each column is centred."""
     given = [nearest(domain, value) for value in values if value is not None]
-    if isinstance(domain, list) and not is_ordered(domain):
-        used = np.array(
-            [[value == each for each in dict.fromkeys(given)] for value in given], float
-        )
-    else:
+    parts = []
+    if isinstance(domain, list) and (not is_ordered(domain) or len(domain) in _UNEVEN):
+        choices = dict.fromkeys(given)
+        parts.append(np.array([[value == each for each in choices] for value in given], float))
+    if isinstance(domain, Range) or is_ordered(domain):
         x = _places(domain, given)
-        used = np.column_stack([x, x**2]) / np.sqrt(2)  # the ends differ as two words do
+        parts.append(np.column_stack([x, x**2]) / np.sqrt(2))  # the ends differ as two words do
+    used = np.hstack(parts) / np.sqrt(len(parts))
     columns = np.zeros((len(values), used.shape[1]))
     columns[[value is not None for value in values]] = used - used.mean(0)
     return columns

@@ -50,7 +50,7 @@ def importance(sweep: Sweep) -> list[Part]:
         caption = (
             "The points between each setting's best and worst tried value, in a model that adds up "
             f"their effects. A bar is filled if the model gives the setting a {SURE:.0%} chance or "
-            "more of having any effect. A hollow one may matter too, but these trials cannot tell. "
+            "more of having any effect. With few trials, a hollow one may matter too. "
             "A pruned trial is credited with what complete ones gained after that point."
         )
         parts.append(Figure("importance", "The settings' importance", figure, caption))
