@@ -20,7 +20,7 @@ from . import wandb
 from .documents import MAX_BYTES, as_mapping, as_scalar, load_document
 from .space import Domain, Range, Space, is_ordered
 from .spellings import in_our_spelling
-from .start import read_start
+from .start import read_start, with_lent_point
 
 MAX_GRID = 100_000
 
@@ -58,7 +58,9 @@ def read_space(source: str, overrides: Mapping[str, Value] | None = None) -> Spa
     try:
         space = _read(path, overrides)
         if path.parent != _PRESETS:
-            return space
+            return space.model_copy(update={"is_own_file": True})
+        if space.start and "method" in (overrides or {}):
+            space = with_lent_point(space, _read(path, None).methods)
         files = sorted(_PRESETS.glob(f"former/{path.stem}.*.yaml"))
         former = tuple(_read(file, overrides) for file in files)
         adaptable = tuple(key for key in ADAPTABLE if key not in (overrides or {}))

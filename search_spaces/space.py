@@ -36,6 +36,7 @@ class Space(BaseModel, frozen=True):
     encoders: tuple[PretrainedIdentity, ...] = ()  # as they were when a sweep began
     # A preset's keys that the user has not set, and whose lists are fitted to the pack.
     adaptable: tuple[str, ...] = Field(default=(), exclude=True, repr=False)
+    is_own_file: bool = Field(default=False, exclude=True, repr=False)  # just read, and no preset
     trials: int = Field(default=0, exclude=True, repr=False)  # by default, if its file says
     # A preset, as it was before each change.
     former: "tuple[Space, ...]" = Field(default=(), exclude=True, repr=False)

@@ -1,6 +1,6 @@
 """Reading a space's `start` section: its points, and the methods that each one is for."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from ..models.registry import find_method
 from ..models.settings import Value
 from ..pipeline.training.config import group_of, has_setting, with_our_keys
 from .documents import as_mapping, as_scalar
+from .space import Space
 
 Methods = list[type[Method]]
 
@@ -21,21 +22,25 @@ def read_start(
     """`methods` are those to be searched, and `listed` those that have a section."""
     if not isinstance(given, list):
         raise InputError("start must be a list of points, such as `- {lr: 0.002}`.")
-    entries = [{k: as_scalar(k, v) for k, v in as_mapping(e, "start").items()} for e in given]
-    named = [
-        _named(str(entry.pop("method")), methods, listed, folder) if "method" in entry else []
-        for entry in entries
-    ]
-    others = [method for method in methods if not any(method in kinds for kinds in named)]
     points = []
-    for entry, kinds in zip(entries, named, strict=True):
-        owners = kinds or [*methods, *listed]
-        values = with_our_keys(entry, owners)
-        for key in values:
-            if not any(has_setting(owner, key) for owner in owners):
-                group_of(key, owners[0])
-        points += [_point(kind, values) for kind in kinds or others]
+    for entry in given:
+        values = {key: as_scalar(key, value) for key, value in as_mapping(entry, "start").items()}
+        if "method" in values:
+            kinds = _named(str(values.pop("method")), methods, listed, folder)
+        else:
+            # If none has all its keys, the first is kept, for the error or the note that follows.
+            takers = [kind for kind in (*methods, *listed) if _has_all(kind, values)]
+            kinds = [kind for kind in methods if kind in takers] or (takers or methods)[:1]
+        points += [_point(kind, values) for kind in kinds]
     return points
+
+
+def with_lent_point(preset: Space, listed: Collection[str]) -> Space:
+    """A method that the preset does not know starts from the shared keys of its first point."""
+    known = {*listed, *(point["method"] for point in preset.start)}
+    shared = {key: value for key, value in preset.start[0].items() if key in preset.settings}
+    lent = [{"method": name, **shared} for name in preset.methods if name not in known]
+    return preset.model_copy(update={"start": [*preset.start, *lent]})
 
 
 def _named(name: str, methods: Methods, listed: Methods, folder: Path) -> Methods:
@@ -47,6 +52,10 @@ def _named(name: str, methods: Methods, listed: Methods, folder: Path) -> Method
     return [method for method in methods if method is kind or method in heirs] or [kind]
 
 
+def _has_all(kind: type[Method], values: Mapping[str, Value]) -> bool:
+    return all(has_setting(kind, key) for key in with_our_keys(values, [kind]))
+
+
 def _point(kind: type[Method], values: Mapping[str, Value]) -> dict[str, Value]:
-    own = {k: group_of(k, kind).coerce(k, v) for k, v in values.items() if has_setting(kind, k)}
-    return {"method": kind.name} | own
+    values = with_our_keys(values, [kind])
+    return {"method": kind.name} | {k: group_of(k, kind).coerce(k, v) for k, v in values.items()}

@@ -2,7 +2,6 @@
 
 import logging
 from difflib import get_close_matches
-from pathlib import Path
 
 from ...models.errors import InputError, listing
 from ...search_spaces.reader import read_space
@@ -18,7 +17,7 @@ from .storage.lookup import find_sweep, read_sweep
 from .storage.retrieval import sweep_pack
 from .study.records import Sweep
 from .study.spec import SweepSpec
-from .study.start_from import note_own_points, starting_from
+from .study.start_from import note_own_points, note_too_few_trials, starting_from
 
 log = logging.getLogger(__name__)
 
@@ -29,13 +28,12 @@ def resolve_request(workspace: Workspace, request: SweepRequest) -> tuple[SweepS
     stored = find_sweep(workspace, request.name, request.storage)
     space, default_trials = _space(workspace, request, stored)
     location, pack = _pack(workspace, request, stored)
-    is_own_file = isinstance(request.space, str) and Path(request.space).is_file()
-    if is_own_file:
+    if space.is_own_file:
         note_own_points(space, stored if stored and stored.trials else None)
     space = _with_start(workspace, request, stored, fit_preset(space, pack))
     trials, digest = request.trials or default_trials, pack.manifest.digest
-    if (request.start_from or (is_own_file and space.start)) and trials <= len(space.methods):
-        log.warning("Only defaults will run. The points to start from need a higher --trials.")
+    if (request.start_from or space.is_own_file) and not (stored and stored.trials):
+        note_too_few_trials(space, trials)
     spec = SweepSpec(request.name, space, location, digest, trials, request.storage, request.keep)
     return spec, pack
 

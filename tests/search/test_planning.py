@@ -140,7 +140,10 @@ def test_another_sweeps_best_trials_follow_the_defaults(resolve, caplog):
     assert [trial.is_default for trial in new.trials[:3]] == [True, True, False]
     for ours, theirs in zip(new.trials[2:4], old.best_by_method, strict=True):
         assert (ours.method, new.searched(ours)) == (theirs.method, old.searched(theirs))
-    assert (new.trials[4].params["lr"], new.trials[2].budget, caplog.text) == (0.05, 2, "")
+    assert (new.trials[4].params["lr"], new.trials[2].budget) == (0.05, 2)
+    assert caplog.messages == [
+        "The defaults and the points to start from need --trials 5 to all run."
+    ]
 
 
 def test_a_start_outside_the_space_says_what_differs(resolve, caplog):
@@ -158,8 +161,10 @@ def test_a_users_points_that_will_not_run_as_written_are_named(resolve, caplog):
 
     changed = "{method: dn4, k: 9, schedule: cosine}"
     first = notes(changed + ", {method: frn}", trials=2)
-    assert "dn4 is outside this space, so it is tried with k=5 instead of 9, schedule=halv" in first
-    assert "for frn is left out" in first and "Only defaults will run" in first
+    assert (
+        "dn4 cannot run here as it is, so it is tried with k=5 instead of 9, schedule=halv" in first
+    )
+    assert "for frn is left out" in first and "need --trials 3 to all run" in first
     assert notes(changed) == ""
     assert "protonet is left out, since 's' began without it" in notes(changed + ", {lr: 0.05}")
     caplog.clear()
@@ -172,6 +177,18 @@ def test_joint_starts_any_method_from_its_recipe(method):
     ((name, point),) = start_points(read_space("joint", {"method": method}))
     assert (name, point["optimiser"]) == (method, "muon")
     assert (point.get("relation_loss") == "cross_entropy") == method.startswith("lrpabn")
+
+
+def test_joint_lends_a_users_method_only_the_keys_that_all_methods_share():
+    Path("own.py").write_text(
+        "from typing import Literal\n"
+        "from fewsweep.models.registry import METHODS\n"
+        "class Own(METHODS['protonet']):\n"
+        "    name = 'own'\n"
+        "    encoder: Literal['conv4', 'conv64'] = 'conv4'\n"
+    )
+    lent = read_space("joint", {"method": "own.py"}).start[-1]
+    assert (lent["method"], lent["optimiser"], "encoder" in lent) == ("own", "muon", False)
 
 
 def test_the_check_of_pruning_finishes_each_pruned_trial_of_a_sweep_that_grew(

@@ -63,6 +63,7 @@ def test_a_space_as_people_type_it():
         "  alignment_loss: [None, CPT]\r\n  k: [5, 1, 3, 3]\r\n  learn_factors: [no]\r\n"
     )
     assert space == Space(
+        is_own_file=True,
         sampler="random",
         settings={"augment": "none"},
         methods={

@@ -54,7 +54,7 @@ def test_listed_points_are_brought_into_the_space():
     )
     assert start_points(read_space("s.yaml")) == [
         ("dn4", {"k": 3, "lr": 1e-2}),
-        ("protonet", {"lr": 1e-2}),
+        ("ndpnet", {"k": 3, "lr": 1e-2}),
         ("ndpnet", {"k": 1, "lr": 2e-3}),
     ]
     Path("s.yaml").write_text("settings: {}\nstart: [{rl: 1}]")

@@ -4,7 +4,7 @@ import logging
 
 from ....models.errors import InputError, listing
 from ....models.settings import Value
-from ....search_spaces.points import start_points, trial_config
+from ....search_spaces.points import default_point, start_points, trial_config
 from ....search_spaces.space import Space
 from ...training.config import known_settings
 from ...training.settings import SHARED_KEYS, Recipe
@@ -50,6 +50,14 @@ def note_own_points(space: Space, begun: Sweep | None) -> None:
             log.warning(message, subject, begun.name)
 
 
+def note_too_few_trials(space: Space, trials: int) -> None:
+    points = [each for each in start_points(space) if each[1] != default_point(space, each[0])]
+    if points and trials < (needed := len(space.methods) + len(points)):
+        log.warning(
+            "The defaults and the points to start from need --trials %d to all run.", needed
+        )
+
+
 def _note_changes(space: Space, wanted: dict[str, Value], subject: str) -> None:
     # Only the first, since one that names its encoder is the same on each of a list.
     method, point = start_points(space.model_copy(update={"start": [wanted]}))[0]
@@ -61,8 +69,10 @@ def _note_changes(space: Space, wanted: dict[str, Value], subject: str) -> None:
         if here[key] != value
     ]
     if changes:
-        log.warning("%s is outside this space, so it is tried with %s.", subject, listing(changes))
+        log.warning(
+            "%s cannot run here as it is, so it is tried with %s.", subject, listing(changes)
+        )
 
 
 def _text(value: Value) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else str(value)
+    return f"{value:g}" if isinstance(value, float) else str(value)
