@@ -51,7 +51,8 @@ def importance(sweep: Sweep) -> list[Part]:
             "The points between each setting's best and worst tried value, in a model that adds up "
             f"their effects. A bar is filled if the model gives the setting a {SURE:.0%} chance or "
             "more of having any effect. With few trials, a hollow one may matter too. "
-            "A pruned trial is credited with what complete ones gained after that point."
+            "A pruned trial is credited with what complete ones gained after that point, so "
+            "pruning overstates a setting that starts faster."
         )
         parts.append(Figure("importance", "The settings' importance", figure, caption))
     if lacking := [name for name in found if name not in shown]:
