@@ -1,5 +1,6 @@
 """Points of a space, and the trial that each one configures."""
 
+import json
 from collections.abc import Mapping
 
 from ..models.pretrained.names import is_pretrained
@@ -49,6 +50,16 @@ def start_points(space: Space) -> list[tuple[str, Point]]:
             default = default_point(space, method)
             found += [(method, default | e | given) for e in _pretrained_choices(space, method)]
     return found
+
+
+def known_points(space: Space) -> list[tuple[str, Point]]:
+    """The first trials, each as a method and a point: the defaults, and the listed ones."""
+    defaults = [(method, default_point(space, method)) for method in space.methods]
+    return distinct_points(defaults + start_points(space))
+
+
+def distinct_points(points: list[tuple[str, Point]]) -> list[tuple[str, Point]]:
+    return list({json.dumps(each, sort_keys=True): each for each in points}.values())
 
 
 def _pretrained_choices(space: Space, method: str) -> list[Point]:

@@ -28,11 +28,12 @@ def resolve_request(workspace: Workspace, request: SweepRequest) -> tuple[SweepS
     stored = find_sweep(workspace, request.name, request.storage)
     space, default_trials = _space(workspace, request, stored)
     location, pack = _pack(workspace, request, stored)
+    begun = stored if stored and stored.trials else None
     if space.is_own_file:
-        note_own_points(space, stored if stored and stored.trials else None)
-    space = _with_start(workspace, request, stored, fit_preset(space, pack))
+        note_own_points(space, begun)
+    space = _with_start(workspace, request, begun, fit_preset(space, pack))
     trials, digest = request.trials or default_trials, pack.manifest.digest
-    if (request.start_from or space.is_own_file) and not (stored and stored.trials):
+    if (request.start_from or space.is_own_file) and not begun:
         note_too_few_trials(space, trials)
     spec = SweepSpec(request.name, space, location, digest, trials, request.storage, request.keep)
     return spec, pack
@@ -62,13 +63,13 @@ def _space(workspace: Workspace, request: SweepRequest, stored: Sweep | None) ->
 
 
 def _with_start(
-    workspace: Workspace, request: SweepRequest, stored: Sweep | None, space: Space
+    workspace: Workspace, request: SweepRequest, begun: Sweep | None, space: Space
 ) -> Space:
     """The other sweep is read once, so it may change or go before this one is resumed."""
     if (name := request.start_from) is None:
         return space
-    if stored and stored.trials:
-        if name != stored.record.space.started_from:
+    if begun:
+        if name != begun.record.space.started_from:
             raise InputError(
                 f"The sweep {request.name!r} has begun, and not from {name!r}. Leave out "
                 "--start-from to resume it, or give a new --name."

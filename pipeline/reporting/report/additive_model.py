@@ -71,13 +71,14 @@ def _places(domain: list[Value] | Range, values: list[Value]) -> Array:
 
 def _averaged_fit(columns: Array, owners: NDArray[np.int_], scores: Array) -> tuple[Array, Array]:
     """Each setting's chance of an effect, and each column's expected weight."""
+    gram, products = columns.T @ columns, scores @ columns
 
     @cache
     def fit(subset: frozenset[int]) -> tuple[float, Array]:
         """Its log evidence and weights: a ridge regression's, with the noise integrated out."""
         chosen, weights = np.isin(owners, list(subset)), np.zeros(len(owners))
-        spreads, axes = np.linalg.eigh(columns[:, chosen].T @ columns[:, chosen])
-        along = scores @ columns[:, chosen] @ axes
+        spreads, axes = np.linalg.eigh(gram[np.ix_(chosen, chosen)])
+        along = products[chosen] @ axes
         ridge = along / (spreads + 1 / _SIGNALS)
         misfit = (len(scores) - 1) * np.log(scores @ scores - ridge @ along)
         evidence = -(np.log1p(_SIGNALS * spreads).sum(1) + misfit) / 2

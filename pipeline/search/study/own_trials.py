@@ -37,12 +37,12 @@ def draw_point(
     for trial in own:
         # Optuna would rank pruned trials by their episodes, which a budget in images makes unequal.
         score = None if trial.state == "unfinished" else final_score(trial, complete)
-        study.add_trial(as_optuna_trial(trial, domains, score))
+        study.add_trial(_as_optuna_trial(trial, domains, score))
     asked = study.ask()
     return {key: suggest(asked, key, domain) for key, domain in domains.items()}
 
 
-def as_optuna_trial(
+def _as_optuna_trial(
     trial: TrialRecord, domains: dict[str, list[Value] | Range], score: float | None
 ) -> optuna.trial.FrozenTrial:
     return optuna.create_trial(

@@ -1,6 +1,5 @@
 """Choosing the next trial's settings."""
 
-import json
 import time
 import warnings
 from functools import cached_property
@@ -10,7 +9,7 @@ import optuna
 from optuna.samplers import BaseSampler, PartialFixedSampler, RandomSampler, TPESampler
 
 from ....models.settings import Value
-from ....search_spaces.points import Point, default_point, start_points, trial_config
+from ....search_spaces.points import Point, distinct_points, known_points, trial_config
 from ....search_spaces.space import nearest
 from .defaults import with_defaults
 from .distributions import stored_value, suggest
@@ -37,17 +36,14 @@ class TrialSampler:
 
     @cached_property
     def known_points(self) -> list[tuple[str, Point]]:
-        """The first trials, each as a method and a point: the defaults, and the listed ones."""
-        space = self._space
-        defaults = [(method, default_point(space, method)) for method in space.methods]
-        return _distinct(defaults + start_points(space))
+        return known_points(self._space)
 
     @cached_property
     def _planned(self) -> list[tuple[str, Point]]:
         """The trials that are not drawn."""
         space = self._space
         gridded = space.methods if space.sampler == "grid" else {}
-        return _distinct(self.known_points + [(m, p) for m in gridded for p in space.grid(m)])
+        return distinct_points(self.known_points + [(m, p) for m in gridded for p in space.grid(m)])
 
     def must_wait(self) -> bool:
         """Whether the next trial is better drawn once a running one has ended."""
@@ -108,7 +104,3 @@ class TrialSampler:
     def _parameter(self, method: str, key: str) -> str:
         """Optuna's name for a key."""
         return f"{method}.{key}" if key in self._space.methods[method] else key
-
-
-def _distinct(points: list[tuple[str, Point]]) -> list[tuple[str, Point]]:
-    return list({json.dumps(each, sort_keys=True): each for each in points}.values())

@@ -4,7 +4,7 @@ import logging
 
 from ....models.errors import InputError, listing
 from ....models.settings import Value
-from ....search_spaces.points import default_point, start_points, trial_config
+from ....search_spaces.points import known_points, start_points, trial_config
 from ....search_spaces.space import Space
 from ...training.config import known_settings
 from ...training.settings import SHARED_KEYS, Recipe
@@ -51,8 +51,8 @@ def note_own_points(space: Space, begun: Sweep | None) -> None:
 
 
 def note_too_few_trials(space: Space, trials: int) -> None:
-    points = [each for each in start_points(space) if each[1] != default_point(space, each[0])]
-    if points and trials < (needed := len(space.methods) + len(points)):
+    needed = len(known_points(space))
+    if needed > max(trials, len(space.methods)):
         log.warning(
             "The defaults and the points to start from need --trials %d to all run.", needed
         )
