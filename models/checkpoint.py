@@ -14,6 +14,7 @@ import torch
 from pydantic import BaseModel
 from torch import Tensor
 
+from . import VERSION
 from .calibration import Calibration
 from .errors import Damaged, InputError, listing
 from .files import parse_versioned
@@ -39,6 +40,7 @@ class Card(BaseModel):
 
     format: Literal["fewsweep-model"] = "fewsweep-model"
     version: int = 2
+    written_by: str = ""  # the version of fewsweep, which 0.1.0 did not record
     method: str
     code: MethodCode | None = None  # of a user's own method
     settings: dict[str, Value]
@@ -53,9 +55,8 @@ class Card(BaseModel):
     @property
     def digest(self) -> str:
         """Tells models apart. The weights alone do not: a head may have none."""
-        what = self.model_dump_json(
-            exclude={"version", "temperatures", "calibration", "training"}, exclude_defaults=True
-        )
+        ignored = {"version", "written_by", "temperatures", "calibration", "training"}
+        what = self.model_dump_json(exclude=ignored, exclude_defaults=True)
         return hashlib.sha256(what.encode()).hexdigest()
 
     def temperature_at(self, shot: float) -> float:
@@ -92,6 +93,7 @@ def model_files(
     card = Card(
         # The lowest that can describe it, so that earlier releases read what they can.
         version=2 if pretrained and not pretrained.is_version_1 else 1,
+        written_by=VERSION,
         method=method.name,
         code=method.method_code,
         settings=method.model_dump(),

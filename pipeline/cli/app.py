@@ -2,9 +2,11 @@
 
 import logging
 import sys
+from typing import Annotated
 
 import typer
 
+from ...models import VERSION
 from ...models.errors import PATH_ERRORS, FewsweepError, InputError
 from ..environment import dedicated_process
 from ..search.signals import Interrupted, exit_if_stuck, raise_on_signals
@@ -47,6 +49,15 @@ gallery = typer.Typer(
 for action in (galleries.build, galleries.add, galleries.remove, galleries.check):
     gallery.command()(action)
 app.add_typer(gallery, name="gallery")
+
+
+@app.callback(invoke_without_command=True)
+def show_version(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if version:
+        print(f"fewsweep {VERSION}")
+        raise typer.Exit
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import yaml
 
+from ...models import VERSION
 from ...models.errors import InputError, listing
 from ...search_spaces.space import Space
 from ..data.pack import Pack
@@ -105,4 +106,5 @@ def _entry(location: str, pack: Pack) -> PackEntry:
 
 def _versions() -> dict[str, str]:
     libraries = {name: v for name, v in installed_versions().items() if v != "installed"}
-    return {name: metadata.version(name) for name in ("fewsweep", "ray", "optuna")} | libraries
+    search = {name: metadata.version(name) for name in ("ray", "optuna")}
+    return {"fewsweep": VERSION} | search | libraries

@@ -54,6 +54,7 @@ class Audit(BaseModel):
 class Manifest(BaseModel):
     format: Literal["fewsweep-pack"] = "fewsweep-pack"
     version: int = 1
+    written_by: str = ""  # the version of fewsweep, which 0.1.0 did not record
     # Of the packed files' bytes, their classes and splits, and the options.
     digest: str = Field(pattern=r"^\w+$")
     input_digest: str  # the same, before decoding found unreadable files and more copies

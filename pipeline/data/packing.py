@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from ...models import VERSION
 from ...models.errors import InputError
 from ...models.files import write_whole
 from ...models.images import Pixels, UnreadableImage, decode, stored_size
@@ -95,6 +96,7 @@ def _write_contents(plan: Plan, folder: Path, progress: ProgressCallback) -> Man
         )
     digest = packed.digest
     manifest = Manifest(
+        written_by=VERSION,
         digest=digest,
         input_digest=plan.digest,
         listing_digest=plan.listing_digest,

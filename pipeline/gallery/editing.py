@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from filelock import FileLock
 
+from ...models import VERSION
 from ...models.checkpoint import MODEL_CARD, Model, card_json, copy_model
 from ...models.errors import Damaged, InputError, listing, suggest
 from ...models.files import PARTIAL, is_taken, new_folder, partial_name, write_whole
@@ -83,6 +84,7 @@ def _build(
     checksum = hashlib.sha256(card_json(model.card)).hexdigest()
     _store_model(source, model, folder / MODEL / checksum)
     manifest = GalleryManifest(
+        written_by=VERSION,
         revision=before.revision if before else 0,
         model=checksum,
         model_digest=model.card.digest,
@@ -226,7 +228,7 @@ def _commit(
     folder: Path, before: GalleryManifest, classes: Mapping[str, StoredClass]
 ) -> GalleryManifest:
     changes = {"revision": before.revision + 1, "classes": dict(sorted(classes.items()))}
-    manifest = before.model_copy(update=changes)
+    manifest = before.model_copy(update=changes | {"written_by": VERSION})
     write_whole({folder / MANIFEST: manifest.model_dump_json(indent=1).encode()})
     return manifest
 

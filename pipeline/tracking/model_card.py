@@ -29,6 +29,7 @@ class PromotionRecord(BaseModel, frozen=True):
     """A version's `promotion.json`."""
 
     version: int = 1
+    written_by: str = ""  # the version of fewsweep, which 0.1.0 did not record
     sweep: str
     trial: int
     run_id: str

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from ...models import VERSION
 from ...models.checkpoint import Model
 from ...models.errors import InputError
 from ..data.episodes import require_fit
@@ -199,6 +200,7 @@ class _Promoter:
             progress=self._progress,
         )
         record = PromotionRecord(
+            written_by=VERSION,
             sweep=sweep.name,
             trial=winner.trial.number,
             run_id=runs.run_id(winner.trial.number),

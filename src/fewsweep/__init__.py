@@ -12,6 +12,8 @@ Each command is a function of the same name:
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
+from .models import VERSION as __version__
+
 # A name's module is imported when the name is first used, so that `import fewsweep` is instant.
 _MODULES = {
     ".models.errors": ["FewsweepError", "InputError"],

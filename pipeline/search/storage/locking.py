@@ -9,6 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from ....models import VERSION
 from ....models.errors import InputError, StorageError
 from ....models.files import write_whole
 from ....search_spaces.points import runtime_settings
@@ -65,6 +66,7 @@ def _open(
     else:
         space, defaults = spec.space, resolve_defaults(spec.space)
     record = SweepRecord(
+        written_by=VERSION,
         id=before.record.id if before else uuid.uuid4().hex,
         started=before.record.started if before else time.time(),
         space=space,

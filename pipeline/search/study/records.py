@@ -81,6 +81,7 @@ class TrialRecord(BaseModel, frozen=True):
 
 class SweepRecord(BaseModel, frozen=True):
     version: int = 1
+    written_by: str = ""  # the version of fewsweep, which 0.1.0 did not record
     id: str  # tells this sweep's MLflow runs from those of an earlier one of the same name
     started: float
     space: Space
