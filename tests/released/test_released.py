@@ -16,17 +16,27 @@ from helpers import sets
 from processes import Command
 from sweeps import HERE, assert_accounted_for
 
-RELEASE = Path(__file__).with_name("23c194d")
-EXPECTED = json.loads((RELEASE / "expected.json").read_text())
+FIRST, SECOND = "23c194d", "eb2e38a"
+EXPECTED = {
+    name: json.loads((Path(__file__).with_name(name) / "expected.json").read_text())
+    for name in (FIRST, SECOND)
+}
 ACCURACY = 0.005  # a few near ties may fall the other way
 
 
+@pytest.fixture(params=EXPECTED)
+def release(request):
+    return request.param
+
+
 @pytest.fixture(autouse=True)
-def released(isolated, tmp_path, monkeypatch):
-    for path in RELEASE.glob("*.tar.xz"):
+def expected(release, isolated, tmp_path, monkeypatch):
+    """Unpacks the release's files into the working folder, and gives its results."""
+    for path in Path(__file__).with_name(release).glob("*.tar.xz"):
         with tarfile.open(path) as archive:
             archive.extractall(tmp_path, filter="data")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    return EXPECTED[release]
 
 
 def assert_holds(found, expected, tolerance=0):
@@ -55,17 +65,20 @@ def stamps(folder):
     return {path: path.stat().st_mtime_ns for path in folder.rglob("*.arrow")}
 
 
-@pytest.mark.parametrize("method", EXPECTED["curves"])
-def test_a_seeded_loss_curve_has_not_moved(cli, method):
-    curve = EXPECTED["curves"][method]
+@pytest.mark.parametrize("method", EXPECTED[FIRST]["curves"])
+def test_a_seeded_loss_curve_has_not_moved(cli, method, expected):
+    curve = expected["curves"][method]
     assert cli("train", "--pack", "pack", "--out", "new", *sets(**curve["settings"])).code == 0
     assert losses("new")[:2] == pytest.approx(curve["losses"][:2], rel=1e-3)
     assert losses("new") == pytest.approx(curve["losses"], rel=5e-3)
 
 
-@pytest.mark.parametrize("model", [*EXPECTED["models"], "models:/birds@champion"])
-def test_a_model_scores_and_labels_as_it_did(cli, model):
-    expected = EXPECTED["models"][model.rpartition("@")[2]]
+@pytest.mark.parametrize(
+    ("release", "model"),
+    [(r, model) for r in EXPECTED for model in [*EXPECTED[r]["models"], "models:/birds@champion"]],
+)
+def test_a_model_scores_and_labels_as_it_did(cli, model, expected):
+    expected = expected["models"][model.rpartition("@")[2]]
     assert_holds(
         cli("evaluate", model, "--pack", "pack", "--json").json(), expected["evaluate"], ACCURACY
     )
@@ -74,11 +87,11 @@ def test_a_model_scores_and_labels_as_it_did(cli, model):
 
 
 @pytest.mark.parametrize("model", ["exported", "frozen-exported", "champion"])
-def test_mlflow_loads_an_exported_model(model):
+def test_mlflow_loads_an_exported_model(model, expected):
     rows = [(path.read_bytes(), path.parent.name) for path in Path("support").glob("*/*")]
     rows += [(path.read_bytes(), None) for path in sorted(Path("queries").iterdir())]
     found = mlflow.pyfunc.load_model(model).predict(pd.DataFrame(rows, columns=["image", "label"]))
-    expected = EXPECTED["models"][model]["predict"]["predictions"]
+    expected = expected["models"][model]["predict"]["predictions"]
     assert_holds(list(found["scores"]), [each["scores"] for each in expected], 1e-3)
 
 
@@ -91,22 +104,23 @@ def test_train_recognises_a_finished_model_and_uses_the_stored_features(cli, mod
     assert (card(model), stamps(HERE / "cache")) == (before, stored)
 
 
-def test_a_stopped_sweep_is_shown_and_its_champion_stands(cli):
-    assert_holds(cli("status", "birds", "--json").json(), EXPECTED["stopped"])
+def test_a_stopped_sweep_is_shown_and_its_champion_stands(cli, expected):
+    assert_holds(cli("status", "birds", "--json").json(), expected["stopped"])
     again = cli("promote", "birds", "--json").json()
     assert "champion already" in again["reason"]
-    same = {k: v for k, v in EXPECTED["promote"].items() if k not in ("promoted", "reason")}
+    same = {k: v for k, v in expected["promote"].items() if k not in ("promoted", "reason")}
     assert_holds(again, same, ACCURACY)
 
 
-def test_a_model_keeps_its_colours_when_the_processors_file_arrives(cli):
+@pytest.mark.parametrize("release", [FIRST])
+def test_a_model_keeps_its_colours_when_the_processors_file_arrives(cli, expected):
     (snapshot,) = Path("hub").glob("*/snapshots/*")
     halves = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
     (snapshot / "preprocessor_config.json").write_text(json.dumps(halves))
     assert cli("export", "frozen", "again").code == 0
     for model in ("frozen", "again"):
         labelled = cli("predict", model, "--support", "support", "queries", "--json")
-        assert_holds(labelled.json(), EXPECTED["models"]["frozen"]["predict"], 1e-3)
+        assert_holds(labelled.json(), expected["models"]["frozen"]["predict"], 1e-3)
 
 
 def test_export_copies_a_whole_model_and_mends_damaged_code(cli):
@@ -118,17 +132,57 @@ def test_export_copies_a_whole_model_and_mends_damaged_code(cli):
     assert mlflow.pyfunc.load_model("mended") and Path("mended/promotion.json").is_file()
 
 
+@pytest.mark.parametrize("release", [SECOND])
+@pytest.mark.parametrize("gallery", ["gallery", "gallery-exported"])
+def test_a_gallery_labels_as_it_did(cli, gallery, expected):
+    expected = expected["gallery"]
+    assert_holds(cli("predict", gallery, "queries", "--json").json(), expected["predict"], 1e-3)
+    assert_holds(cli("gallery", "check", gallery, "--json").json(), expected["check"], 1e-3)
+
+
+@pytest.mark.parametrize("release", [SECOND])
+def test_a_gallery_still_takes_examples_and_a_new_model(cli, expected):
+    added = cli("gallery", "add", "gallery", "images", "--json").json()
+    assert added["encoded"] == 40 - sum(expected["gallery"]["counts"].values())
+    rebuilt = cli("gallery", "build", "model", "gallery", "gallery", "--json").json()
+    assert (rebuilt["counts"], rebuilt["encoded"]) == (added["counts"], 40)
+
+
+@pytest.mark.parametrize("release", [SECOND])
+def test_mlflow_loads_an_exported_gallery(expected):
+    queries = [path.read_bytes() for path in sorted(Path("queries").iterdir())]
+    found = mlflow.pyfunc.load_model("gallery-exported").predict(pd.DataFrame({"image": queries}))
+    predictions = expected["gallery"]["predict"]["predictions"]
+    assert_holds(list(found["scores"]), [each["scores"] for each in predictions], 1e-3)
+
+
+@pytest.mark.parametrize("release", [SECOND])
+def test_a_comparison_is_shown_and_written_again_without_training(cli, expected):
+    assert_holds(cli("status", "paper", "--json").json(), expected["comparison"])
+    again = cli("compare", "paper.yaml", "--name", "paper", "--out", "again", "--json").json()
+    assert_holds(again["cells"], expected["comparison"]["cells"])
+    table = Path("tables/comparison.csv")
+    assert ("again" / table).read_text() == ("paper" / table).read_text()
+
+
+@pytest.mark.parametrize("release", [SECOND])
+def test_packing_the_same_images_gives_the_same_digest(cli, expected):
+    again = cli("pack", "images", "pack", "--size", 32, "--splits", "4/3/3", "--json")
+    assert again.json()["digest"] == expected["pack"]["digest"]
+
+
 @pytest.mark.slow
-def test_a_stopped_sweep_resumes_to_the_same_scores(tmp_path):
-    cut = EXPECTED["stopped"]["trials"][2]
+def test_a_stopped_sweep_resumes_to_the_same_scores(tmp_path, expected):
+    cut = expected["stopped"]["trials"][2]
     assert cut["state"] == "unfinished" and 0 < cut["episodes_trained"] < cut["params"]["episodes"]
     trial, env = HERE / "sweeps/birds/trials/0002", {"HF_HUB_CACHE": str(tmp_path / "hub")}
     before = card(trial)["training"]["history"]
     words = ["space.yaml", "--pack", "pack", "--name", "birds", "--trials", 5, "--json"]
     resumed = Command("sweep", *words, "--cpus-per-trial", 1, cwd=tmp_path, env=env).finish()
-    trials, expected = resumed.json()["trials"], EXPECTED["resumed"]["trials"]
-    assert_holds([t["params"] for t in trials], [t["params"] for t in expected], 1e-12)
-    assert_holds(trials, expected, 4 * ACCURACY)
+    # The later trials are new draws, which a later sampler may make differently.
+    trials, begun = resumed.json()["trials"][:3], expected["resumed"]["trials"][:3]
+    assert_holds([t["params"] for t in trials], [t["params"] for t in begun], 1e-12)
+    assert_holds(trials, begun, 4 * ACCURACY)
     assert_holds(card(trial)["training"]["history"][: len(before)], before, 0)
-    assert losses(trial) == pytest.approx(EXPECTED["resumed_losses"], rel=1e-3)
+    assert losses(trial) == pytest.approx(expected["resumed_losses"], rel=1e-3)
     assert_accounted_for(HERE, "birds", 5)

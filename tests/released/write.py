@@ -57,9 +57,18 @@ SPACE = {
 }
 SWEEP = ["sweep", "space.yaml", "--pack", "pack", "--name", "birds", "--cpus-per-trial", 2]
 ARCHIVES = {
-    "data": ["pack", "support", "queries", "hub", "small.py", "space.yaml"],
-    "models": ["model", "exported", "frozen", "frozen-exported", "champion"],
+    "data": ["images", "pack", "support", "queries", "hub", "bare", "small.py", "space.yaml"],
+    "models": ["model", "exported", "frozen", "frozen-exported", "tuned", "on-bare", "champion"],
+    "galleries": ["gallery", "gallery-exported"],
+    "pages": ["paper.yaml", "paper", "inspection"],
     "workspace": ["fewsweep-workspace"],
+}
+COMPARISON = {
+    "packs": {"drawn": "pack"},
+    "methods": ["prototypes", "protonet"],
+    "trials": 2,
+    "seeds": 2,
+    "settings": TASK | {"episodes": 4, "val_episodes": 20, "encoder": ENCODER},
 }
 
 
@@ -77,11 +86,17 @@ def write_inputs():
     torch.manual_seed(0)
     repository = Path("hub/models--pinned--tiny")
     config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1])
-    transformers.ResNetModel(config).save_pretrained(repository / "snapshots" / ("a" * 40))
+    network, snapshot = transformers.ResNetModel(config), repository / "snapshots" / ("a" * 40)
+    network.save_pretrained(snapshot)
+    transformers.ViTImageProcessor(image_mean=[0.4] * 3, image_std=[0.3] * 3).save_pretrained(
+        snapshot
+    )
+    network.save_pretrained("bare")  # with no processor's file
     (repository / "refs").mkdir()
     (repository / "refs" / "main").write_text("a" * 40)
     Path("small.py").write_text(METHOD)
     Path("space.yaml").write_text(json.dumps(SPACE))
+    Path("paper.yaml").write_text(json.dumps(COMPARISON))
 
 
 def loss_curve(method, own):
@@ -96,6 +111,9 @@ def write_models():
     short = TASK | {"episodes": 40}
     fewsweep("train", "--pack", "pack", "--out", "model", **short, method="lrpabn", bilinear_dim=16)
     fewsweep("train", "--pack", "pack", "--out", "frozen", **short, encoder=ENCODER, whitening=0.3)
+    tuning = {"method": "ndpnet", "encoder": ENCODER, "tune_blocks": 1, "tune_epochs": 2}
+    fewsweep("train", "--pack", "pack", "--out", "tuned", **short, **tuning)
+    fewsweep("train", "--pack", "pack", "--out", "on-bare", **short, encoder="./bare")
     fewsweep("export", "model", "exported")
     fewsweep("export", "frozen", "frozen-exported")
     fewsweep("export", "models:/birds@champion", "champion")
@@ -106,6 +124,22 @@ def write_models():
         }
         for model in ARCHIVES["models"]
     }
+
+
+def write_galleries():
+    built = fewsweep("gallery", "build", "tuned", "support", "gallery")
+    fewsweep("export", "gallery", "gallery-exported")
+    return {
+        "counts": built["counts"],
+        "predict": fewsweep("predict", "gallery", "queries"),
+        "check": fewsweep("gallery", "check", "gallery"),
+    }
+
+
+def write_pages():
+    fewsweep("inspect", "images", "--out", "inspection", "--encoder", ENCODER, "--size", 32)
+    fewsweep("compare", "paper.yaml", "--name", "paper", "--out", "paper", "--cpus-per-trial", 2)
+    return fewsweep("status", "paper")
 
 
 def interrupt_third_trial():
@@ -133,6 +167,8 @@ def main(target):
     fewsweep(*SWEEP, "--trials", 2)
     expected["promote"] = fewsweep("promote", "birds")
     expected["models"] = write_models()
+    expected["gallery"] = write_galleries()
+    expected["comparison"] = write_pages()
     interrupt_third_trial()
     expected["stopped"] = fewsweep("status", "birds")
     for name, members in ARCHIVES.items():
