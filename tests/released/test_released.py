@@ -36,6 +36,8 @@ def expected(release, isolated, tmp_path, monkeypatch):
         with tarfile.open(path) as archive:
             archive.extractall(tmp_path, filter="data")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    for path in tmp_path.glob("on-bare/model.json"):  # which names its encoder by a whole path
+        path.write_text(path.read_text().replace(EXPECTED[release]["root"], str(tmp_path)))
     return EXPECTED[release]
 
 
