@@ -271,5 +271,4 @@ def sites_above_species(rows, root):
         place(file, root / f"site {number % 2}" / name / f"{number}.png")
 
 
-ASKED = [taxonomy, a_list_for_each_rank, batches_with_labels]
-NOTED = [two_levels, sites_above_species]
+ASKED = [taxonomy, a_list_for_each_rank, batches_with_labels, two_levels, sites_above_species]

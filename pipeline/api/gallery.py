@@ -12,6 +12,7 @@ from ...models.gallery import GalleryReader
 from ..commands import gallery as commands
 from ..commands import gallery_check
 from ..commands.arguments import Location, Share, as_texts, public
+from ..commands.source import Labels, label_options, path_text
 from ..data.prediction_inputs import SupportSet
 from ..gallery.editing import Change
 from ..workspace import local_path
@@ -48,6 +49,10 @@ class Gallery(Classifier):
         gallery: Location,
         *,
         pack: Location | None = None,
+        labels: Labels | None = None,
+        label_column: str | None = None,
+        depth: int | None = None,
+        exclude: Labels | None = None,
         workspace: Location | None = None,
     ) -> Self:
         """Encode some examples into a gallery. One that is there already keeps its own too.
@@ -58,9 +63,11 @@ class Gallery(Classifier):
                 its image or images.
             gallery: The folder to write.
             pack: Calibrate the model on this pack's validation classes, in place of its own.
+            labels, label_column, depth, exclude: Where the classes are, as in `pack`.
             workspace: The default is $FEWSWEEP_WORKSPACE or ./fewsweep-workspace.
         """
-        result = commands.build(model, examples, gallery, pack, workspace, warn=False)
+        layout = (labels, label_column, depth, exclude)
+        result = commands.build(model, examples, gallery, pack, workspace, layout, warn=False)
         built = cls.open(result)
         built.encoded = result.encoded
         return built
@@ -71,10 +78,19 @@ class Gallery(Classifier):
         return self._loaded.manifest.counts
 
     @public
-    def add(self, examples: SkipValidation[SupportSet]) -> commands.GalleryResult:
+    def add(
+        self,
+        examples: SkipValidation[SupportSet],
+        *,
+        labels: Labels | None = None,
+        label_column: str | None = None,
+        depth: int | None = None,
+        exclude: Labels | None = None,
+    ) -> commands.GalleryResult:
         """Add classes or examples, given as to `build`. Only new files are encoded."""
         with self._changing:
-            return self._changed(commands.add(self._reader, examples))
+            layout = (labels, label_column, depth, exclude)
+            return self._changed(commands.add(self._reader, examples, layout))
 
     @public
     def remove(self, *classes: str | Sequence[str]) -> commands.GalleryResult:
@@ -84,7 +100,14 @@ class Gallery(Classifier):
 
     @public
     def check(
-        self, queries: SkipValidation[SupportSet | None] = None, *, keep_known: Share = KEEP_KNOWN
+        self,
+        queries: SkipValidation[SupportSet | None] = None,
+        *,
+        keep_known: Share = KEEP_KNOWN,
+        labels: Labels | None = None,
+        label_column: str | None = None,
+        depth: int | None = None,
+        exclude: Labels | None = None,
     ) -> gallery_check.CheckResult:
         """Score the gallery on its own examples, each left out in turn.
 
@@ -92,8 +115,12 @@ class Gallery(Classifier):
             queries: Labelled photographs to score in their place, given as to `build`. Those of
                 other classes count as strangers.
             keep_known: As in `predict`.
+            labels, label_column, depth, exclude: Where the queries' classes are, as in `pack`.
         """
-        return gallery_check.check(self._loaded, queries, keep_known)
+        command = ["gallery", "check", self.gallery, "--queries", path_text(queries)]
+        command += ["--keep-known", str(keep_known)] if keep_known != KEEP_KNOWN else []
+        options = label_options(command, labels, label_column, depth, exclude)
+        return gallery_check.check(self._loaded, queries, keep_known, options)
 
     def __fspath__(self) -> str:
         return self.gallery

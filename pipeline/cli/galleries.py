@@ -1,7 +1,7 @@
 """`gallery build`, `add`, `remove` and `check`. Changing one does not load all of it."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -28,18 +28,27 @@ def build(
     pack: Annotated[
         str | None, Option(help="Calibrate the model on this pack's validation classes.")
     ] = None,
+    labels: opt.Labels = None,
+    label_column: opt.LabelColumn = None,
+    depth: opt.Depth = None,
+    exclude: opt.Exclude = None,
     workspace: opt.WorkspacePath = DEFAULT_WORKSPACE,
     as_json: opt.Json = False,
 ) -> None:
     """Encode examples into a gallery. One that exists keeps its own, and takes the model."""
     from ..commands import gallery as commands
 
-    show(as_json, lambda: commands.build(model, examples, gallery, pack, workspace))
+    layout = (labels, label_column, depth, exclude)
+    show(as_json, lambda: commands.build(model, examples, gallery, pack, workspace, layout))
 
 
 def add(
     gallery: _Gallery,
     examples: _Examples,
+    labels: opt.Labels = None,
+    label_column: opt.LabelColumn = None,
+    depth: opt.Depth = None,
+    exclude: opt.Exclude = None,
     workspace: opt.UnusedWorkspace = DEFAULT_WORKSPACE,
     as_json: opt.Json = False,
 ) -> None:
@@ -47,7 +56,8 @@ def add(
     from ...models.gallery import GalleryReader
     from ..commands import gallery as commands
 
-    show(as_json, lambda: commands.add(GalleryReader(local_path(gallery)), examples))
+    layout = (labels, label_column, depth, exclude)
+    show(as_json, lambda: commands.add(GalleryReader(local_path(gallery)), examples, layout))
 
 
 def remove(
@@ -68,9 +78,14 @@ def check(
         Path | None, Option(help="Labelled photographs, in any layout that `pack` reads.")
     ] = None,
     keep_known: opt.KeepKnown = None,
+    labels: opt.Labels = None,
+    label_column: opt.LabelColumn = None,
+    depth: opt.Depth = None,
+    exclude: opt.Exclude = None,
     workspace: opt.UnusedWorkspace = DEFAULT_WORKSPACE,
     as_json: opt.Json = False,
 ) -> None:
     """Score a gallery on labelled queries, or on its own examples, each left out in turn."""
-    given = {} if keep_known is None else {"keep_known": keep_known}
+    given: dict[str, Any] = {} if keep_known is None else {"keep_known": keep_known}
+    given |= {"labels": labels, "label_column": label_column, "depth": depth, "exclude": exclude}
     show(as_json, lambda: fewsweep.Gallery.open(gallery).check(queries, **given))

@@ -96,6 +96,10 @@ Depth = Annotated[
     int | None,
     Option(metavar="N", help="The level of the class folders. -1 is each image's own folder."),
 ]
+Exclude = Annotated[
+    list[str] | None,
+    Option(metavar="PATH", help="A folder or a label file to leave out. Repeatable."),
+]
 Fixes = Annotated[
     Path | None, Option(metavar="CSV", help="Images to relabel or drop, as `inspect` lists them.")
 ]

@@ -27,6 +27,7 @@ from ..training.gallery_calibration import why_not_calibrated_on, with_calibrati
 from ..workspace import Workspace, local_path
 from .arguments import Location, public
 from .result import Result
+from .source import Layout, label_options, option_words, path_text
 
 log = logging.getLogger(__name__)
 
@@ -66,13 +67,17 @@ def build(
     gallery: Location,
     pack: Location | None,
     workspace: Location | None,
+    layout: Layout,
     warn: bool = True,
 ) -> GalleryResult:
     """Without `warn`, the notes on its model are left to whatever opens it next."""
     folder, work_dir = local_path(Path(gallery)), Workspace.at(workspace)
+    given_too = option_words({"pack": pack, "workspace": workspace})
+    command = ["gallery", "build", os.fspath(model), path_text(examples), os.fspath(gallery)]
+    options = label_options([*command, *given_too], *layout)
     with (
         progress_bars() as progress,
-        photographs(examples, progress, one_will_do=is_gallery(folder)) as given,
+        photographs(examples, options, progress, one_will_do=is_gallery(folder)) as given,
         model_folder(work_dir, os.fspath(model)) as source,
     ):
         loaded = load_model(source, best_device())
@@ -84,8 +89,14 @@ def build(
 
 
 @public
-def add(reader: GalleryReader, examples: SkipValidation[SupportSet]) -> GalleryResult:
-    with progress_bars() as progress, photographs(examples, progress, one_will_do=True) as given:
+def add(
+    reader: GalleryReader, examples: SkipValidation[SupportSet], layout: Layout
+) -> GalleryResult:
+    options = label_options(["gallery", "add", str(reader.folder), path_text(examples)], *layout)
+    with (
+        progress_bars() as progress,
+        photographs(examples, options, progress, one_will_do=True) as given,
+    ):
         change = editing.add(reader, given, progress)
     if not change.encoded:
         log.warning("The gallery has all of these already.")

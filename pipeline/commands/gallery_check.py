@@ -12,6 +12,7 @@ from rich.text import Text
 from ...models.errors import listing
 from ...models.gallery import LoadedGallery
 from ..data.prediction_inputs import SupportSet
+from ..data.sources.base import LabelOptions
 from ..gallery import checking
 from ..gallery.sources import photographs
 from ..reporting.progress import progress_bars
@@ -93,10 +94,12 @@ class CheckResult(Result):
         ]
 
 
-def check(gallery: LoadedGallery, queries: SupportSet | None, keep_known: float) -> CheckResult:
+def check(
+    gallery: LoadedGallery, queries: SupportSet | None, keep_known: float, options: LabelOptions
+) -> CheckResult:
     with (
         progress_bars() as progress,
-        nullcontext() if queries is None else photographs(queries, progress) as given,
+        nullcontext() if queries is None else photographs(queries, options, progress) as given,
     ):
         tally = checking.check(gallery, given, keep_known, progress)
     asked, missed, counts = tally.asked.total(), tally.missed, gallery.manifest.counts

@@ -53,13 +53,15 @@ def inspect(
     labels: Labels | None = None,
     label_column: str | None = None,
     depth: int | None = None,
+    exclude: Labels | None = None,
     fixes: Location | None = None,
     workspace: Location | None = None,
 ) -> InspectResult:
     """Find wrong labels and near-copies, and write a page of them and a CSV for `pack`'s `fixes`.
 
     Args:
-        images, splits, crop, seed, skip_bad, labels, label_column, depth, fixes: As in `pack`.
+        images, splits, crop, seed, skip_bad, labels, label_column, depth, exclude, fixes:
+            As in `pack`.
         out: The folder to write.
         encoder: A pretrained encoder. By default DINOv2-small, which is downloaded once.
         model: A model folder, or a URI such as "models:/birds@champion", in place of that.
@@ -85,6 +87,7 @@ def inspect(
         labels=labels,
         label_column=label_column,
         depth=depth,
+        exclude=exclude,
         fixes=fixes,
     )
     given = {"out": out, "encoder": encoder, "model": model, "workspace": workspace}

@@ -75,6 +75,7 @@ def pack(
     labels: Labels | None = None,
     label_column: str | None = None,
     depth: int | None = None,
+    exclude: Labels | None = None,
     fixes: Location | None = None,
     workspace: Location | None = None,
 ) -> PackResult:
@@ -93,6 +94,7 @@ def pack(
         labels: The label file, or a list of them, if several could give the classes.
         label_column: The column that gives them.
         depth: The level of folders that gives them. -1 is the folder that holds each image.
+        exclude: A folder or a label file in `images` to leave out, or a list of them.
         fixes: A CSV of images to relabel or drop, as `inspect` writes it.
         workspace: Not used. Every function takes it.
     """
@@ -107,6 +109,7 @@ def pack(
         labels=labels,
         label_column=label_column,
         depth=depth,
+        exclude=exclude,
         fixes=fixes,
     )
     command = ["pack", os.fspath(images), os.fspath(pack)]

@@ -72,6 +72,7 @@ def run(
     labels: Labels | None = None,
     label_column: str | None = None,
     depth: int | None = None,
+    exclude: Labels | None = None,
     fixes: Location | None = None,
     address: str | None = None,
     storage: Location | None = None,
@@ -86,7 +87,8 @@ def run(
     """Pack a folder of images, sweep it and promote the best trial. The same call resumes it.
 
     Args:
-        images, splits, crop, seed, skip_bad, labels, label_column, depth, fixes: As in `pack`.
+        images, splits, crop, seed, skip_bad, labels, label_column, depth, exclude, fixes:
+            As in `pack`.
         size: The side of the network's input. By default 84, or 224 for a pretrained encoder.
         name: The sweep. By default, the folder's name.
         space, trials, settings, start_from, address, storage, gpus_per_trial, cpus_per_trial,
@@ -111,6 +113,7 @@ def run(
         labels=labels,
         label_column=label_column,
         depth=depth,
+        exclude=exclude,
         fixes=fixes,
     )
     given = (

@@ -3,18 +3,19 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...models.errors import InputError
 from ..data.archives import unpacked, without_suffix
 from ..data.plan import PackOptions, Plan, plan_pack
 from ..data.progress import ProgressCallback
-from ..data.sources.options import LabelOptions
+from ..data.sources.base import LabelOptions
 from ..workspace import plain_name
 from .arguments import Location, as_texts, location_text
 
 Labels = Location | Sequence[Location]
+# --labels, --label-column, --depth and --exclude
+Layout = tuple[Labels | None, str | None, int | None, Labels | None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +29,7 @@ class SourceRequest:
     labels: Labels | None
     label_column: str | None
     depth: int | None
+    exclude: Labels | None
     fixes: Location | None
 
     @property
@@ -41,28 +43,42 @@ class SourceRequest:
             | {"skip_bad": self.skip_bad, "fixes": self.fixes}
         )
         chosen = {"labels": self.labels, "label_column": self.label_column, "depth": self.depth}
-        return words + option_words(chosen) * with_labels
+        return words + option_words(chosen | {"exclude": self.exclude}) if with_labels else words
 
     @contextmanager
     def planned(self, command: Sequence[str], progress: ProgressCallback) -> Iterator[Plan]:
         """An archive stays unpacked until the block ends. `command` is the user's, for messages."""
         with unpacked(self.images, progress) as root:
             called = self.images.parent if self.images.suffix.lower() == ".parquet" else self.images
-            files = (self._label_file(each, called, root) for each in as_texts([self.labels or []]))
-            again = ("fewsweep", *command, *self.options(with_labels=False))
-            labels = LabelOptions(tuple(files), self.label_column, self.depth, again, called)
+            again = (*command, *self.options(with_labels=False))
+            labels = label_options(again, self.labels, self.label_column, self.depth, self.exclude)
+            labels = replace(labels, images=called)
             fixes = Path(self.fixes).expanduser() if self.fixes else None
             given = (self.size, location_text(self.splits), self.crop, self.seed, self.skip_bad)
             yield plan_pack(root, PackOptions(*given, labels, fixes), progress)
 
-    def _label_file(self, given: str, called: Path, root: Path) -> Path:
-        """From the current folder or from the images', and perhaps inside an archive."""
-        path = Path(given).expanduser()
-        whole, images = path.parent.resolve() / path.name, called.resolve()
-        inside = [root / whole.relative_to(images)] if whole.is_relative_to(images) else []
-        for place in filter(Path.is_file, [*inside, path, root / path]):
-            return place
-        raise InputError(f"--labels {given} is not a file, here or in {self.images}.")
+
+def label_options(
+    command: Sequence[str],
+    labels: Labels | None,
+    column: str | None,
+    depth: int | None,
+    exclude: Labels | None,
+) -> LabelOptions:
+    """Gather the options that say where the classes are. `command` is the rest of the user's."""
+    files, excluded = (as_texts([given or []]) for given in (labels, exclude))
+    return LabelOptions(
+        tuple(Path(file).expanduser() for file in files),
+        column,
+        depth,
+        tuple(Path(path).expanduser() for path in excluded),
+        ("fewsweep", *command, *option_words({"exclude": excluded})),
+    )
+
+
+def path_text(given: object) -> str:
+    """Spell examples for a command line. A dict raises no question, so it needs no spelling."""
+    return os.fspath(given) if isinstance(given, str | os.PathLike) else ""
 
 
 def option_words(options: Mapping[str, object]) -> list[str]:

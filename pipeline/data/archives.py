@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 
 from ...models.errors import InputError
 from .progress import ProgressCallback, no_progress
-from .sources.discovery import label_files
+from .sources.folders import all_files
 
 MAX_EXPANSION = 100  # times the archive's size
 ANY_EXPANSION_BYTES = 100_000_000
@@ -30,11 +30,11 @@ def without_suffix(name: str) -> str:
 def unpacked(images: Path, progress: ProgressCallback = no_progress) -> Iterator[Path]:
     """Anything but an archive, or Parquet files that hold images, is yielded as it is."""
     with _without_archive(images, progress) as source:
-        listed = label_files(source) if source.is_dir() else [source] * source.is_file()
+        listed = all_files(source, set()) if source.is_dir() else filter(Path.is_file, [source])
         if not (paths := [path for path in listed if path.suffix.lower() == ".parquet"]):
             yield source
             return
-        from .parquet_images import carriers, write_images  # slow to import
+        from .sources.parquet import carriers, write_images  # slow to import
 
         if not (found := carriers(source, paths)):
             yield source

@@ -22,6 +22,10 @@ SPELLINGS: dict[str, Split] = {
     "base": "train",
     "novel": "test",
 }
+# These go by their exact spelling, since `na` and `none` may be classes.
+_NULLS = {"", "-1", "-1.0", "?", "NA", "<NA>", "NaN", "nan", "None", "NULL", "null", "\\N"}
+_NO_CLASS = {"unknown", "unidentified", "unlabeled", "unlabelled", "n/a", "#n/a", "#nv", "#ref!"}
+_NO_CLASS |= {"#value!", "#name?", "#null!", "#num!", "#div/0!", "#error!", "#spill!"}
 
 
 def class_name(text: str) -> str:
@@ -30,18 +34,20 @@ def class_name(text: str) -> str:
 
 
 def folded(name: str) -> str:
-    """The same for names that differ only in case or spaces."""
-    return " ".join(name.casefold().split())
+    """Give one form for `Herring Gull`, `herring_gull`, `Herring-Gull` and `HerringGull`."""
+    apart = " ".join(re.sub(r"_|(?<=\w)-(?=\w)", " ", name.casefold()).split())
+    return re.sub(r"(?<=[^\W\d]) (?=[^\W\d])", "", apart)
 
 
 def require_distinct(names: Iterable[str], where: object) -> None:
-    """Such names may be one class, which could then land in two splits, or be `a` and `A`."""
+    """Refuse names that may be one class, which could then land in two splits."""
     spellings: dict[str, str] = {}
     for name in names:
         if (first := spellings.setdefault(folded(name), name)) != name:
             raise InputError(
-                f"{where} has the classes {first!r} and {name!r}, which differ only in case or "
-                "spaces. Spell them alike if they are one class, or else rename one."
+                f"{where} has the classes {first!r} and {name!r}, which differ only in case, "
+                "spaces, underscores or hyphens. Spell them alike if they are one class, or else "
+                "rename one."
             )
 
 
@@ -51,8 +57,8 @@ def as_text(name: str) -> str:
 
 
 def is_placeholder(label: str) -> bool:
-    """Whether it stands for no class, if a whole split has no other."""
-    return label.lower() in ("", "-1", "?", "nan", "none", "null", "unknown", "unlabeled")
+    """Whether a label stands for no class, as `unknown` and a spreadsheet's `#N/A` do."""
+    return label in _NULLS or label.lower() in _NO_CLASS
 
 
 def words(name: str) -> list[str]:

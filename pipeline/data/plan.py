@@ -17,9 +17,8 @@ from .manifest import SplitOrigin
 from .names import SPLITS, Splits, as_text
 from .progress import ProgressCallback, no_progress
 from .sources import read_source
-from .sources.base import Dataset, LabelledImage
+from .sources.base import Dataset, LabelledImage, LabelOptions
 from .sources.folders import all_files, is_picture
-from .sources.options import LabelOptions
 from .splits import split_classes
 from .threads import in_parallel
 

@@ -12,8 +12,8 @@ from PIL import Image
 
 from ...models.errors import InputError, listing
 from ...models.images import ImageSource, holds_image, require_image_array
-from .names import as_text, require_distinct
-from .sources.folders import all_files, is_picture, read_class_folders
+from .names import as_text, class_name, require_distinct
+from .sources.folders import all_files, is_container, is_picture, subfolders
 
 log = logging.getLogger(__name__)
 
@@ -85,9 +85,20 @@ def support_images(support: SupportSet) -> dict[str, list[ImageSource]]:
     if not isinstance(support, str | os.PathLike):
         raise InputError("The support set is a folder, or a dict from class names to images.")
     examples: dict[str, list[ImageSource]] = defaultdict(list)
-    with _image_filter(Path(support)) as is_image:
-        for image in read_class_folders(Path(support), is_image).images:
-            examples[image.label].append(image.path)
+    if not (root := Path(support)).is_dir():
+        raise InputError(f"{root} is not a folder. Give one with a subfolder for each class.")
+    with _image_filter(root) as is_image:
+        files = list(filter(is_image, all_files(root, set())))
+    for file in files:
+        if file.parent != root:
+            examples[class_name(file.relative_to(root).parts[0])].append(file)
+    if not examples or all(is_container(f.name) and subfolders(f) for f in subfolders(root)):
+        raise InputError(
+            f"{root} has no class folders with images directly inside it. Give a folder that has "
+            f"one for each class, such as {root / 'sparrow' / '1.jpg'}."
+        )
+    if loose := [file.name for file in files if file.parent == root]:
+        log.warning("These images are in no class's folder, so left out: %s.", listing(loose))
     try:
         require_distinct(examples, support)
     except InputError as doubt:  # here they cannot leak between splits

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ...models.errors import InputError, listing, suggest
-from .csv_tables import NotSuchSheet, SheetRow, read_lines, read_sheet
+from .csv_tables import NotSuchSheet, SheetRow, read_grids, read_sheet
 from .names import SPELLINGS, SPLITS, Split, Splits, folded, split_named, words
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,8 @@ def _rows(path: Path) -> list[SheetRow]:
     try:
         return read_sheet(path, CLASS_AND_SPLIT)
     except NotSuchSheet:
-        if SPELLINGS.keys() & words("".join(read_lines(path)[:1]))[-1:]:
+        first = [cell for row in next(read_grids(path)).rows[:1] for cell in row.cells]
+        if SPELLINGS.keys() & words(" ".join(first))[-1:]:
             raise InputError(f"{path} has no header. Add a first line of class,split.") from None
         raise
 

@@ -115,7 +115,8 @@ def remove(folder: Path, names: Iterable[str]) -> Change:
     with _changing(folder) as before:
         spellings, classes = {folded(name): name for name in before.classes}, dict(before.classes)
         for name in names:
-            if (found := spellings.get(folded(class_name(name)))) is None:
+            found = name if name in before.classes else spellings.get(folded(class_name(name)))
+            if found is None:
                 remedy = suggest(name, before.classes)
                 raise InputError(f"{folder} has no class {name!r}, so none is removed. {remedy}")
             classes.pop(found, None)

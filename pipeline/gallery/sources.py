@@ -5,8 +5,9 @@ import io
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,8 +23,8 @@ from ..data.plan import unread
 from ..data.prediction_inputs import SupportSet, each_image
 from ..data.progress import ProgressCallback
 from ..data.sources import read_source
-from ..data.sources.base import Dataset
-from ..data.sources.folders import CLASS_FOLDERS
+from ..data.sources.base import Dataset, LabelOptions
+from ..data.sources.folders import subfolders
 
 log = logging.getLogger(__name__)
 
@@ -40,9 +41,12 @@ Photographs = dict[str, list[Photograph]]
 
 @contextmanager
 def photographs(
-    given: SupportSet, progress: ProgressCallback, one_will_do: bool = False
+    given: SupportSet, options: LabelOptions, progress: ProgressCallback, one_will_do: bool = False
 ) -> Iterator[Photographs]:
-    """An archive stays unpacked until the block ends. `one_will_do` is said of classes."""
+    """List the photographs by class. `one_will_do` allows a single class.
+
+    An archive stays unpacked until the block ends.
+    """
     if isinstance(given, Mapping):
         yield _from_dict(given)
     elif not isinstance(given, str | os.PathLike):
@@ -51,9 +55,10 @@ def photographs(
         yield kept_photographs(path)
     else:
         with unpacked(path, progress) as root:
-            source = read_source(root)
-            if one_will_do and root == path:
-                _require_unambiguous(source)
+            # An archive's lone folder with folders in it is its wrapper, and not one class.
+            is_wrapped = root != path and any(map(subfolders, subfolders(root)))
+            fewest = 1 if one_will_do and not is_wrapped else 2
+            source = read_source(root, False, replace(options, images=path), fewest)
             yield _from_layout(source, root, path)
 
 
@@ -68,27 +73,13 @@ def kept_photographs(folder: Path) -> Photographs:
     return found
 
 
-def spelled_as(given: Photographs, labels: Iterable[str]) -> Photographs:
-    """A class that differs from one of `labels` only in case or spaces is that class."""
+def spelled_as(given: Photographs, labels: Collection[str]) -> Photographs:
+    """Rename each class that differs from one of `labels` only as `a_b` does from `A B`."""
     spellings = {folded(label): label for label in labels}
-    renamed = {name: spellings.get(folded(name), name) for name in given}
+    renamed = {n: n if n in labels else spellings.get(folded(n), n) for n in given}
     if changes := [f"{old!r} as {new!r}" for old, new in renamed.items() if old != new]:
         log.warning("Read as the gallery spells them: %s.", listing(changes))
     return {renamed[name]: each for name, each in given.items()}
-
-
-def _require_unambiguous(source: Dataset) -> None:
-    """A lone folder with folders in it is read as a wrapper, but here it could be one class."""
-    if source.layout != CLASS_FOLDERS:
-        return
-    image = source.images[0]
-    top = source.root / image.path.relative_to(source.root).parts[0]
-    if class_name(top.name) not in source.classes:
-        raise InputError(
-            f"{source.root} holds one folder, {top.name!r}, which could be a class or hold the "
-            f"classes {listing(map(repr, source.classes), 3)}. If those are the classes, give "
-            f"{top}. If it is one class, move their images up into it."
-        )
 
 
 def _from_layout(source: Dataset, root: Path, called: Path) -> Photographs:

@@ -86,12 +86,12 @@ def test_the_source_is_never_written_to(clean, packed):
     assert stamps() == before  # which also holds for root, whom no permission stops
 
 
-def test_a_root_that_is_empty_too_low_or_too_high(clean, refused, cli):
+def test_a_root_that_is_empty_too_low_or_too_high(clean, refused):
     Path("empty").mkdir()
     assert "no class folders" in refused("empty")
     assert "a CSV of filename,label" in refused(clean / NAMES[0])
     noise_folders(Path("project"), {**{f"birds/{n}": 1 for n in range(5)}, "figures": 1})
-    assert "project/birds is read as one class" in cli("pack", "project", "p", "--size", 32).err
+    assert "depth 2: 5 classes" in refused("project")
 
 
 def flat(clean, folder):
@@ -140,7 +140,7 @@ def test_files_named_loosely_twice_or_not_at_all(clean, packed, refused):
         (b"filename,label\nn0.png,Gull\n\nn1.png,gull\n", "line 4: the labels 'Gull' and 'gull'"),
         (b"filename,label,label\nn0.png,a,b\n", "two columns"),
         (b"filename,label\nn0.png,caf\xe9\n", "not UTF-8"),
-        (b"filename,label\n../clean/007/0.png,a\n", "No such file"),
+        (b"filename,label\n../clean/007/0.png,a\n", "The first is '../clean/007/0.png'"),
     ],
 )
 def test_a_bad_label_file_is_named(clean, refused, text, cause):
@@ -149,20 +149,17 @@ def test_a_bad_label_file_is_named(clean, refused, text, cause):
     assert cause in refused("flat")
 
 
-def test_sheets_beside_class_folders(clean, packed, refused, cli):
+def test_sheets_beside_class_folders(clean, packed, refused):
     expected = packed(clean)["digest"]
     (clean / "notes.csv").write_bytes(b"caf\xe9")
     (clean / "other.csv").write_text("image,label\nunknown.jpg,a")
     assert packed(clean)["digest"] == expected
-    notes = cli("pack", clean, "p", "--size", 32).err
-    assert "notes.csv is not UTF-8" in notes and "other.csv names no image" in notes
     (clean / "labels.csv").write_text("filename,label\n0.png,a")
     assert "could be any of" in refused(clean)
+    assert packed(clean, "--exclude", "labels.csv")["digest"] == expected
     (clean / "labels.csv").write_text("filename,label\n0.png,007\nスズメ/0.png,b")
-    assert "name no image in Mésange bleue, Tern, Arctic" in refused(clean)
+    assert packed(clean)["digest"] == expected  # since the sheet leaves out most of the images
     assert packed(clean / "labels.csv")["images"] == 2
-    shutil.copy(clean / "labels.csv", clean / "more.csv")
-    assert "several label files" in refused(clean)
 
 
 def test_the_three_files_of_dn4_and_libfewshot(clean, packed, refused):
@@ -189,6 +186,7 @@ def test_the_three_files_of_dn4_and_libfewshot(clean, packed, refused):
         shutil.copy(f"dn4/{file}.csv", f"other/splits/{name}.csv")
     assert packed("other")["digest"] == printed["digest"]
 
+    Path("dn4/all.csv").unlink()
     Path("dn4/test.csv").write_text(f'filename,label\nn0.png,007\nn1.png,"{NAMES[0]}"')
     assert f"more than one of train, val and test: {NAMES[0]}" in refused("dn4")
     Path("dn4/test.csv").write_bytes(b"n0.png,caf\xe9")
@@ -255,7 +253,7 @@ def test_an_archive_past_its_limits_is_refused(refused, monkeypatch):
 
 def test_a_missing_file_takes_no_namesake_from_another_folder(refused):
     noise_folders(Path("top/images"), {"a": 2, "b": 1})
-    Path("top/labels.csv").write_text("filename,label\na/0.png,a\nb/1.png,b")
+    Path("top/labels.csv").write_text("filename,label\na/0.png,a\nb/0.png,b\nb/1.png,b")
     assert "b/1.png (No such file" in refused("top")
 
 

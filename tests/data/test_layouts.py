@@ -55,15 +55,8 @@ def test_a_doubt_is_refused_with_commands_to_paste(cli, rows, layout, archive):
     source = shutil.make_archive("a b", "zip", ".", ROOT) if archive else ROOT
     refused = cli("pack", source, "pack", "--size", 32)
     assert refused.code == 2 and not Path("pack").exists() and ": 6 classes" in refused.err
-    first, other = offered(cli, refused.err)
-    assert first == digest() != other
-
-
-@pytest.mark.parametrize("layout", layouts.NOTED)
-def test_class_folders_stay_the_classes_with_a_note_of_a_deeper_level(cli, rows, layout):
-    layout(rows, ROOT)
-    packed = cli(*PACK)
-    assert packed.json()["classes"] == 2 and digest() in offered(cli, packed.err)
+    first, *others = offered(cli, refused.err)
+    assert first == digest() and len({first, *others}) == len(others) + 1 > 1
 
 
 def test_deeper_classes_of_one_name_are_told_apart(cli):
@@ -77,11 +70,10 @@ def test_deeper_classes_of_one_name_are_told_apart(cli):
     assert "no images in folders at --depth 3" in cli(*PACK, "--depth", 3).err
 
 
-def test_a_column_that_was_passed_over_is_named(cli, rows):
+def test_any_column_can_be_named(cli, rows):
     layouts.folders_beside_other_metadata(rows, ROOT)
     assert "'photographer'" in cli(*PACK, "--label-column", "photograper").err
     assert cli(*PACK, "--label-column", "Photographer").json()["classes"] == 2
-    assert len(offered(cli, cli(*PACK).err)) == 1
 
 
 def test_cocos_largest_box_is_cropped_to(rows):
@@ -97,9 +89,6 @@ def test_a_container_is_no_class_but_a_train_may_be(cli):
     shutil.rmtree(ROOT)
     noise_folders(ROOT, {"bus": 2, "car": 2, "train": 2})
     assert cli(*PACK).json()["classes"] == 3
-    (ROOT / "train").rename(ROOT / "annotations")
-    packed = cli(*PACK)
-    assert packed.json()["classes"] == 2 and "annotations" in packed.err
 
 
 def test_faults_in_new_kinds_of_file_are_named(cli, rows):
@@ -131,8 +120,10 @@ def test_names_that_repeat_across_folders_take_linear_work(row, monkeypatch):
     noise_folders(ROOT, {f"c{n}": 2 for n in range(100)})
     lines = [row.format(f"c{n}", i) for n in range(100) for i in range(2)]
     write(ROOT / "labels.csv", "filename,label", *lines)
-    weighed, fit = [], index.ImageIndex._fit
-    monkeypatch.setattr(index.ImageIndex, "_fit", lambda *given: weighed.append(1) or fit(*given))
+    weighed, fit = [], index.ImageIndex._shared
+    monkeypatch.setattr(
+        index.ImageIndex, "_shared", lambda *given: weighed.append(1) or fit(*given)
+    )
     entries = plan_pack(ROOT, PackOptions(32)).entries
     assert [entry.image.path.parent.name for entry in entries] == [e.image.label for e in entries]
     assert len(weighed) <= len(entries) == 200

@@ -85,7 +85,7 @@ def test_it_reads_the_layouts_that_pack_does(cli, calibrated_model, species, lay
     accented = unicodedata.normalize("NFD", "Guêpier")
     lay_out("folders", {accented: species[0][:2], "b": species[7][:3]})
     shutil.make_archive("zipped", "zip", ".", "folders")
-    flat = lay_out("flat", {"": species[0]}).resolve()
+    flat = lay_out("flat", {"": species[0][:4]}).resolve()
     (flat / "labels.csv").write_text("File;Class\n\n00.png;Guêpier\n01.png;Guêpier\n02.png;b\n")
     for name, count in (("folders", 3), ("zipped.zip", 3), ("flat", 1)):
         built = cli("gallery", "build", calibrated_model, name, f"{name}.gallery", "--json")
@@ -132,9 +132,8 @@ def test_bad_input_is_named_and_changes_nothing(
 def test_one_folder_of_folders_is_not_taken_for_new_classes(cli, gallery, species, lay_out):
     lay_out("new/Tern", {"adult": species[3][:1], "juvenile": species[3][1:2]})
     refused = cli("gallery", "add", "g", "new")
-    assert refused.code == 2 and "'Tern', which could be a class" in refused.err
-    lay_out("new", {"Gull": species[5][:1]})
-    assert "New: Gull, Tern." in cli("gallery", "add", "g", "new").out
+    assert refused.code == 2 and "(Tern)" in refused.err and "(adult, juvenile)" in refused.err
+    assert "New: Tern." in cli("gallery", "add", "g", "new", "--depth", 1).out
 
 
 def test_files_that_are_given_again_restore_their_lost_copies(cli, gallery):

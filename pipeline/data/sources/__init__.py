@@ -1,37 +1,44 @@
-"""Finding the labelled images under a folder."""
+"""Finding the labelled images under a folder.
 
-import logging
-from collections.abc import Sequence
+There is one rule. A source's readings are its folders at each depth, and each column of a label
+file that looks like classes. One that leaves out most of the images is not plausible. A reading is
+taken if the user named it, or if all plausible ones divide the images alike. Otherwise we ask.
+"""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import NoReturn
 
-from ....models.errors import InputError, listing
-from ..names import require_distinct
-from .base import Dataset
-from .cars import read_cars, with_car_ids
-from .containers import is_beside_images
-from .cub import read_cub
-from .discovery import label_files, wrappers
-from .dogs import read_dogs
-from .folder_layout import depth_offer, read_at_depth, read_folders
-from .folders import has_images, read_class_folders, subfolders
-from .found_tables import FoundTables, no_classes
+from ....models.errors import InputError, listing, suggest
+from ..csv_tables import UNREAD_FORMATS, plain_heading
+from ..names import SPLITS, require_distinct, words
+from .base import Dataset, LabelOptions, Reading
+from .columns import LabelSet, label_sets
+from .downloads import read_download, with_car_ids
+from .folders import Tree, folder_readings, holds_no_photographs, named_depth
 from .index import ImageIndex
-from .label_sets import LabelSet, file_split
-from .labels import by_label_files
-from .options import LabelOptions
 from .split_lists import with_listed_split
-from .tables import SUFFIXES
+from .tables import SHEETS, SUFFIXES, Table, read_tables, sample
 
-log = logging.getLogger(__name__)
+_MOST_IN_A_FOLDER = 100  # More text files than that are one for each image, as YOLO's are.
+_SPREADSHEETS = (*SHEETS, ".xls", ".ods", ".numbers")
+_OUTPUT_NAMES = {"submission", "predictions", "preds"}
+_OUTPUT_HEADINGS = ({"label", "probability"}, {"label", "familiarity"}, {"suggested", "action"})
 
 
-def read_source(root: Path, boxes: bool = False, options: LabelOptions | None = None) -> Dataset:
-    """Without `boxes`, a layout may leave them unread."""
+def read_source(
+    root: Path, boxes: bool = False, options: LabelOptions | None = None, fewest_classes: int = 2
+) -> Dataset:
+    """List a source's images and their classes. Bounding boxes are sure to be read if `boxes`."""
     options = options or LabelOptions()
-    if root.is_file() and root.suffix.lower() in SUFFIXES and not options.files:
-        root, options = root.parent, replace(options, files=(root,), images=None)
-        if is_beside_images(root.name):  # whose own images would be masks
+    if root.is_file() and root.suffix.lower() in (*SUFFIXES, *UNREAD_FORMATS) and not options.files:
+        root, options = root.parent, replace(options, files=(root.absolute(),), images=None)
+        if holds_no_photographs(root.name):  # such as annotations/, which is beside the images
             root = root.parent
     if not root.exists():
         raise InputError(f"{root} does not exist. Check the path.")
@@ -42,69 +49,221 @@ def read_source(root: Path, boxes: bool = False, options: LabelOptions | None = 
         )
     if options.depth is not None and (options.files or options.column):
         raise InputError("--depth takes the classes from folders, so it goes with no label file.")
-    source = _by_given_files(root, options) if options.files else _find(root, boxes, options)
-    for note in source.notes:
-        log.warning("%s", note)
-    if not source.ids:  # which would tell its classes apart
-        require_distinct(source.classes, root)
-    return source
-
-
-def _by_given_files(root: Path, options: LabelOptions) -> Dataset:
-    found = FoundTables(options.files, ImageIndex(root), levels=[])
-    for fault in found.faults.values():
-        raise fault
-    for table in (table for table in found.tables if not table.image_column):
-        raise InputError(f"{table.path} names no image that is in {root}.")
-    labels = LabelSet(found.tables, found.index)
-    if source := by_label_files([labels], None, options):
-        return source
-    raise InputError(no_classes(labels))
-
-
-def _find(root: Path, boxes: bool, options: LabelOptions) -> Dataset:
-    levels, paths = wrappers(root), list(label_files(root))
-    is_open = options.depth is None and options.column is None
-    download = _download(levels, boxes) if is_open else None
-    top = download.root if download else root
-    if download:
-        # Its own text files are many and large. Only a split that was put among them is news.
-        paths = [p for p in paths if not p.is_relative_to(top) or file_split(p, top)]
-    found = FoundTables(paths, ImageIndex(root), levels)
-    if options.depth is not None:
-        folders: Dataset | None = with_car_ids(read_at_depth(root, options.depth))
-    elif download:
-        folders = replace(download, root=root)
-    else:
-        folders = read_folders(root, levels[-1], options)
-        folders = folders and with_car_ids(folders)
-    usable = folders if folders and len(folders.classes) > 1 else None
-    sets = found.label_sets(has_classes=bool(usable))
-    if options.depth is not None or download:
-        sets = [each for each in sets if download and not each.tables[0].path.is_relative_to(top)]
-    is_asked = sets or options.column is not None
-    source = by_label_files(sets, usable, options) if is_asked else None
-    if source is None and not usable and has_images(root):
-        found.raise_first_fault(sets)
-    source = source or folders or _refuse(levels, options)
-    source = with_listed_split(source, found.tables, found.index)
-    return replace(source, notes=[*found.notes(source, sets), *source.notes])
-
-
-def _download(levels: Sequence[Path], boxes: bool) -> Dataset | None:
-    """One of the papers' data sets, as it is published."""
-    found = (read_cub(top) or read_dogs(top, boxes) or read_cars(top) for top in levels)
-    return next(filter(None, found), None)
-
-
-def _refuse(levels: Sequence[Path], options: LabelOptions) -> Dataset:
-    root, top = levels[0], levels[-1]
-    if not (holders := [folder.name for folder in subfolders(top) if has_images(folder)]):
-        return read_class_folders(top)  # which says what is missing
-    offers = options.offers(root, [depth_offer(root, len(levels))])
-    raise InputError(
-        f"{top} has its images in {listing(holders)}, which are not named like classes, and no "
-        "file labels them. Add a CSV of filename,label, or give one with --labels."
-        + f" If those folders are the classes:{offers}"
-        * (len(holders) > 1)
+    options = options.within(root)
+    source = _Source(Tree(root, options.exclude), options, boxes, fewest_classes)
+    reading = source.choose()
+    dataset = (
+        reading.dataset() if reading.files or source.download else with_car_ids(reading.dataset())
     )
+    if not options.files:
+        dataset = with_listed_split(dataset, source.tables, source.index)
+    if not dataset.ids:  # which would tell its classes apart
+        require_distinct(dataset.classes, root)
+    return dataset
+
+
+class _Source:
+    """A folder with its label files, and the choice among their readings."""
+
+    def __init__(self, tree: Tree, options: LabelOptions, boxes: bool, fewest_classes: int) -> None:
+        self.tree, self.options, self.fewest_classes = tree, options, fewest_classes
+        self.index = ImageIndex(tree)
+        self.is_named = options.depth is not None or bool(options.files or options.column)
+        self.download = None if self.is_named else read_download(tree, boxes)
+        self.tables: list[Table] = []
+        self.faults: dict[Path, str] = {}  # why each of the other files gives no labels
+        for path in options.files or self._label_files():
+            with self._reading(path):
+                tables = read_tables(path, self.index)
+                if options.files or not any(map(_is_output, tables)):
+                    self.tables += tables
+                else:
+                    self.faults[path] = (
+                        f"{path} holds a model's predictions, which are not taken for labels. If "
+                        "you have checked them, name the file with --labels."
+                    )
+
+    def choose(self) -> Reading:
+        """Give the reading that the user named or the only plausible one, or raise the question."""
+        if self.options.depth is not None:
+            return named_depth(self.tree, self.options.depth)
+        found = self._readings()
+        kept: list[Reading] = []
+        for each in sorted(found if self.is_named else self._plausible(found), key=_precedence):
+            if not any(map(each.is_like, kept)):
+                kept.append(each)
+        if len(kept) == 1 and not kept[0].is_doubtful:
+            return kept[0]
+        if len(kept) == 1:
+            kept += [each for each in found if not each.is_like(kept[0])]
+        if not kept:
+            self._refuse(found)
+        raise InputError(
+            f"It is not clear which classes the images in {self.tree.root} have. Run the command "
+            f"for the reading that you mean:{self.options.offer(self.tree.root, kept)}"
+        )
+
+    def _readings(self) -> list[Reading]:
+        tables = [table for table in self.tables if table.image_column]
+        sets = (
+            [LabelSet(tables, self.index)] if self.options.files else label_sets(tables, self.index)
+        )
+        for path in dict.fromkeys(table.path for table in self.tables):
+            if fault := self._why_no_images(path):
+                if self.options.files:
+                    raise InputError(fault)
+                self.faults[path] = fault
+        sets = [each for each in sets if not self.faults.keys() >= {*each.files}]
+        if self.options.column is not None:
+            return _named_column(sets, self.options.column)
+        folders = [] if self.options.files else folder_readings(self.tree, self.fewest_classes)
+        if download := self.download:
+            labels = {image.path: image.label for image in download.images}
+            options = [word for each in sets for path in each.files for word in ("--exclude", path)]
+            folders = [Reading(f"The {download.layout}", labels, options, lambda: download)]
+        columns, last_resort = [], []
+        for each in sets:
+            with self._reading(each.files[0]):
+                columns += each.readings(folders)
+                last_resort += each.last_resort()
+                self.faults[each.files[0]] = (
+                    f"No column of {self.tree.root / each.names} seems to give the images' classes."
+                    " Add one, or name it with --label-column."
+                )
+        for number, reading in enumerate(folders):
+            for column in [each for each in columns if _adds_to(reading, each)]:
+                folders[number] = reading = _joined(reading, column)
+                columns.remove(column)
+        return folders + columns or last_resort
+
+    def _plausible(self, readings: Sequence[Reading]) -> list[Reading]:
+        """Keep those that label half of the images, not counting an unlabelled `test/`."""
+        tree = self.tree
+        labelled = {
+            tree.folder_of(path) for r in readings if not r.is_doubtful for path in r.labels
+        }
+        total = sum(
+            len(images)
+            for folder, images in tree.images.items()
+            if folder in labelled or not (self.download or tree.is_in_container(folder))
+        )
+        return [each for each in readings if 2 * len(each.labels) >= total and each.labels]
+
+    def _label_files(self) -> Iterator[Path]:
+        """Yield the files that may be labels. Inside a class's folder, their names must say so."""
+        tree = self.tree
+        counts = Counter((path.parent, path.suffix) for path in tree.other_files)
+        for path in tree.other_files:
+            suffix, named = path.suffix.lower(), {*words(path.stem)}
+            if suffix not in (*SUFFIXES, *UNREAD_FORMATS):
+                continue
+            if suffix not in (*SHEETS, ".parquet") and (
+                counts[path.parent, path.suffix] > _MOST_IN_A_FOLDER
+                or self.index.names(path.stem)
+                # A download's own files are read already.
+                or (self.download and (suffix == ".mat" or named.isdisjoint(SPLITS)))
+            ):
+                continue
+            if "labels" in named or not tree.is_in_class(tree.folder_of(path)):
+                yield path
+
+    @contextmanager
+    def _reading(self, path: Path) -> Iterator[None]:
+        """Pass over a file that cannot be read, unless it is named as labels or names images."""
+        try:
+            yield
+        except InputError as fault:
+            if self.options.files:
+                raise
+            self.faults[path] = str(fault)
+            with path.open("rb") as file:
+                start = file.read(100_000).replace(b"\0", b"").decode("latin-1")
+            names = (word for word in re.findall(r"[\w.-]{4,}", start) if not word.isdecimal())
+            is_called_labels = path.suffix.lower() in _SPREADSHEETS and "label" in path.stem.lower()
+            if not self.is_named and (is_called_labels or any(map(self.index.names, names))):
+                name = shlex.quote(str(path.relative_to(self.tree.root)))
+                raise InputError(
+                    f"{fault} If it is not the labels, add --exclude {name}."
+                ) from None
+
+    def _why_no_images(self, path: Path) -> str | None:
+        tables = (table for table in self.tables if table.path == path)
+        cells = [cell for table in tables for cell in table.columns.get(table.image_column, ())]
+        if not cells:
+            return f"{path} lists no images. It needs a row of filename,label for each."
+        if any(map(self.index.names, sample(cells))):
+            return None
+        root = self.tree.root
+        return (
+            f"None of the files listed in {path} was found under {root}. The first is {cells[0]!r}."
+        )
+
+    def _refuse(self, found: Sequence[Reading]) -> NoReturn:
+        """Say why a source has no plausible reading, and offer the others."""
+        tree = self.tree
+        for each in found:
+            each.dataset()  # which names any row that is at fault
+        if found:
+            cause = f"Most of the images in {tree.root} would be left without a class."
+        elif self.faults:
+            # A file that lists no images says least, since it may be about something else.
+            first = min(self.faults, key=lambda path: "lists no images" in self.faults[path])
+            cause = self.faults[first]
+            if alike := [p.name for p in self.faults if p.suffix == first.suffix and p != first]:
+                cause += f" See also {listing(alike, 3)}."
+        else:
+            cause = (
+                f"{tree.root} has no class folders with images, or only one, and no file that "
+                "labels them. Put each class's images in a folder of its own, such as "
+                f"{tree.root / 'sparrow' / '1.jpg'}, or add a CSV of filename,label."
+            )
+        depth = min(len(tree.wrappers), max(map(len, tree.images), default=0))
+        if not found and not self.is_named and depth:
+            found = [r for r in [named_depth(tree, depth)] if len(r.classes) >= self.fewest_classes]
+        if found:
+            cause += (
+                f" If you mean one of these, run its command:{self.options.offer(tree.root, found)}"
+            )
+        raise InputError(cause)
+
+
+def _is_output(table: Table) -> bool:
+    """Whether it is a model's predictions or `inspect`'s fixes, which name images and classes."""
+    headings = set(map(plain_heading, table.columns))
+    is_named = bool(_OUTPUT_NAMES.intersection(words(table.path.stem)))
+    return is_named or any(marks <= headings for marks in _OUTPUT_HEADINGS)
+
+
+def _precedence(each: Reading) -> tuple[int, ...]:
+    """Order like readings: a `filename,label` sheet, then the folders, and then other files."""
+    return (
+        each.is_doubtful,
+        not each.is_declared,
+        bool(each.files),
+        -len(each.files),
+        -len(each.labels),
+    )
+
+
+def _named_column(sets: Sequence[LabelSet], wanted: str) -> list[Reading]:
+    names = (plain_heading(wanted), f"column{wanted.strip()}")
+    columns = [(labels, heading) for labels in sets for heading in labels.columns]
+    if found := [labels.reading(k) for labels, k in columns if plain_heading(k) in names]:
+        return found
+    remedy = suggest(wanted, {heading for _, heading in columns}) if columns else "Give --labels."
+    raise InputError(f"No file that names the images has a column {wanted!r}. {remedy}")
+
+
+def _adds_to(folders: Reading, column: Reading) -> bool:
+    """Whether a file puts other images into the folders' classes, as that of a flat `val/` does."""
+    is_apart = column.labels.keys().isdisjoint(folders.labels)
+    return is_apart and bool(column.labels) and set(column.classes) <= set(folders.classes)
+
+
+def _joined(folders: Reading, column: Reading) -> Reading:
+    def dataset() -> Dataset:
+        ours, theirs = folders.dataset(), column.dataset()
+        layout = f"{ours.layout}, and {theirs.layout}"
+        return replace(ours, images=ours.images + theirs.images, layout=layout, folders={})
+
+    return replace(folders, labels={**folders.labels, **column.labels}, dataset=dataset)

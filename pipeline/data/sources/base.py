@@ -1,10 +1,15 @@
-"""Labelled image files, whatever layout they came in."""
+"""Labelled image files, whatever layout they came in, and the ways to read a source."""
 
-from dataclasses import dataclass, field
+import shlex
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
+from ....models.errors import InputError, listing
 from ....models.images import Box
-from ..names import Splits
+from ..names import Split, Splits, as_text
 
 
 @dataclass(frozen=True)
@@ -12,6 +17,7 @@ class LabelledImage:
     path: Path
     label: str
     box: Box | None = None
+    frame: tuple[int, int] | None = None  # the width and height that the label file declares
 
 
 @dataclass(frozen=True)
@@ -24,8 +30,92 @@ class Dataset:
     parts: str = "folders"  # what gave that split, for messages
     split_doubt: str | None = None  # why it has no split of its own, if it has several
     left_out: dict[Path, str] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)  # for the user, if this reading is the one taken
 
     @property
     def classes(self) -> list[str]:
         return sorted({image.label for image in self.images})
+
+
+def as_split(placed: Iterable[tuple[Split | None, str]]) -> Splits:
+    """Gather classes by their splits. It is empty unless there is a training part and another."""
+    classes: dict[Split, set[str]] = defaultdict(set)
+    for split, label in placed:
+        if split:
+            classes[split].add(label)
+    is_divided = "train" in classes and len(classes) > 1
+    return {split: sorted(labels) for split, labels in classes.items() if is_divided}
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """One way to give a source's images their classes."""
+
+    what: str  # for the user, such as "The folders at depth 2"
+    labels: Mapping[Path, str]
+    options: Sequence[str | Path]  # that name it on the command line
+    dataset: Callable[[], Dataset]  # which checks every row, so it is for the one that is taken
+    files: tuple[Path, ...] = ()  # the label files, if it is a column of theirs
+    is_declared: bool = False  # a sheet at the top, with headings such as filename,label
+    is_doubtful: bool = False  # it is taken only if the user names it
+
+    @cached_property
+    def classes(self) -> list[str]:
+        return sorted(set(self.labels.values()))
+
+    def agrees_with(self, other: "Reading") -> bool:
+        """Whether both divide the images that they share alike, whatever they call the classes."""
+        pairs = {(a, b) for path, a in self.labels.items() if (b := other.labels.get(path))}
+        return 0 < len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs})
+
+    def is_like(self, other: "Reading") -> bool:
+        """Whether both give the same classes. Beside class folders, a file may skip some images."""
+        if self.files and other.files and self.labels.keys() != other.labels.keys():
+            return False
+        return len(self.classes) == len(other.classes) and self.agrees_with(other)
+
+
+@dataclass(frozen=True)
+class LabelOptions:
+    """The user's say in where the labels are."""
+
+    files: tuple[Path, ...] = ()
+    column: str | None = None
+    depth: int | None = None
+    exclude: tuple[Path, ...] = ()
+    # For messages: the user's command without the first three, and its IMAGES, perhaps an archive.
+    command: tuple[str, ...] = ()
+    images: Path | None = None
+
+    def within(self, root: Path) -> "LabelOptions":
+        """Find the paths that the user gave, from the current folder or from the images'."""
+
+        def place(given: Path, option: str) -> Path:
+            whole, images = given.parent.resolve() / given.name, (self.images or root).resolve()
+            inside = [root / whole.relative_to(images)] if whole.is_relative_to(images) else []
+            places = (
+                [*inside, given, root / given] if option == "labels" else [*inside, root / given]
+            )
+            if found := next(filter(Path.exists, places), None):
+                return found
+            raise InputError(f"--{option} {given} was not found in {self.images or root}.")
+
+        files = tuple(place(path, "labels") for path in self.files)
+        return replace(self, files=files, exclude=tuple(place(p, "exclude") for p in self.exclude))
+
+    def offer(self, root: Path, readings: Iterable[Reading]) -> str:
+        """Describe each reading, with a command that takes it, as lines that end a message."""
+        lines = []
+        # The likeliest are files, and then the finest classes that have names of their own.
+        for each in sorted(
+            readings, key=lambda r: (not r.files, "/" in "".join(r.classes), -len(r.classes))
+        ):
+            count = f"{len(each.classes):,} classes, {len(each.labels):,} images"
+            lines.append(f"\n  {each.what}: {count} ({listing(each.classes, 3)})")
+            words = (self._word(root, word) for word in each.options)
+            lines.append(f"\n    {shlex.join([*self.command, *words])}")
+        return as_text("".join(lines))
+
+    def _word(self, root: Path, word: str | Path) -> str:
+        if isinstance(word, Path) and self.images and word.is_relative_to(root):
+            word = self.images / word.relative_to(root)
+        return str(word)

@@ -1,73 +1,309 @@
-"""Which of a label file's columns could be the class, and which gives the split."""
+"""Taking the classes from the columns of label files."""
 
-from collections.abc import Hashable, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from functools import lru_cache
+from dataclasses import replace
+from functools import cached_property, lru_cache, partial
+from pathlib import Path
+from typing import NamedTuple
 
+from ....models.errors import InputError, listing
+from ....models.images import Box
 from ..csv_tables import plain_heading
-from ..names import SPELLINGS, Split, split_named, words
-from .tables.base import LABEL_HEADINGS, Table
+from ..names import (
+    SPELLINGS,
+    Split,
+    folded,
+    is_placeholder,
+    spaced,
+    split_in,
+    split_named,
+    words,
+)
+from .base import Dataset, LabelledImage, Reading, as_split
+from .folders import is_container
+from .index import ImageIndex
+from .tables import LABEL_HEADINGS, SHEETS, Table, has_usual_headings
 
-ONE_HOT = "one-hot"
-
+_ONE_HOT = "one-hot"
 _LABEL_WORDS = {
     *("label", "labels", "class", "classes", "category", "taxon", "taxa", "diagnosis", "disease"),
-    *("kingdom", "phylum", "family", "genus", "species", "subspecies", "scientific"),
-    *("breed", "cultivar", "variety", "variant"),
+    *("kingdom", "phylum", "family", "genus", "species", "subspecies", "scientific", "breed"),
+    *("cultivar", "variety", "variant", "identity", "individual", "sku"),
 }
-# Only as the whole heading: `camera_model` and `mime_type` are no classes.
+# Only as the whole heading: `camera_model` and `mime_type` are not classes.
 _LABEL_HEADINGS = {"target", "order", "make", "model", "manufacturer", "type", "kind", "dx"}
 _OTHER_WORDS = {
-    *("split", "set", "subset", "fold", "train", "training", "test", "url", "link", "licence"),
-    *("license", "date", "time", "year", "latitude", "longitude", "lat", "lon", "size", "width"),
-    *("height", "box", "bbox", "xmin", "xmax", "ymin", "ymax", "note", "notes", "comment", "md"),
+    *("split", "set", "subset", "fold", "url", "link", "licence", "license", "source", "md"),
+    *("date", "time", "year", "month", "latitude", "longitude", "lat", "lon", "location", "site"),
+    *("size", "width", "height", "box", "bbox", "x", "y", "xmin", "xmax", "ymin", "ymax", "count"),
+    *("note", "notes", "comment", "comments", "confidence", "annotator", "photographer", "author"),
+    *("camera", "sequence", "seq", "burst", "visit", "session", "batch"),
 }
-_TRUTH = {"true": 1, "false": 0, "": 0}
+_TRUTH = {"true": 1, "false": 0, "yes": 1, "no": 0, "": 0}
 _MOSTLY = 0.8
+_SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(['trainval', *SPELLINGS])})(?![a-z])")
+_BOX_HEADINGS = ["xmin ymin xmax ymax", "x1 y1 x2 y2", "left top right bottom", "x y w h"]
+_BOX_HEADINGS += ["x y width height", "left top width height"]
 
 
-def is_headed_as_label(heading: str) -> bool:
-    plain = plain_heading(heading).removesuffix("id").removesuffix("name")
-    return (
-        heading == ONE_HOT
-        or plain in _LABEL_HEADINGS
-        or bool(_LABEL_WORDS & {plain, *words(heading)})
-    )
+class Entry(NamedTuple):
+    """One row of a label file."""
+
+    table: Table
+    row: int
+    split: Split | None
+    file: Path | None  # None if its cell is empty
+    cells: dict[str, str]  # the others, by the set's headings
 
 
-def rank(heading: str, cells: Sequence[str]) -> tuple[int, ...]:
-    """Lower for the likelier of two columns: by heading, and then names before numbers."""
-    is_number = all(cell.isdecimal() for cell in cells if cell)
-    place = (*LABEL_HEADINGS, plain_heading(heading)).index(plain_heading(heading))
-    return place, is_number, not is_headed_as_label(heading)
-
-
-def could_be_classes(heading: str, cells: Sequence[str]) -> bool:
-    """Whether its values repeat as classes do, and are not known to be something else."""
-    given = [cell for cell in cells if cell]
-    if len(distinct := set(given)) < 2:
-        return False
-    if is_headed_as_label(heading):
-        return True
-    return (
-        not _OTHER_WORDS.intersection(words(heading))
-        and not {cell.lower() for cell in distinct} <= SPELLINGS.keys()
-        and len(given) >= _MOSTLY * len(cells)
-        and len(distinct) <= len(given) / 2
-    )
-
-
-def divide_alike(ours: Sequence[Hashable], theirs: Sequence[Hashable]) -> bool:
-    """Whether two columns make the same groups, whatever they call them."""
-    return len(set(ours)) == len(set(theirs)) == len(set(zip(ours, theirs, strict=True)))
-
-
-class Unclear(str):
+class _Unclear(str):
     """In place of a label: why a row of one-hot columns gives none."""
 
 
-def label_columns(table: Table) -> dict[str, list[str]]:
-    """All but the images', with any one-hot columns as one."""
+class LabelSet:
+    """Label files that are read together, as `train.csv` and `test.csv` are."""
+
+    def __init__(self, tables: Sequence[Table], index: ImageIndex) -> None:
+        self.tables, self.index, self.root = tables, index, index.tree.root
+        self.files = tuple(dict.fromkeys(table.path for table in tables))
+        self.names = listing((_relative(path, self.root) for path in self.files), 4)
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        first = max(
+            map(_own_columns, self.tables), key=lambda own: any(map(_is_headed_as_label, own))
+        )
+        return [entry for table in self.tables for entry in self._entries(table, first)]
+
+    def _entries(self, table: Table, headings: Collection[str]) -> Iterator[Entry]:
+        """Yield a table's rows, under `headings` where it spells the same columns otherwise."""
+        own = _own_columns(table)
+        spelled = {plain_heading(heading): heading for heading in headings}
+        columns = {spelled.get(plain_heading(key), key): cells for key, cells in own.items()}
+        lacking = [key for key in headings if key not in columns and not _is_other(key)]
+        extra = [key for key in columns if key not in headings and not _is_other(key)]
+        if len(lacking) == len(extra) == 1:  # as where one file says `class` and another `label`
+            columns[lacking[0]] = columns.pop(extra[0])
+        if len(self.tables) > 1:  # a competition's test file has no labels, or -1 throughout
+            columns = {
+                k: cells for k, cells in columns.items() if not all(map(is_placeholder, cells))
+            }
+        whole = file_split(table, self.root)
+        if whole is None and "trainval" in words(table.path.stem):
+            whole = None if "train" in (file_split(t, self.root) for t in self.tables) else "train"
+        splits = None if whole and len(self.tables) > 1 else row_splits(table)
+        claimed = self.index.written_folders(names := table.columns[table.image_column])
+        for row, name in enumerate(names):
+            split, cells = splits[row] if splits else whole, {k: c[row] for k, c in columns.items()}
+            try:
+                file = name and self.index.find(name, table.path, split, cells.values(), claimed)
+            except InputError as error:
+                raise InputError(f"{table.where(row)}: {error}") from None
+            if file not in self.index.tree.excluded:
+                yield Entry(table, row, split, file or None, cells)
+
+    @cached_property
+    def columns(self) -> dict[str, list[str]]:
+        """Each heading's cells, without those that name no class."""
+        found: dict[str, list[str]] = defaultdict(list)
+        for heading, cell in (pair for entry in self.entries for pair in entry.cells.items()):
+            found[heading] += [] if is_placeholder(cell) else [cell]
+        return dict(found)
+
+    def readings(self, folders: Sequence[Reading]) -> list[Reading]:
+        """List the columns that look like classes. `folders` are the folders' own readings."""
+        cells = self.columns
+        ranked = sorted(cells, key=lambda heading: _rank(heading, cells[heading]))
+        likely = [k for k in ranked if _looks_like_classes(k, cells[k], len(self.entries))]
+        if ranked and plain_heading(ranked[0]) == "label" and (cells[ranked[0]] or not likely):
+            likely = ranked[:1]
+        found = {heading: self.reading(heading) for heading in likely}
+        headed = [found[heading] for heading in found if _is_headed_as_label(heading)]
+        sure = headed + [each for each in found.values() if any(map(each.agrees_with, folders))]
+        most = max((len(each.classes) for each in headed), default=0)
+
+        def is_rival(heading: str, reading: Reading) -> bool:
+            # Beside a sure column, coarser ones and plain numbers only describe the photographs.
+            is_named = "id" in words(heading) or not _are_numbers(cells[heading])
+            is_finer = is_named and len(reading.classes) > most
+            return not sure or is_finer or reading in sure or any(map(reading.is_like, sure))
+
+        def is_renumbered(reading: Reading) -> bool:
+            # It gives the folders' classes, but numbers them anew in each split.
+            split = {entry.file: entry.split for entry in self.entries}
+            apart = replace(
+                reading, labels={f: f"{split[f]} {c}" for f, c in reading.labels.items()}
+            )
+            return any(apart.agrees_with(f) and not reading.agrees_with(f) for f in folders)
+
+        return [each for k, each in found.items() if is_rival(k, each) and not is_renumbered(each)]
+
+    def last_resort(self) -> list[Reading]:
+        """List the columns that could give one class, or one image of each."""
+        is_alone = len(self.columns) == 1
+        return [self.reading(k) for k in self.columns if is_alone or _is_headed_as_label(k)]
+
+    def reading(self, heading: str) -> Reading:
+        named = ((entry.file, entry.cells.get(heading, "")) for entry in self.entries)
+        labels = {f: c for f, c in named if f and f in self.index.folders and not is_placeholder(c)}
+        options = [word for path in self.files for word in ("--labels", path)]
+        column = ["--label-column", heading] if len(self.columns) > 1 else []
+        sheets = (table for table in self.tables if table.path.suffix.lower() in SHEETS)
+        return Reading(
+            f"The column {heading!r} of {self.names}" if column else f"The labels in {self.names}",
+            labels,
+            [*options, *column],
+            partial(self._dataset, heading),
+            self.files,
+            is_declared=any(has_usual_headings(table.columns) for table in sheets),
+        )
+
+    def _dataset(self, heading: str) -> Dataset:
+        images: dict[tuple[Path, str], LabelledImage] = {}
+        placed: set[tuple[Split | None, str]] = set()
+        left_out: dict[Path, str] = {}
+        spellings: dict[str, str] = {}
+        for table, row, split, file, cells in self.entries:
+            if (label := cells.get(heading)) is None:
+                continue
+            if isinstance(label, _Unclear):
+                raise InputError(f"{table.where(row)} {label}. Mark one class, or delete the row.")
+            # A typed cell that is empty may have been forgotten. A program's null is meant.
+            if (label and not file) or (file and not label and table.lines):
+                missing = "filename" if label else "label"
+                raise InputError(
+                    f"{table.where(row)} has no {missing}. Fill it in, or delete the row."
+                )
+            if not file or is_placeholder(label):
+                if file and label:
+                    left_out[file] = f"its label is {label!r}, which names no class"
+                continue
+            first = spellings.setdefault(re.sub(r"^(\d+)\.0$", r"\1", folded(label)), label)
+            if first != label:
+                raise InputError(
+                    f"{table.where(row)}: the labels {first!r} and {label!r} differ only in case, "
+                    "spaces, underscores, hyphens or a `.0`. Spell them alike if they are one "
+                    "class, or else rename one."
+                )
+            image = LabelledImage(file, label, *_box(cells))
+            images[file, label] = max(images.get((file, label), image), image, key=_box_area)
+            placed.add((split, label))
+        if not images:
+            raise InputError(
+                f"{self.root / self.names} lists no images with a class. Add a row of "
+                "filename,label for each."
+            )
+        self._require_one_numbering(placed)
+        is_plain = plain_heading(heading) == "label" or len(self.columns) == 1
+        layout = f"labels in {self.names}" + ("" if is_plain else f", column {heading!r}")
+        splits = as_split(placed) or self._split_by_folders(list(images))
+        source = Dataset(self.root, layout, [*images.values()], left_out=left_out)
+        return replace(source, folders=splits, parts="label files")
+
+    def _split_by_folders(self, images: Sequence[tuple[Path, str]]) -> dict[Split, list[str]]:
+        """Give the split of `train/` and its siblings, if every class lies in just one of them."""
+        placed = set()
+        for folder, label in {(self.index.tree.folder_of(file), label) for file, label in images}:
+            above = filter(None, map(split_in, filter(is_container, folder)))
+            placed.add((next(above, None), label))
+        are_apart = len(placed) == len({label for _, label in placed})
+        return as_split(placed) if are_apart and all(split for split, _ in placed) else {}
+
+    def _require_one_numbering(self, placed: set[tuple[Split | None, str]]) -> None:
+        parts = as_split(placed).values()
+        are_counted = all({*own} == {*map(str, range(len(own)))} for own in parts)
+        if are_counted and len(set(map(len, parts))) > 1:
+            raise InputError(
+                f"The splits in {self.names} each number their classes from 0, and end at "
+                "different numbers. If each has classes of its own, give those distinct labels. "
+                "If a number means one class throughout, put all rows in one file, with no splits."
+            )
+
+
+def label_sets(tables: Sequence[Table], index: ImageIndex) -> list[LabelSet]:
+    """Group the files that are parts of one list: a file for each split, or numbered files."""
+    root = index.tree.root
+    by_pattern: dict[str, list[Table]] = defaultdict(list)
+    for table in tables:
+        by_pattern[_SPLIT_WORD.sub("*", spaced(_relative(table.path, root)))].append(table)
+    kin: dict[str, list[list[Table]]] = defaultdict(list)
+    for pattern, group in by_pattern.items():
+        is_divided = all(file_split(table, root) for table in group)
+        kin["" if is_divided else re.sub(r"\d+", "", Path(pattern).name)].append(group)
+    sets = []
+    for groups in kin.values():
+        # Folds, and lists of other ranks, name the same images again.
+        names = [
+            {(t.path.parent, n) for t in g for n in t.columns.get(t.image_column, ())}
+            for g in groups
+        ]
+        are_apart = all(names) and len(set().union(*names)) == sum(map(len, names))
+        sets += [[table for group in groups for table in group]] if are_apart else groups
+    return [LabelSet(group, index) for group in sets]
+
+
+def file_split(table: Table, root: Path) -> Split | None:
+    """Give the split that its worksheet or file is named for, or else its nearest folder."""
+    path = table.path
+    folders = path.parent.relative_to(root).parts if path.is_relative_to(root) else ()
+    return next(filter(None, map(split_in, [table.worksheet, path.stem, *reversed(folders)])), None)
+
+
+def row_splits(table: Table) -> list[Split | None] | None:
+    """Give each row's split, if a column's words are splits."""
+    filled = {key: cells for key, cells in table.columns.items() if key != table.image_column}
+    for heading, cells in sorted(filled.items(), key=lambda c: plain_heading(c[0]) != "split"):
+        given = {cell.lower() for cell in cells} - {""}
+        if given and given <= SPELLINGS.keys() and not _is_headed_as_label(heading):
+            return [SPELLINGS.get(cell.lower()) for cell in cells]
+        if plain_heading(heading) == "split" and "train" in given:  # so the others are mistyped
+            return [split_named(cell, table.where(row)) for row, cell in enumerate(cells)]
+    return None
+
+
+def _relative(path: Path, root: Path) -> str:
+    return str(path.relative_to(root) if path.is_relative_to(root) else path)
+
+
+def _is_other(heading: str) -> bool:
+    return bool(_OTHER_WORDS.intersection(words(heading)))
+
+
+def _is_headed_as_label(heading: str) -> bool:
+    plain = plain_heading(heading).removesuffix("id").removesuffix("name")
+    is_worded = bool(_LABEL_WORDS & {plain, *words(heading)}) and not _is_other(heading)
+    return is_worded or plain in _LABEL_HEADINGS or heading == _ONE_HOT
+
+
+def _are_numbers(cells: Sequence[str]) -> bool:
+    return all(re.fullmatch(r"[-+\d.,e]+", cell) for cell in set(cells))
+
+
+def _rank(heading: str, cells: Sequence[str]) -> tuple[int, ...]:
+    """Order columns with the likeliest first: by heading, and then names before numbers."""
+    place = (*LABEL_HEADINGS, plain_heading(heading)).index(plain_heading(heading))
+    return place, _are_numbers(cells), not _is_headed_as_label(heading)
+
+
+def _looks_like_classes(heading: str, cells: Sequence[str], rows: int) -> bool:
+    """Whether a column's values repeat as classes do, and are not known to be something else."""
+    distinct = {cell.lower() for cell in cells}
+    if _is_headed_as_label(heading):
+        return len(distinct) > 1
+    return (
+        not _is_other(heading)
+        and not distinct <= SPELLINGS.keys()
+        and any(_flag(cell) is None for cell in distinct)
+        and len(cells) >= rows / 3
+        and 1 < len(distinct) <= len(cells) / 2
+    )
+
+
+def _own_columns(table: Table) -> dict[str, list[str]]:
+    """Give all columns but the images', with any one-hot columns as one."""
     columns = {key: cells for key, cells in table.columns.items() if key != table.image_column}
     flags = {
         heading: [_flag(cell) or 0 for cell in cells]
@@ -85,36 +321,45 @@ def label_columns(table: Table) -> dict[str, list[str]]:
     hot = {heading: columns[heading] for heading in flags if heading != spared}
     if sum(any(flags[heading]) for heading in hot) < 2 or singles(spared) < _MOSTLY * len(sums):
         return columns
-    labels = [_marked(list(hot), row) for row in zip(*hot.values(), strict=True)]
-    return {ONE_HOT: labels} | {key: cells for key, cells in columns.items() if key not in hot}
+    labels = [_marked(dict(zip(hot, row, strict=True))) for row in zip(*hot.values(), strict=True)]
+    return {_ONE_HOT: labels} | {key: cells for key, cells in columns.items() if key not in hot}
 
 
 @lru_cache(1024)
 def _flag(cell: str) -> int | None:
     with suppress(ValueError):
-        return {0.0: 0, 1.0: 1}.get(float(cell))
+        return {0.0: 0, 1.0: 1}.get(float(cell.replace(",", ".")))
     return _TRUTH.get(cell.lower())
 
 
-def _marked(headings: Sequence[str], row: Sequence[str]) -> str:
-    cells = list(zip(headings, row, strict=True))
-    for heading, cell in (pair for pair in cells if _flag(pair[1]) is None):
-        return Unclear(f"has {cell!r} under {heading!r}, where 0 or 1 belongs")
-    marked = [heading for heading, cell in cells if _flag(cell)]
-    return (
-        Unclear(f"marks several classes: {' and '.join(marked)}") if marked[1:] else "".join(marked)
-    )
+def _marked(row: dict[str, str]) -> str:
+    if odd := [heading for heading, cell in row.items() if _flag(cell) is None]:
+        return _Unclear(f"has {row[odd[0]]!r} under {odd[0]!r}, where 0 or 1 belongs")
+    marked = [heading for heading, cell in row.items() if _flag(cell)]
+    if len(marked) > 1:
+        return _Unclear(f"marks several classes: {' and '.join(marked)}")
+    return "".join(marked)
 
 
-def row_splits(table: Table) -> list[Split | None] | None:
-    """By a column whose words are splits. One headed `split` must be, if it has any such word."""
-    filled = {key: cells for key, cells in table.columns.items() if key != table.image_column}
-    for heading, cells in sorted(filled.items(), key=lambda c: plain_heading(c[0]) != "split"):
-        given = {cell.lower() for cell in cells} - {""}
-        if given and given <= SPELLINGS.keys() and not is_headed_as_label(heading):
-            return [SPELLINGS.get(cell.lower()) for cell in cells]
-    for heading, cells in filled.items():
-        is_meant = table.is_declared or "train" in map(str.lower, cells)
-        if is_meant and plain_heading(heading) == "split":
-            return [split_named(cell, table.where(row)) for row, cell in enumerate(cells)]
-    return None
+def _box(cells: dict[str, str]) -> tuple[Box | None, tuple[int, int] | None]:
+    """Give a row's box in pixels and its image's declared size, or None where it has none."""
+    numbers = {
+        re.sub("^b?box", "", plain_heading(heading)): float(cell)
+        for heading, cell in cells.items()
+        if re.fullmatch(r"-?\d+(\.\d*)?", cell)
+    }
+    for headings in (names.split() for names in _BOX_HEADINGS):
+        if numbers.keys() >= {*headings}:
+            left, top, right, bottom = (numbers.pop(heading) for heading in headings)
+            if headings[2] in ("w", "width"):
+                right, bottom = left + right, top + bottom
+            frame = int(numbers.get("width", 0)), int(numbers.get("height", 0))
+            # A box within the first two pixels is in fractions of the image, which are not read.
+            if left < right and top < bottom and max(right, bottom) > 2:
+                return (left, top, right, bottom), frame if all(frame) else None
+    return None, None
+
+
+def _box_area(image: LabelledImage) -> float:
+    left, top, right, bottom = image.box or (0, 0, 0, 0)
+    return (right - left) * (bottom - top)

@@ -1,130 +1,129 @@
-"""Finding the image that a label file's row names, in a time that does not grow with the images."""
+"""Finding the image that a label file's row names."""
 
+import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
+from urllib.parse import unquote
 
 from ....models.errors import InputError, listing
-from ..names import Split, class_name, split_in
-from .containers import is_beside_images
-from .folders import image_files
+from ..csv_tables import tidy
+from ..names import Split, split_in
+from .folders import Parts, Tree, holds_no_photographs, is_container, is_picture
 
-Parts = tuple[str, ...]
+_ELSEWHERE = re.compile(
+    r"[\\/~]|\.\.|[a-zA-Z]+:[\\/]"
+)  # how another machine's path or a URL begins
 
 
 class ImageIndex:
-    """The images under a folder. A row cannot name a file outside that folder."""
+    """A tree's images by name. A row cannot name a file outside the tree."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
-
-    @cached_property
-    def _folders(self) -> dict[Path, Parts]:
-        """Of each image, below the root."""
-        start = len(self.root.parts)
-        return {path: tuple(map(_folded, path.parts[start:-1])) for path in image_files(self.root)}
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
 
     @cached_property
-    def _by_ending(self) -> dict[Parts, list[Path]]:
-        """By every tail of their paths, with and without the file's extension."""
+    def folders(self) -> dict[Path, Parts]:
+        """Each image's folder, in lower case."""
+        images = chain(*self.tree.images.values(), filter(is_picture, self.tree.excluded))
+        return {path: tuple(map(_key, self.tree.folder_of(path))) for path in images}
+
+    @cached_property
+    def _folder_names(self) -> set[str]:
+        return set(chain(*set(self.folders.values())))
+
+    @cached_property
+    def _named(self) -> dict[tuple[str, str], list[Path]]:
+        """The images by any folder above them, or by "", and by name with or without its ending."""
         found = defaultdict(list)
-        for path, folders in self._folders.items():
-            for name in {_folded(path.name), _folded(path.stem)}:
-                for start in range(len(folders) + 1):
-                    found[*folders[start:], name].append(path)
-        return dict(found)
-
-    @cached_property
-    def _by_ancestor(self) -> dict[tuple[str, str], list[Path]]:
-        found = defaultdict(list)
-        for path, folders in self._folders.items():
-            for name in {_folded(path.name), _folded(path.stem)}:
-                for folder in set(folders):
+        for path, folders in self.folders.items():
+            stem = _key(path.stem)
+            # A spreadsheet turns the name 007 into 7.
+            short = f"0:{stem.lstrip('0')}" if stem.isdecimal() else stem
+            for name in {_key(path.name), stem, short}:
+                for folder in {"", *folders}:
                     found[folder, name].append(path)
         return dict(found)
 
-    @cached_property
-    def _parents(self) -> set[str]:
-        return {folders[-1] for folders in self._folders.values() if folders}
-
-    @cached_property
-    def _by_number(self) -> dict[str, str]:
-        """Names of digits, by what a spreadsheet leaves of them: 7 of 007."""
-        return {
-            end[0].lstrip("0") or "0": end[0]
-            for end in self._by_ending
-            if end[0].isdecimal() and len(end) == 1
-        }
-
-    def has_stem(self, name: str) -> bool:
-        return (_folded(name),) in self._by_ending
+    def _parse(self, written: str) -> tuple[list[str], str, str]:
+        """Give a written path's folders, its last part, and that part's key in the index."""
+        if "://" in written or "?d=" in written:  # Label Studio writes the path after ?d=
+            written = unquote(re.split("[?#]", written.replace("?d=", "/"))[0])
+        *folders, name = written.replace("\\", "/").split("/")
+        if ("", key := _key(name)) not in self._named and key.removesuffix(".0").isdecimal():
+            key = f"0:{key.removesuffix('.0').lstrip('0')}"
+        return [part for part in folders if part not in ("", ".", "..")], name, key
 
     def names(self, written: str) -> bool:
         """Whether any image has that name, in whatever folder."""
-        return (self._key(_split(written)[1]),) in self._by_ending
+        return ("", self._parse(written)[2]) in self._named
 
-    def _key(self, name: str) -> str:
-        key = _folded(name)
-        return key if (key,) in self._by_ending else self._by_number.get(key, key)
+    def written_folders(self, column: Sequence[str]) -> set[str]:
+        return {_key(folder) for written in column for folder in self._parse(written)[0]}
 
     def find(
-        self, written: str, beside: Path, split: Split | None, cells: Collection[str], where: str
+        self,
+        written: str,
+        sheet: Path,
+        split: Split | None,
+        cells: Collection[str],
+        claimed: Collection[str],
     ) -> Path:
-        """A missing file still gets a path, and is later listed as unreadable.
+        """Find a row's image. A missing one still gets a path, and is later listed as unreadable.
 
-        Among namesakes it goes by the label file's folder `beside`, and by the row's other cells.
+        Among namesakes it goes by the row's other `cells`, the label file's own folder and the
+        row's split. `claimed` are the folders that the file's rows spell out.
         """
-        folders, name = _split(written)
-        base = beside if beside.is_relative_to(self.root) else self.root
-        for start in (base, self.root):
-            if (folders or start != self.root) and (
-                exact := start.joinpath(*folders, name)
-            ) in self._folders:
+        root, (folders, name, key) = self.tree.root, self._parse(written)
+        base = sheet.parent if sheet.is_relative_to(root) else root
+        for start in (base, root):
+            exact = start.joinpath(*folders, name)
+            if (folders or start != root) and exact in self.folders:
                 return exact
-        is_inside = bool(folders) and self.root.joinpath(*folders).is_dir()
-        if is_inside and (exact := self.root.joinpath(*folders, name)).is_file():
-            return exact
-        ending, found = (*map(_folded, folders), self._key(name)), []
-        # A file of the same name in another folder is never taken.
-        least = len(folders) if is_inside else int(bool(folders) and ending[-2] in self._parents)
-        for count in range(len(folders), least - 1, -1):
-            if found := self._by_ending.get(ending := ending[-count - 1 :], []):
-                break
-        if len(found) > 1:
-            found = self._in_named_folder(ending, cells) or found
-            fits = {path: self._fit(path, name, len(folders), base, split) for path in found}
-            best = max(fits.values())
-            found = [path for path, fit in fits.items() if fit == best]
-        if len(found) > 1:
-            paths = listing(str(path.relative_to(self.root)) for path in found)
-            raise InputError(f"{where}: {written!r} could be any of {paths}. Give its folder.")
-        return found[0] if found else self.root.joinpath(*folders, name)
+        wanted, is_elsewhere = tuple(map(_key, folders)), bool(_ELSEWHERE.match(written))
+        under = (self._named.get((_key(cell), key)) for cell in cells if cell)
+        namesakes = self._named.get((wanted[-1], key)) if wanted else None
+        namesakes = namesakes or min(filter(None, under), key=len, default=None)
+        fits = {}
+        for path in namesakes or self._named.get(("", key), []):
+            actual = self.folders[path]
+            if (shared := self._shared(wanted, actual, is_elsewhere, claimed)) is not None:
+                fits[path] = (
+                    shared,
+                    not any(map(holds_no_photographs, actual)),
+                    path.is_relative_to(base),
+                    split is not None and split in map(split_in, actual),
+                    name in (path.name, path.stem),
+                    len(actual) == len(wanted),
+                )
+        best = max(fits.values(), default=None)
+        if len(found := [path for path, fit in fits.items() if fit == best]) > 1:
+            paths = listing(str(path.relative_to(root)) for path in found)
+            raise InputError(f"{written!r} could be any of {paths}. Give its folder.")
+        return found[0] if found else root.joinpath(*folders, name)
 
-    def _in_named_folder(self, ending: Parts, cells: Collection[str]) -> list[Path]:
-        """Those with that ending which lie under a folder that one of the cells names."""
-        *folders, name = ending
-        under = (self._by_ancestor.get((_folded(cell), name), []) for cell in cells)
-        fewest = min(filter(None, under), key=len, default=[])
-        return [p for p in fewest if not folders or [*self._folders[p][-len(folders) :]] == folders]
+    def _shared(
+        self, wanted: Parts, actual: Parts, is_elsewhere: bool, claimed: Collection[str]
+    ) -> int | None:
+        """Count the last folders that both paths share, or give None if they are different places.
 
-    def _fit(
-        self, path: Path, name: str, depth: int, base: Path, split: Split | None
-    ) -> tuple[bool, ...]:
-        above = self._folders[path]
-        return (
-            not any(map(is_beside_images, above)),
-            path.is_relative_to(base),
-            split is not None and split in map(split_in, above),
-            name in (path.name, path.stem),
-            len(above) == depth,
-        )
-
-
-def _split(written: str) -> tuple[list[str], str]:
-    *folders, name = written.replace("\\", "/").split("/")
-    return [part for part in folders if part not in ("", ".", "..")], name
+        So `2024/IMG_9.jpg` is never `2023/IMG_9.jpg`. The folders may differ only if the written
+        one is not here, no row names the actual one, and that may be the written one renamed.
+        """
+        for count, ours in enumerate(reversed(wanted)):
+            theirs = actual[-count - 1] if count < len(actual) else None
+            if ours != theirs:
+                is_renamed = theirs is None or is_elsewhere or _is_plain_container(theirs)
+                is_apart = ours in self._folder_names or theirs in claimed
+                return count if is_renamed and not is_apart else None
+        return len(wanted)
 
 
-def _folded(name: str) -> str:
-    return class_name(name).casefold()
+def _is_plain_container(name: str) -> bool:
+    return is_container(name) and not split_in(name)
+
+
+def _key(name: str) -> str:
+    return tidy(name).casefold()
