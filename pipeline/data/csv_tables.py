@@ -183,6 +183,8 @@ def _shown(value: object) -> str:
 
 def tidy(cell: str) -> str:
     """Give a cell's text without line breaks, invisible characters or spaces at its ends."""
+    if cell.isascii() and "\n" not in cell:
+        return cell.strip()
     visible = re.sub("[\u200b\ufeff]", "", cell).replace("\xa0", " ")
     return class_name(re.sub(r"\s*\n\s*", " ", visible))
 

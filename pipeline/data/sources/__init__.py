@@ -159,9 +159,9 @@ class _Source:
                 continue
             if suffix not in (*SHEETS, ".parquet") and (
                 counts[path.parent, path.suffix] > _MOST_IN_A_FOLDER
-                or self.index.names(path.stem)
                 # A download's own files are read already.
                 or (self.download and (suffix == ".mat" or named.isdisjoint(SPLITS)))
+                or self.index.names(path.stem)
             ):
                 continue
             if "labels" in named or not tree.is_in_class(tree.folder_of(path)):
