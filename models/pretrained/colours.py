@@ -3,40 +3,56 @@
 import json
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from ..errors import InputError
 from .identity import Colours
+from .names import CONFIG
 from .source import IMAGE_PROCESSOR, has_processor, is_timm, library, processor_digest, read_config
 
-_IMAGENET = Colours(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225), is_guess=True)
+_IMAGENET: dict[str, Any] = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 # Black and white give the scale, red the order of the channels, and the others check the result.
 _PROBES = np.array([(0, 0, 0), (255, 255, 255), (255, 0, 0), (40, 200, 120), (128, 128, 128)])
 _PROBE_SIDE = 256
 
 
 def read_colours(folder: Path) -> Colours:
+    """Read the colours that an encoder's files state. If they state none, it is refused."""
     if is_timm(folder):
-        return _timm_colours(folder)
-    if not has_processor(folder):
-        return _IMAGENET
-    return _processor_colours(folder, processor_digest(folder))
+        if (given := _timm_colours(folder)).keys() == _IMAGENET.keys():
+            return Colours(**given)
+        place = '"pretrained_cfg" in ' if "pretrained_cfg" in read_config(folder) else ""
+        remedy = f"Add these keys to {place}{folder / CONFIG}"
+        example = json.dumps(_IMAGENET).strip("{}")
+    elif has_processor(folder):
+        return _processor_colours(folder, processor_digest(folder))
+    else:
+        remedy = f"Save its image processor there, or write this as {folder / IMAGE_PROCESSOR}"
+        stated = {f"image_{key}": value for key, value in _IMAGENET.items()}
+        example = json.dumps({"image_processor_type": "ViTImageProcessor"} | stated)
+    raise InputError(
+        f"The encoder in {folder} does not say how it normalises colours, and a wrong guess would "
+        f"lower its accuracy. {remedy}, with the mean and standard deviation that it was trained "
+        f"with, for RGB from 0 to 1. The numbers here are ImageNet's:\n{example}"
+    )
 
 
 def version_1_colours(folder: Path, had_processor: bool) -> Colours:
     """Only a mean and a deviation were read, from one file, with ImageNet's for a default."""
     if is_timm(folder):
-        return _timm_colours(folder)
+        return Colours(**_IMAGENET | _timm_colours(folder))
     given = json.loads((folder / IMAGE_PROCESSOR).read_bytes()) if had_processor else {}
-    mean, std = given.get("image_mean", _IMAGENET.mean), given.get("image_std", _IMAGENET.std)
+    mean, std = (given.get(f"image_{key}", value) for key, value in _IMAGENET.items())
     return Colours(mean=np.ravel(mean).tolist(), std=np.ravel(std).tolist())
 
 
-def _timm_colours(folder: Path) -> Colours:
+def _timm_colours(folder: Path) -> dict[str, Any]:
     config = read_config(folder)
     given = config.get("pretrained_cfg", config)
-    return Colours(mean=given["mean"], std=given["std"]) if "mean" in given else _IMAGENET
+    return {key: given[key] for key in _IMAGENET if given.get(key)}
 
 
 @cache

@@ -11,7 +11,7 @@ class Colours(BaseModel, frozen=True):
     mean: tuple[float, ...]
     std: tuple[float, ...]
     is_bgr: bool = False
-    is_guess: bool = False  # the encoder's files do not say
+    is_guess: bool = False  # only in what 0.1.0 stored, for an encoder that stated none
 
 
 class PretrainedIdentity(BaseModel, frozen=True):

@@ -13,15 +13,20 @@ from PIL import Image
 from timm.models._hub import save_for_hf
 
 from families import FAMILIES, SIDE, publish
-from fewsweep.models.checkpoint import load_model, read_card
+from fewsweep.models.checkpoint import read_card
 from fewsweep.models.errors import InputError
 from fewsweep.models.pretrained.encoder import PretrainedEncoder
-from fewsweep.models.pretrained.identity import PretrainedIdentity
+from fewsweep.models.pretrained.identity import Colours, PretrainedIdentity
 from fewsweep.models.pretrained.source import _digest
-from helpers import CPU, TINY, make_trainer, sets
+from helpers import TINY, make_trainer, sets
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (2, SIDE, SIDE, 3), dtype=np.uint8)
 IMAGES = torch.from_numpy(PIXELS).permute(0, 3, 1, 2) / 127.5 - 1
+STATED = Colours(mean=(0.3, 0.456, 0.406), std=(0.229, 0.224, 0.225))
+
+
+def example(refusal):
+    return refusal.err.strip().splitlines()[-1]
 
 
 def given_to_network(encoder):
@@ -52,19 +57,32 @@ def test_a_processor_that_does_more_than_scale_colours_is_refused(tmp_path):
         PretrainedEncoder(f"hf:{tmp_path}")(IMAGES)
 
 
-def test_a_guess_is_said_and_stays_with_the_model(cli, pack):
-    publish("vit", "vit")
-    Path("vit/preprocessor_config.json").rename("later.json")
-    train = ["train", "--pack", pack.folder, *sets(**TINY, encoder="vit", method="prototypes")]
-    assert "ImageNet's normalisation is assumed" in cli(*train, "--out", "guessed").err
-    before = load_model(Path("guessed"), CPU).network.encode(IMAGES)
-    Path("later.json").rename("vit/preprocessor_config.json")
-    assert "assumed" not in cli(*train, "--out", "told").err
-    guessed, told = (load_model(Path(name), CPU) for name in ("guessed", "told"))
-    assert torch.equal(guessed.network.encode(IMAGES), before)
-    assert told.card.pretrained.colours.mean == (0.5,) * 3
-    assert told.card.pretrained.digest == guessed.card.pretrained.digest
-    assert len(list(Path("fewsweep-workspace/cache/features").iterdir())) == 2
+def test_an_encoder_with_no_processor_is_refused_until_its_colours_are_stated(cli, pack):
+    publish("resnet", "bare")
+    Path("bare/preprocessor_config.json").unlink()
+    train = ["train", "--pack", pack.folder, *sets(**TINY, encoder="bare", method="prototypes")]
+    refused = cli(*train, "--out", "m")
+    assert (refused.code, Path("m").exists()) == (2, False)
+    assert "bare/preprocessor_config.json" in refused.err
+    Path("bare/preprocessor_config.json").write_text(example(refused).replace("0.485", "0.3"))
+    assert cli(*train, "--out", "m").code == 0
+    assert read_card(Path("m")).pretrained.colours == STATED
+
+
+@pytest.mark.parametrize("lacking", [["mean", "std"], ["std"], ["mean"]])
+def test_a_timm_folder_is_refused_until_its_colours_are_stated(cli, pack, encoders, lacking):
+    path = shutil.copytree(encoders / "cnn", Path("bare")) / "config.json"
+    config = json.loads(path.read_text())
+    for key in lacking:
+        del config["pretrained_cfg"][key]
+    path.write_text(json.dumps(config))
+    train = ["train", "--pack", pack.folder, *sets(**TINY, encoder="bare", method="prototypes")]
+    refused = cli(*train, "--out", "m")
+    assert refused.code == 2 and '"pretrained_cfg" in ' in refused.err
+    config["pretrained_cfg"] |= json.loads("{" + example(refused).replace("0.485", "0.3") + "}")
+    path.write_text(json.dumps(config))
+    assert cli(*train, "--out", "m").code == 0
+    assert read_card(Path("m")).pretrained.colours == STATED
 
 
 def test_a_cached_model_without_its_processor_is_completed_or_refused(tmp_path, monkeypatch):
