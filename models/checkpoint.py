@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +22,7 @@ from .methods.base import Method
 from .network import Network
 from .preprocessing import Preprocessing
 from .pretrained.identity import PretrainedIdentity
-from .pretrained.source import encoder_files, holds_encoder
+from .pretrained.source import holds_encoder
 from .registry import stored_method
 from .settings import Value
 
@@ -39,7 +38,7 @@ class Card(BaseModel):
     """Everything but the weights."""
 
     format: Literal["fewsweep-model"] = "fewsweep-model"
-    version: int = 2
+    version: int = 3
     written_by: str = ""  # the version of fewsweep, which 0.1.0 did not record
     method: str
     code: MethodCode | None = None  # of a user's own method
@@ -50,11 +49,14 @@ class Card(BaseModel):
     temperatures: dict[int, float] = {}  # the same by shot, once it is promoted
     calibration: Calibration | None = None  # for unequal classes, and for "unknown"
     weights_sha256: str
+    source_digest: str | None = None  # of the model that this is a copy of, without its paths
     training: dict[str, Any]  # how it came about; not needed to run it
 
     @property
     def digest(self) -> str:
         """Tells models apart. The weights alone do not: a head may have none."""
+        if self.source_digest:
+            return self.source_digest
         ignored = {"version", "written_by", "temperatures", "calibration", "training"}
         what = self.model_dump_json(exclude=ignored, exclude_defaults=True)
         return hashlib.sha256(what.encode()).hexdigest()
@@ -108,18 +110,6 @@ def model_files(
 
 def card_json(card: Card) -> bytes:
     return card.model_dump_json(indent=1).encode()
-
-
-def copy_model(source: Path, model: Model, target: Path) -> None:
-    """With its card as it is now, and any pretrained encoder. It was loaded from `source`."""
-    target.mkdir(parents=True, exist_ok=True)
-    weights = require_weights(model.card, (source / WEIGHTS).read_bytes(), source / WEIGHTS)
-    (target / WEIGHTS).write_bytes(weights)
-    (target / CARD).write_bytes(card_json(model.card))
-    if pretrained := model.network.pretrained:
-        (target / ENCODER).mkdir()
-        for path in encoder_files(pretrained.folder):
-            shutil.copyfile(path, target / ENCODER / path.name)
 
 
 def read_card(folder: Path) -> Card:

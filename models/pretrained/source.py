@@ -22,7 +22,8 @@ _PROCESSOR = (
 )
 _PROCESSORS = [IMAGE_PROCESSOR, _PROCESSOR]
 _WEIGHTS = "model*.safetensors"
-_NETWORK = [CONFIG, _WEIGHTS, "model.safetensors.index.json"]
+_ONE_FILE, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_NETWORK = [CONFIG, _WEIGHTS, _INDEX]
 _FILES = _NETWORK + _PROCESSORS
 
 
@@ -56,6 +57,16 @@ def encoder_files(folder: Path, patterns: Sequence[str] = _FILES) -> list[Path]:
     return sorted(path for pattern in patterns for path in folder.glob(pattern))
 
 
+def used_files(folder: Path) -> list[Path]:
+    """List the files that its library reads, which leaves out others such as a backup's weights."""
+    weights = [_WEIGHTS]
+    if (folder / _ONE_FILE).is_file():
+        weights = [_ONE_FILE]
+    elif (folder / _INDEX).is_file():
+        weights = [_INDEX, *set(json.loads((folder / _INDEX).read_bytes())["weight_map"].values())]
+    return encoder_files(folder, [CONFIG, *weights, *_PROCESSORS])
+
+
 def encoder_digest(folder: Path) -> str:
     """Without the processor's files, which may be downloaded later than the rest."""
     return _digest(folder, _NETWORK)
@@ -70,6 +81,13 @@ def holds_encoder(folder: Path, identity: PretrainedIdentity) -> bool:
     return identity.digest == encoder_digest(folder) or (
         identity.is_version_1 and identity.digest == _digest(folder, [*_NETWORK, IMAGE_PROCESSOR])
     )
+
+
+def digest_of_copy(copy: Path, original: Path, identity: PretrainedIdentity) -> str:
+    """Compute a copy's digest, over the same kinds of file as the original's covers."""
+    if identity.digest == encoder_digest(original):
+        return encoder_digest(copy)
+    return _digest(copy, [*_NETWORK, IMAGE_PROCESSOR])
 
 
 def _digest(folder: Path, patterns: Sequence[str]) -> str:

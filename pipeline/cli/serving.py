@@ -63,8 +63,11 @@ def predict(
 def export(
     model: opt.ModelOrGallery,
     folder: Annotated[Path, Argument(metavar="DIR", help="The folder to write.")],
+    pictures: Annotated[
+        bool, Option("--pictures", help="Include a thumbnail of each of a gallery's examples.")
+    ] = False,
     workspace: opt.WorkspacePath = DEFAULT_WORKSPACE,
     as_json: opt.Json = False,
 ) -> None:
     """Write a model or a gallery as a folder that MLflow loads and serves without fewsweep."""
-    show(as_json, lambda: fewsweep.export(model, folder, workspace=workspace))
+    show(as_json, lambda: fewsweep.export(model, folder, pictures=pictures, workspace=workspace))

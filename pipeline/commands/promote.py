@@ -78,9 +78,12 @@ class PromoteResult(_ChampionResult):
 
     @classmethod
     def of(cls, outcome: Promotion, seeds: SeedSummary | None = None) -> Self:
-        decision = outcome.decision
+        decision, champion = outcome.decision, _champion_fields(outcome.champion)
+        if outcome.is_winner and decision.winner and decision.winner.model.card.pretrained:
+            # As its finalist names it. The registry has only the last part of a folder's path.
+            champion["pretrained"] = decision.winner.model.card.pretrained.name
         return cls(
-            **_champion_fields(outcome.champion),
+            **champion,
             promoted=decision.moves,
             reason=decision.reason,
             winner=decision.winner.trial.number if decision.winner else None,

@@ -28,7 +28,7 @@ class Row(NamedTuple):
     name: str
     sha256: str
     picture: str  # the checksum of its copy
-    thumbnail: bytes
+    thumbnail: bytes  # empty in an export without pictures
     features: Tensor  # [channels, h, w]
 
 

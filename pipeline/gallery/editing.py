@@ -1,22 +1,20 @@
 """Building a gallery, and adding to and removing from it. A change is whole or it is not made."""
 
-import hashlib
 import logging
-import os
 import re
 import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from filelock import FileLock
 
 from ...models import VERSION
-from ...models.checkpoint import MODEL_CARD, Model, card_json, copy_model
+from ...models.checkpoint import Model
 from ...models.errors import Damaged, InputError, listing, suggest
-from ...models.files import PARTIAL, is_taken, new_folder, partial_name, write_whole
+from ...models.files import is_taken, new_folder, write_whole
 from ...models.gallery import (
     CLASSES,
     MANIFEST,
@@ -33,13 +31,14 @@ from ...models.gallery import (
 from ..data.names import class_name, folded
 from ..data.progress import ProgressCallback
 from .class_files import Kept, Row, encode_rows, keep_pictures, stored_rows, write_class
+from .model_folders import delete_model, has_checksum, store_model
 from .rebuilding import keeping_only, note_kept, without_relabelled
 from .sources import Photograph, Photographs, kept_photographs, spelled_as
 
 log = logging.getLogger(__name__)
 
 LOCK = ".lock"
-_OWN_NAME = re.compile(r"\.?[0-9a-f]{64}(\.arrow)?(\.\w+\.partial)?")
+_OWN_PARTIAL = re.compile(r"\.(gallery\.json|[0-9a-f]{64}(\.arrow)?)\.[0-9a-f]{8}\.partial")
 
 
 class Change(NamedTuple):
@@ -81,12 +80,11 @@ def _build(
     is_same_model = before and before.model_digest == model.card.digest
     stays = keeping_only(folder, before.classes, earlier) if before and is_same_model else {}
     classes, encoded = _with_examples(folder, model, stays, merged, progress)
-    checksum = hashlib.sha256(card_json(model.card)).hexdigest()
-    _store_model(source, model, folder / MODEL / checksum)
     manifest = GalleryManifest(
+        version=1,
         written_by=VERSION,
         revision=before.revision if before else 0,
-        model=checksum,
+        model=store_model(source, model, folder),
         model_digest=model.card.digest,
         classes=classes,
     )
@@ -125,16 +123,6 @@ def remove(folder: Path, names: Iterable[str]) -> Change:
         manifest = _commit(folder, before, classes)
         _delete_unused(folder)
     return Change(manifest)
-
-
-def copy(folder: Path, target: Path) -> None:
-    """Without its pictures, into a folder that may hold other files."""
-    # A gallery that cannot be written needs no lock.
-    with FileLock(folder / LOCK) if os.access(folder, os.W_OK) else nullcontext():
-        for part in (MODEL, CLASSES):
-            shutil.copytree(folder / part, target / part)
-        shutil.copyfile(folder / MANIFEST, target / MANIFEST)
-    _delete_unused(target)
 
 
 @contextmanager
@@ -212,19 +200,6 @@ def _warn_of_shared_files(
         )
 
 
-def _store_model(source: Path, model: Model, target: Path) -> None:
-    """File by file over any copy that is there, which mends a damaged one."""
-    partial = partial_name(target)
-    try:
-        copy_model(source, model, partial)
-        if (source / MODEL_CARD).is_file():
-            shutil.copyfile(source / MODEL_CARD, partial / MODEL_CARD)
-        for file in [path for path in partial.rglob("*") if path.is_file()]:
-            write_whole({target / file.relative_to(partial): file.read_bytes()})
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
-
-
 def _commit(
     folder: Path, before: GalleryManifest, classes: Mapping[str, StoredClass]
 ) -> GalleryManifest:
@@ -235,18 +210,28 @@ def _commit(
 
 
 def _delete_unused(folder: Path) -> None:
-    """What the manifest does not name, such as a killed writer's files. Never a user's own."""
+    """Delete what the manifest does not name, such as a killed writer's files.
+
+    A file that is not named for its own checksum is the user's, or was edited, and stays.
+    """
     manifest = read_manifest(folder)
-    used = {
-        MODEL: {manifest.model},
-        CLASSES: {class_file(folder, each.sha256).name for each in manifest.classes.values()},
-    }
+    used = {class_file(folder, each.sha256) for each in manifest.classes.values()}
+    unused = set(folder.glob(f"{CLASSES}/*.arrow")) - used
     with suppress(Damaged):  # then it is not known which pictures are in use
         batches = (read_class(folder, *each) for each in manifest.classes.items())
-        used[PICTURES] = {name for batch in batches for name in batch["picture"].to_pylist()}
-    for path in folder.glob(f".{MANIFEST}.*{PARTIAL}"):
-        path.unlink()
-    for part, names in used.items():
-        for path in folder.glob(f"{part}/*"):
-            if _OWN_NAME.fullmatch(path.name) and path.name not in names:
+        pictures = {name for batch in batches for name in batch["picture"].to_pylist()}
+        unused |= {
+            path
+            for path in folder.glob(f"{PICTURES}/*")
+            if not path.suffix and path.name not in pictures
+        }
+    for path in unused:
+        if has_checksum(path, path.stem):
+            path.unlink()
+    for path in folder.glob(f"{MODEL}/*"):
+        if path.name != manifest.model:
+            delete_model(path)
+    for part in ("", MODEL, CLASSES, PICTURES):
+        for path in (folder / part).glob(".*"):
+            if _OWN_PARTIAL.fullmatch(path.name):
                 shutil.rmtree(path) if path.is_dir() else path.unlink()

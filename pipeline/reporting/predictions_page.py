@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ...models.errors import InputError
 from ...models.files import write_whole
-from ...models.images import thumbnail
+from ...models.images import ImageSource, thumbnail
 from ...models.labelling.labeller import Explained, Labeller, Prediction, UnreadableQueries
 from .pages import render_page, require_own_page
 
@@ -30,6 +30,11 @@ class _Query(NamedTuple):
     familiarity: float
     picture: bytes
     matches: list[_Match]
+
+
+def _is_kept(picture: ImageSource) -> bool:
+    """An exported gallery's thumbnails may be empty."""
+    return not isinstance(picture, bytes) or bool(picture)
 
 
 class PredictionsPage:
@@ -74,6 +79,7 @@ class PredictionsPage:
         queries = sorted([*self._least_sure[True], *self._least_sure[False]], reverse=True)
         examples = self._labeller.examples
         used = {(match.label, match.row) for query in queries for match in query.matches}
+        pictures = {(label, n): examples[label].pictures[n] for label, n in used}
         page = render_page(
             Path(__file__).with_suffix(".html"),
             queries=queries,
@@ -83,7 +89,7 @@ class PredictionsPage:
             is_calibrated=bool(self._labeller.model.card.calibration),
             problem=problem,
             examples=examples,
-            pictures={(label, n): thumbnail(examples[label].pictures[n]) for label, n in used},
+            pictures={key: thumbnail(each) for key, each in pictures.items() if _is_kept(each)},
             base64=lambda data: base64.b64encode(data).decode(),
         )
         write_whole({self._path: page})

@@ -17,12 +17,14 @@ from mlflow.models import ModelSignature
 from mlflow.types.schema import ColSpec, Map, ParamSchema, ParamSpec, Schema
 
 from ...models.calibration import KEEP_KNOWN
-from ...models.checkpoint import CARD, MODEL_CARD, Card, Model, copy_model, load_model, read_card
+from ...models.checkpoint import CARD, MODEL_CARD, Card, Model, load_model, read_card
 from ...models.devices import best_device
 from ...models.errors import InputError
 from ...models.files import is_taken, new_folder, parse_versioned
 from ...models.gallery import MANIFEST, MODEL, GalleryReader, is_gallery, read_manifest
-from ..gallery import editing
+from ...models.method_files import describe_failure
+from ...models.portable import copy_model, stored_model_card
+from ..gallery.exporting import copy_gallery
 from .model_card import PromotionRecord, gallery_card, model_card
 
 log = logging.getLogger(__name__)
@@ -31,7 +33,8 @@ RECORD = "promotion.json"
 
 _PACKAGE = Path(__file__).parents[2]
 _LOADER = Path("pipeline/tracking/served.py")
-_LIBRARIES = ["mlflow", "numpy", "pandas", "pillow", "pyarrow", "pydantic", "safetensors", "torch"]
+_LIBRARIES = "mlflow numpy pandas pillow pillow-heif pyarrow pydantic safetensors torch"
+_MLFLOW_FILES = ["MLmodel", "requirements.txt", "conda.yaml", "python_env.yaml"]
 _SIGNATURE = ModelSignature(
     Schema([ColSpec("binary", "image"), ColSpec("string", "label", required=False)]),
     Schema([ColSpec("string", "label"), ColSpec(Map("double"), "scores")]),
@@ -53,13 +56,29 @@ _GALLERY_SIGNATURE = ModelSignature(
 
 def write_bundle(
     source: Path, model: Model, target: Path, record: PromotionRecord | None = None
-) -> None:
-    """`model` was loaded from `source`, and `target` is a new folder."""
+) -> Card:
+    """Write a model that was loaded from `source` into a new folder, and return the copy's card."""
     _write_loader(model, target, _SIGNATURE, record.run_id if record else None)
-    copy_model(source, model, target)
-    (target / MODEL_CARD).write_text(model_card(model.card, record), "utf-8")
+    card = copy_model(source, model, target)
+    (target / MODEL_CARD).write_text(model_card(card, record), "utf-8")
     if record:
         (target / RECORD).write_text(record.model_dump_json(indent=1), "utf-8")
+    _require_loads(target, card)
+    return card
+
+
+def _require_loads(copy: Path, card: Card) -> None:
+    """A user's method may read a file whose path the copy no longer holds."""
+    try:
+        load_model(copy, best_device())
+    except OSError as error:
+        if not (card.code and card.source_digest):
+            raise
+        raise InputError(
+            f"The copy of the model does not load: {describe_failure(error, card.code.file)} A "
+            "copy keeps only the last part of a path in its settings, so put that file in the "
+            "current folder."
+        ) from None
 
 
 def _write_loader(
@@ -67,7 +86,7 @@ def _write_loader(
 ) -> None:
     # MLflow warns that there is no example of the input, which would be a user's photographs.
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
-        package = _copy_code(Path(scratch))
+        package = _copy_code(_PACKAGE, Path(scratch))
         mlflow.pyfunc.save_model(
             str(target),
             loader_module=".".join([package.name, *_LOADER.with_suffix("").parts]),
@@ -78,58 +97,73 @@ def _write_loader(
         )
 
 
-def export_gallery(source: Path, target: Path) -> Card:
-    """The result is a gallery too. Gives its model's card."""
+def export_gallery(source: Path, target: Path, pictures: bool) -> Card:
+    """Export a gallery, and return its model's card. The result is a gallery too."""
     reader = GalleryReader(source)
-    manifest = read_manifest(source)
+    model = reader.read().labeller.model
     if is_taken(target):
-        if is_gallery(target) and _is_bundle(target) and read_manifest(target) == manifest:
-            return GalleryReader(target).read().labeller.model.card
+        with tempfile.TemporaryDirectory() as scratch:
+            copy_gallery(reader, Path(scratch), pictures)
+            wanted = read_manifest(Path(scratch))
+        if is_gallery(target) and _is_bundle(target):
+            held = read_manifest(target)
+            if (held.model, held.classes) == (wanted.model, wanted.classes):
+                return GalleryReader(target).read().labeller.model.card
         raise InputError(
-            f"{target} exists, and does not hold this gallery as it is now. An export is never "
-            "written over, since a server may be reading it. Give a new folder."
+            f"{target} exists, and does not hold this gallery as it would be exported now. An "
+            "export is never written over, since a server may be reading it. Give a new folder."
         )
     with _whole_or_absent(source, target) as partial:
-        _write_loader(reader.read().labeller.model, partial, _GALLERY_SIGNATURE, None)
-        editing.copy(source, partial)
+        _write_loader(model, partial, _GALLERY_SIGNATURE, None)
+        copy_gallery(reader, partial, pictures)
         copied = GalleryReader(partial).read()
-        card, own = copied.labeller.model.card, partial / MODEL / copied.manifest.model / MODEL_CARD
-        text = own.read_text("utf-8") if own.is_file() else model_card(card, None)
-        (partial / MODEL_CARD).write_text(gallery_card(copied.manifest.counts, card, text), "utf-8")
+        card, manifest = copied.labeller.model.card, copied.manifest
+        text = stored_model_card(partial / MODEL / manifest.model, card) or model_card(card, None)
+        (partial / MODEL_CARD).write_text(gallery_card(manifest.counts, card, text), "utf-8")
     return card
 
 
 def export(source: Path, target: Path) -> None:
-    """A self-contained model is copied as it is, with the code that it came with."""
-    model = load_model(source, best_device())
+    """Export a model. One that was exported or registered keeps its model card and its code."""
+    model, record = load_model(source, best_device()), _portable_record(source)
     if is_taken(target):
-        if (
-            not is_gallery(target)
-            and _is_bundle(target)
-            and read_card(target).digest == model.card.digest
-        ):
-            load_model(target, best_device())
-            return
-        raise InputError(f"{target} exists, and does not hold this model. Give a new folder.")
+        if not is_gallery(target) and _is_bundle(target) and _stored_record(target) == record:
+            with tempfile.TemporaryDirectory() as scratch:
+                if read_card(target) == copy_model(source, model, Path(scratch)):
+                    load_model(target, best_device())
+                    return
+        raise InputError(
+            f"{target} exists, and does not hold this model as it would be exported now. Give a "
+            "new folder."
+        )
     with _whole_or_absent(source, target) as partial:
-        if _is_bundle(source):
-            shutil.copytree(source, partial, ignore=shutil.ignore_patterns("__pycache__"))
-        else:
-            if (source / "code").exists():
+        card = write_bundle(source, model, partial, record)
+        if text := stored_model_card(source, model.card):
+            (partial / MODEL_CARD).write_text(text, "utf-8")
+        if not _is_bundle(source):
+            if (source / "MLmodel").exists() or any(source.glob("code/_fewsweep_*")):
                 log.warning(
                     "The model's code or MLmodel file is damaged, so both are written anew."
                 )
-            write_bundle(source, model, partial, _promotion_record(source))
-        load_model(partial, best_device())  # a running trial may have replaced its files
+        elif card == model.card:  # otherwise its code may be too old to read the copy's card
+            _copy_loader(source, partial)
+
+
+def _copy_loader(source: Path, target: Path) -> None:
+    """Replace the target's code and MLflow's files with the source's, and copy no other file."""
+    shutil.rmtree(target / "code")
+    _copy_code(source / "code" / _loader_package(source), target / "code")
+    for name in _MLFLOW_FILES:
+        if (source / name).is_file():
+            shutil.copyfile(source / name, target / name)
 
 
 def write_refit(source: Path, model: Model, target: Path, original: Path) -> None:
     """Its card quotes the original's promotion, if that had one. It is not promoted itself."""
-    record = _promotion_record(original)
+    record = _portable_record(original)
     with _whole_or_absent(source, target) as partial:
-        write_bundle(source, model, partial)
-        (partial / MODEL_CARD).write_text(model_card(model.card, record), "utf-8")
-        load_model(partial, best_device())
+        card = write_bundle(source, model, partial)
+        (partial / MODEL_CARD).write_text(model_card(card, record), "utf-8")
 
 
 @contextmanager
@@ -140,7 +174,12 @@ def _whole_or_absent(source: Path, target: Path) -> Iterator[Path]:
         yield partial
 
 
-def _promotion_record(folder: Path) -> PromotionRecord | None:
+def _portable_record(folder: Path) -> PromotionRecord | None:
+    record = _stored_record(folder)
+    return record.portable() if record else None
+
+
+def _stored_record(folder: Path) -> PromotionRecord | None:
     path = folder / RECORD
     return parse_versioned(PromotionRecord, path.read_bytes(), path) if path.is_file() else None
 
@@ -148,11 +187,15 @@ def _promotion_record(folder: Path) -> PromotionRecord | None:
 def _is_bundle(folder: Path) -> bool:
     """Whether MLflow can load it: it names a copy of our code, which is as it was written."""
     with suppress(OSError, yaml.YAMLError, KeyError, TypeError, AttributeError):
-        flavour = yaml.safe_load((folder / "MLmodel").read_bytes())["flavors"]["python_function"]
-        name = flavour["loader_module"].partition(".")[0]
+        name = _loader_package(folder)
         has_model = (folder / CARD).exists() or (folder / MANIFEST).exists()
         return has_model and name == _code_name(_code(folder / "code" / name))
     return False
+
+
+def _loader_package(folder: Path) -> str:
+    flavour = yaml.safe_load((folder / "MLmodel").read_bytes())["flavors"]["python_function"]
+    return flavour["loader_module"].partition(".")[0]
 
 
 def _code(package: Path) -> dict[Path, bytes]:
@@ -166,9 +209,9 @@ def _code_name(files: dict[Path, bytes]) -> str:
     return f"_fewsweep_{hashlib.sha256(listed.encode()).hexdigest()[:16]}"
 
 
-def _copy_code(scratch: Path) -> Path:
-    files = _code(_PACKAGE)
-    package = scratch / _code_name(files)
+def _copy_code(source: Path, folder: Path) -> Path:
+    files = _code(source)
+    package = folder / _code_name(files)
     for path, text in ({parent / "__init__.py": b"" for parent in _LOADER.parents} | files).items():
         (package / path).parent.mkdir(parents=True, exist_ok=True)
         (package / path).write_bytes(text)
@@ -176,7 +219,7 @@ def _copy_code(scratch: Path) -> Path:
 
 
 def _requirements(model: Model) -> list[str]:
-    names = list(_LIBRARIES)
+    names = _LIBRARIES.split()
     if pretrained := model.network.pretrained:
         names.append(pretrained.shared_backbone.library_name)
     if model.card.settings.get("encoder") == "alexnet" or model.card.code or pretrained:

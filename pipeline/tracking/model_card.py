@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import Self
 
 from pydantic import BaseModel
 
 from ...models.checkpoint import Card
 from ...models.errors import listing
+from ...models.portable import MODEL_CARD_OPENING, without_load_error, without_paths
 from ...models.pretrained.names import CAVEAT
 from ...models.settings import Value
 from ..data.names import Split
@@ -45,13 +47,22 @@ class PromotionRecord(BaseModel, frozen=True):
     comparison: Comparison | None
     reason: str
 
+    def portable(self) -> Self:
+        """Return a copy that holds no path of this machine."""
+        finalists = [
+            each.model_copy(update={"pretrained": without_paths(each.pretrained)})
+            for each in self.finalists
+        ]
+        changes = {"settings": without_paths(self.settings), "finalists": finalists}
+        return self.model_copy(update=changes | {"reason": without_load_error(self.reason)})
+
 
 def model_card(card: Card, record: PromotionRecord | None) -> str:
     """Markdown, short enough for a version's description in MLflow."""
     training, images = training_record(card), card.preprocessing
     encoder = _encoder(card.pretrained.name, training.recipe.tune_blocks) if card.pretrained else ""
     lines = [
-        f"A few-shot image classifier, made by fewsweep: {_code(card.method)}{encoder}. It labels "
+        f"{MODEL_CARD_OPENING}: {_code(card.method)}{encoder}. It labels "
         "images of new classes from one or more examples of each.",
         "",
     ]

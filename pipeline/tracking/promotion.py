@@ -215,7 +215,7 @@ class _Promoter:
             finalists=decision.standings,
             comparison=decision.comparison,
             reason=decision.reason,
-        )
-        write_bundle(winner.folder, model, bundle, record)
+        ).portable()
+        card = write_bundle(winner.folder, model, bundle, record)
         stored = runs.artifacts.store_model(bundle, versions.name, record.run_id)
-        return versions.register(stored, model.card, record)
+        return versions.register(stored, card, record)

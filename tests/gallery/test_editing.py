@@ -161,7 +161,7 @@ def test_damage_is_named_and_can_be_mended(cli, gallery, calibrated_model, speci
     assert "damaged" in cli("predict", "g", species[5][0]).err
     assert cli("gallery", "build", calibrated_model, "examples", "g").code == 0
     np.testing.assert_allclose(scores("g", species[5]), before)
-    (gallery / "gallery.json").write_text(json.dumps(manifest | {"version": 2}))
+    (gallery / "gallery.json").write_text(json.dumps(manifest | {"version": 3}))
     assert "Upgrade fewsweep" in cli("predict", "g", species[5][0]).err
 
 
@@ -245,3 +245,26 @@ def test_building_again_moves_relabelled_files_and_says_what_it_keeps(
     whole = Gallery.build(calibrated_model, same, "whole")
     np.testing.assert_allclose(scores("g", species[5]), scores(whole, species[5]), atol=1e-4)
     assert len(list(gallery.glob("classes/*"))) == 3
+
+
+def test_changes_delete_and_replace_no_file_of_the_users(cli, gallery, calibrated_model, model):
+    for name, source in (("first", calibrated_model), ("second", model)):
+        fewsweep.export(source, name)
+    cli("gallery", "build", "first", "examples", "g")
+    (stored,) = gallery.glob("model/*")
+    named = "0" * 64
+    own = ["notes.txt", ".gallery.json.mine.partial", f"pictures/{named}", f"classes/{named}.arrow"]
+    own += [f"model/{named}/notes.txt", f"pictures/{'1' * 64}/a.jpg"]
+    edited = [stored / "README.md", *gallery.glob("pictures/*")]
+    mine = [*(gallery / name for name in own), stored / "notes.txt", *edited]
+    for path in mine:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("mine")
+    for change in [("remove", "g", "a"), ("build", "first", "g", "g")]:
+        assert cli("gallery", *change).code == 0
+        assert [path.read_text() for path in mine] == ["mine"] * len(mine)
+    assert cli("gallery", "build", "second", "examples", "g").code == 0
+    assert {path.name for path in stored.iterdir()} == {"README.md", "notes.txt"}
+    assert cli("gallery", "build", calibrated_model, "examples", "g").code == 0
+    assert {path.name for path in gallery.glob("model/*")} == {named, stored.name}
+    assert [path.read_text() for path in mine[: len(own) + 2]] == ["mine"] * (len(own) + 2)
