@@ -159,6 +159,52 @@ def test_mlflow_loads_an_exported_gallery(expected):
     assert_holds(list(found["scores"]), [each["scores"] for each in predictions], 1e-3)
 
 
+def holds(folder, text):
+    files = (path for path in Path(folder).rglob("*") if path.is_file() and path.suffix != ".py")
+    return any(text.encode() in path.read_bytes() for path in files)
+
+
+@pytest.mark.parametrize("release", [SECOND])
+def test_an_exported_gallery_loses_its_paths_and_pictures_when_exported_again(cli):
+    assert holds("gallery-exported", "support/") and holds("gallery-exported", "JFIF")
+    assert cli("export", "gallery", "gallery-exported").code == 2
+    assert cli("export", "gallery-exported", "clean").code == 0
+    assert not holds("clean", "support/") and not holds("clean", "JFIF")
+    old, new = (cli("predict", g, "queries", "--json").json() for g in ("gallery", "clean"))
+    for each in old["predictions"]:
+        each["nearest"] = each["nearest"].partition("support/")[2]
+    assert new == old
+
+
+def test_an_exported_model_loses_its_encoders_path_when_exported_again(cli, expected):
+    for path in (Path("frozen-exported", name) for name in ("model.json", "README.md")):
+        path.write_text(path.read_text().replace("hf:pinned/tiny", "hf:/home/ana b/tiny"))
+    assert cli("export", "frozen-exported", "frozen-exported").code == 2
+    assert cli("export", "frozen-exported", "clean").code == 0
+    assert not holds("clean", "/home/ana") and "`hf:./tiny`" in Path("clean/README.md").read_text()
+    assert mlflow.pyfunc.load_model("clean")
+    labelled = cli("predict", "clean", "--support", "support", "queries", "--json")
+    assert_holds(labelled.json(), expected["models"]["frozen"]["predict"], 1e-3)
+
+
+@pytest.mark.parametrize("release", [SECOND])
+def test_guessed_colours_stay_with_a_model(cli, expected, tmp_path):
+    path = Path("on-bare/model.json")
+    path.write_text(path.read_text().replace(expected["root"], str(tmp_path)))
+    before = card("on-bare")
+    assert before["pretrained"]["colours"]["is_guess"]
+    settings = {"method": before["method"]} | before["settings"] | before["training"]["recipe"]
+    assert cli("train", "--pack", "pack", "--out", "on-bare", *sets(**settings)).code == 0
+    assert cli("train", "--pack", "pack", "--out", "new", *sets(**settings)).code == 2
+    assert cli("refit", "on-bare", "--pack", "pack", "--out", "refit").code == 0
+    halves = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+    Path("bare/preprocessor_config.json").write_text(json.dumps(halves))
+    assert cli("export", "on-bare", "out").code == 0
+    for model in ("on-bare", "out"):
+        labelled = cli("predict", model, "--support", "support", "queries", "--json")
+        assert_holds(labelled.json(), expected["models"]["on-bare"]["predict"], 1e-3)
+
+
 @pytest.mark.parametrize("release", [SECOND])
 def test_a_comparison_is_shown_and_written_again_without_training(cli, expected):
     assert_holds(cli("status", "paper", "--json").json(), expected["comparison"])
