@@ -188,9 +188,7 @@ def test_an_exported_model_loses_its_encoders_path_when_exported_again(cli, expe
 
 
 @pytest.mark.parametrize("release", [SECOND])
-def test_guessed_colours_stay_with_a_model(cli, expected, tmp_path):
-    path = Path("on-bare/model.json")
-    path.write_text(path.read_text().replace(expected["root"], str(tmp_path)))
+def test_guessed_colours_stay_with_a_model(cli, expected):
     before = card("on-bare")
     assert before["pretrained"]["colours"]["is_guess"]
     settings = {"method": before["method"]} | before["settings"] | before["training"]["recipe"]

@@ -149,7 +149,10 @@ def test_a_gallery_is_served_with_queries_alone(cli, given, bare):
     queries = [image(path) for path in sorted(given.queries.iterdir())]
     found = post(queries, params={"keep_known": 0.3})
     assert_same_answers(found, expected)
-    for key in ("known", "familiarity", "nearest"):
+    assert [given.support / row["nearest"] for row in found] == [
+        Path(row["nearest"]) for row in expected
+    ]
+    for key in ("known", "familiarity"):
         assert [row[key] for row in found] == pytest.approx(
             [row[key] for row in expected], abs=1e-4
         )
