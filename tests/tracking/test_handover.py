@@ -96,7 +96,7 @@ def test_several_models_load_in_a_program_with_its_own_models(
         assert cli("export", name, f"{name} out").code == 0
     for part in ("models", "pipeline"):
         shutil.copytree(bundle._PACKAGE / part, tmp_path / "later" / part)
-    (tmp_path / "later" / "models" / "__init__.py").write_text("# a later version")
+    (tmp_path / "later" / "models" / "__init__.py").write_text('VERSION = "later"')
     monkeypatch.setattr(bundle, "_PACKAGE", tmp_path / "later")
     assert cli("export", "own", "own out").code == 0
     shutil.rmtree("dino")
