@@ -12,8 +12,6 @@ Each command is a function of the same name:
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-from .models import VERSION as __version__
-
 # A name's module is imported when the name is first used, so that `import fewsweep` is instant.
 _MODULES = {
     ".models.errors": ["FewsweepError", "InputError"],
@@ -38,6 +36,7 @@ _MODULES = {
 _MODULE_OF = {name: module for module, names in _MODULES.items() for name in names}
 
 if TYPE_CHECKING:
+    from .models import VERSION as __version__
     from .models.errors import FewsweepError, InputError
     from .pipeline.api import Classifier, FewShotModel, Gallery, Prediction, load_model
     from .pipeline.commands.compare import compare
@@ -60,6 +59,8 @@ else:
     __all__ = sorted(_MODULE_OF)
 
     def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return _import_module(".models", __name__).VERSION
         if name not in _MODULE_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         if ".commands." in _MODULE_OF[name]:
