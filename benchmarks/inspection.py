@@ -108,7 +108,7 @@ def labels_found(embeddings: Tensor, labels: Tensor) -> dict[str, float]:
 
 def genuine(folder: Path) -> tuple[Tensor, Tensor]:
     """The stored embeddings and labels, without the planted copies."""
-    (pack,) = map(Pack.open, filter(Path.is_dir, (folder / "packs").iterdir()))
+    (pack,) = map(Pack.open, folder.glob("cache/inspected/*/*"))
     embeddings = Embedder.pretrained(ENCODER, SIZE, False).embed(
         pack, folder / "cache", no_progress
     )
@@ -129,7 +129,7 @@ def main() -> None:
             folder = (given.folder or Path(scratch)) / str(every)
             planted = plant(given.images, folder / "images", every)
             whole, peak, sets = in_new_process(folder)
-            shutil.rmtree(folder / "packs")  # so that only the encoding is spared
+            shutil.rmtree(folder / "cache/inspected")  # so that only the encoding is spared
             rest, _, _ = in_new_process(folder)
             count = sum(1 for _ in folder.glob("images/*/*"))
             print(

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import torch
 from PIL import Image
@@ -45,6 +47,11 @@ def evaluation(episodes, accuracy):
     return Evaluation(
         episodes=episodes, score=score, train_loss=1, train_seconds=1, time=episodes, curves={}
     )
+
+
+def contents(folder):
+    """Every file under a folder, to show that a command changed nothing."""
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 def sets(**settings):

@@ -81,11 +81,11 @@ def _drive(
     plan = read_plan(file, workspace.cache)
     # And these only now, so that bad input is refused sooner.
     from ..comparison.launch import run_comparison
-    from ..reporting.comparison.writing import require_writable, write_comparison
+    from ..reporting.comparison.writing import comparison_destination, write_comparison
     from ..tracking.comparison_runs import ComparisonMirror
     from ..training.process import tune_process
 
-    require_writable(folder)
+    out = comparison_destination(folder)
     tune_process()  # as a worker's is, since the estimate is timed here
     with ComparisonMirror(workspace) as mirror:
 
@@ -94,4 +94,4 @@ def _drive(
             show(shown)
 
         state = run_comparison(workspace, name, plan, storage, cluster, observe, progress)
-    return state, write_comparison(workspace, state, folder)
+    return state, write_comparison(workspace, state, out)

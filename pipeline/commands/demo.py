@@ -1,10 +1,12 @@
 """`demo`: `run` on images that fewsweep draws itself."""
 
-import shutil
+import tempfile
 from pathlib import Path
 
+from ...models.files import write_whole
 from ...search_spaces.reader import read_space
 from ..data.demo_images import draw_species
+from ..data.destinations import Destination
 from ..reporting.console import progress_console, say
 from ..reporting.progress import progress_bars
 from ..training.settings import overridden
@@ -37,8 +39,10 @@ def demo(
         "Its accuracies say nothing about real photographs.",
     )
     images = work_dir.demo / "images"
-    with progress_bars() as progress:
-        draw_species(images, progress=progress)
+    with progress_bars() as progress, tempfile.TemporaryDirectory() as scratch:
+        draw_species(Path(scratch), progress=progress)
+        drawn = {str(p.relative_to(scratch)): p.read_bytes() for p in Path(scratch).glob("*/*")}
+    Destination(images, "demo", ()).write(drawn)
     result = run(
         images,
         space=_SPACE,
@@ -54,11 +58,9 @@ def demo(
 
 
 def _copy_examples(images: Path, classes: list[str]) -> None:
-    """One example and one query of each class, in folders beside `images`."""
+    """Copy an example and a query of each class beside `images`, unless a file is there."""
     support, queries = images.with_name("support"), images.with_name("queries")
-    queries.mkdir(exist_ok=True)
     for species in classes:
-        example, query, *_ = sorted((images / species).iterdir())
-        (support / species).mkdir(parents=True, exist_ok=True)
-        shutil.copy(example, support / species)
-        shutil.copy(query, queries / f"{species}{query.suffix}")
+        example, query, *_ = sorted((images / species).glob("[0-9][0-9].png"))
+        copies = {support / species / example.name: example, queries / f"{species}.png": query}
+        write_whole({copy: file.read_bytes() for copy, file in copies.items() if not copy.exists()})

@@ -2,17 +2,26 @@
 
 import os
 import shlex
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from ...models.errors import InputError
 from ...models.pretrained.names import PRETRAINED_SIZE
+from ..data.destinations import Destination
+from ..data.pack import Pack
 from ..data.packing import write_pack
+from ..data.plan import Plan
+from ..data.progress import ProgressCallback
 from ..inspection.embeddings import Embedder
 from ..inspection.findings import Suspect, inspect_pack
 from ..model_lookup import open_model
-from ..reporting.inspection import FIXES, PAGE, describe_findings, require_writable, write_findings
+from ..reporting.inspection import FIXES, PAGE, describe_findings, write_findings
 from ..reporting.progress import progress_bars
 from ..training.process import tune_process_if_dedicated
 from ..workspace import Workspace, local_path
@@ -71,7 +80,7 @@ def inspect(
     work_dir, folder = Workspace.at(workspace), local_path(Path(out))
     if encoder and model:
         raise InputError("Give --encoder or --model, and not both.")
-    require_writable(folder)
+    destination = Destination(folder, "inspect", [PAGE, FIXES])
     tune_process_if_dedicated()
     own = open_model(work_dir, os.fspath(model)) if model else None
     if own and size not in (None, own.card.preprocessing.size):
@@ -97,12 +106,11 @@ def inspect(
             embedder = Embedder.of_model(own)
         else:
             embedder = Embedder.pretrained(os.fspath(encoder or _ENCODER), size, crop)
-        # Where `run` puts it, so that a sweep finds both the pack and its features.
-        pack = write_pack(plan, work_dir.pack(source.name, plan.digest), progress)
-        found = inspect_pack(plan, pack, embedder, work_dir.cache, progress)
+        with _packed(plan, source.name, work_dir, progress) as pack:
+            found = inspect_pack(plan, pack, embedder, work_dir.cache, progress)
         fixing = replace(source, fixes=Path(out, FIXES)).options()
         repack = shlex.join(["fewsweep", "pack", os.fspath(images), f"{source.name}.pack", *fixing])
-        write_findings(found, folder, repack)
+        write_findings(found, destination, repack)
     return InspectResult(
         images=pack.manifest.images,
         classes=pack.manifest.classes,
@@ -114,3 +122,21 @@ def inspect(
         pretrained=embedder.pretrained_name,
         _text=describe_findings(found, folder, repack),
     )
+
+
+@contextmanager
+def _packed(
+    plan: Plan, name: str, workspace: Workspace, progress: ProgressCallback
+) -> Iterator[Pack]:
+    """Yield the pack that `run` made of these images, or else one of `inspect`'s own.
+
+    Its own are in the cache, where no sweep looks, so only the latest of each name is kept.
+    """
+    if (swept := workspace.pack(name, plan.digest)).exists():
+        yield write_pack(plan, swept, progress)
+        return
+    folder = workspace.cache / "inspected" / name / plan.digest[:16]
+    with FileLock(f"{folder.parent}.lock"):
+        for earlier in set(folder.parent.glob("*")) - {folder}:
+            shutil.rmtree(earlier)
+        yield write_pack(plan, folder, progress)

@@ -16,6 +16,7 @@ from ...models.errors import InputError
 from ...models.gallery import GalleryReader, is_gallery
 from ...models.labelling.examples import encode_support
 from ...models.labelling.labeller import Labeller, Prediction
+from ..data.destinations import PageDestination
 from ..data.prediction_inputs import Images, SupportSet, each_image, support_images
 from ..data.progress import LABELLING
 from ..model_lookup import open_model
@@ -95,6 +96,7 @@ def predict(
     """
     if not queries:
         raise InputError("There is no query. Give images to label, or folders of them.")
+    out = None if html is None else PageDestination(local_path(Path(html)), "predict")
     groups = list(map(each_image, queries))
     total = sum(map(length_hint, groups)) if all(isinstance(g, Sized) for g in groups) else 0
     labeller = _labeller(os.fspath(model), support, Workspace.at(workspace))
@@ -106,10 +108,10 @@ def predict(
     unreadable: dict[int, str] = {}
     keep_known = keep_known or KEEP_KNOWN
     explained = labeller.explain(chain(*groups), unreadable, keep_known, columns.top)
-    if html is None:
+    if out is None:
         labelled = _counted((each.prediction for each in explained), total)
     else:
-        page = PredictionsPage(local_path(Path(html)), labeller, keep_known)
+        page = PredictionsPage(out, labeller, keep_known)
         labelled = _counted(page.writing(explained), total)
 
     def result(predictions: Iterable[Prediction], problems: Collection[str]) -> PredictResult:

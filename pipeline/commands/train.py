@@ -10,8 +10,10 @@ import safetensors.torch
 
 from ...models.checkpoint import CARD, WEIGHTS, Model, card_json, read_card
 from ...models.devices import best_device
-from ...models.files import write_whole
+from ...models.errors import InputError
+from ...models.files import require_writable
 from ...models.network import Network, checked_network
+from ..data.destinations import Destination
 from ..data.pack import Pack
 from ..data.progress import ProgressCallback
 from ..data.storage import LocalFolder
@@ -20,11 +22,12 @@ from ..reporting.console import progress_console, say
 from ..reporting.progress import progress_bars
 from ..reporting.tables import marked, pretrained_note
 from ..training.build import build_trainer
-from ..training.checkpointer import pinned_by_folder
+from ..training.checkpointer import pinned_by_folder, vouched_checksums
 from ..training.config import TrialConfig
 from ..training.gallery_calibration import with_calibration
 from ..training.pack_checks import check_episodes, warn_of_encoders, warn_of_unused_settings
 from ..training.process import keeping_random_state, tune_process_if_dedicated
+from ..training.resume_file import RESUME_FILE
 from ..training.scores import best_evaluation, episodes_per_second
 from ..training.trainer import Trainer
 from ..workspace import Workspace, local_path
@@ -102,8 +105,9 @@ def train(
         workspace: Where caches live. The default is $FEWSWEEP_WORKSPACE or ./fewsweep-workspace.
     """
     config, cache = TrialConfig.parse(read_settings(settings)), Workspace.at(workspace).cache
-    data, folder = open_pack(os.fspath(pack), cache), local_path(Path(out))
-    config = pinned_by_folder(config, LocalFolder(folder))
+    folder = local_path(Path(out))
+    destination = _destination(folder)
+    data, config = open_pack(os.fspath(pack), cache), pinned_by_folder(config, destination)
     check_episodes(data, config)
     warn_of_unused_settings([config])
     tune_process_if_dedicated()
@@ -112,9 +116,11 @@ def train(
         network = checked_network(
             config.method, data.manifest.size, config.task.usual_way, config.pinned
         )
+        if network.pretrained and network.pretrained.folder.resolve() == folder:
+            raise InputError(f"{folder} is the encoder's own folder. Give another --out.")
         warn_of_encoders(data, [network.pretrained.identity] if network.pretrained else [])
         del network
-        trainer = build_trainer(config, data, LocalFolder(folder), cache, device, progress)
+        trainer = build_trainer(config, data, destination, cache, device, progress)
         if trainer.damage:
             log.warning("%s", trainer.damage)
         for step in trainer.prepare():
@@ -125,16 +131,26 @@ def train(
             if evaluation:
                 loss, score = evaluation.train_loss, evaluation.score
                 say(console, f"{episodes:>9,} episodes: loss {loss:.3f}, validation {score.brief}")
-        _calibrate(trainer.network, folder, data, cache, progress)
+        _calibrate(trainer.network, destination, data, cache, progress)
+    destination.drop_record()
     return TrainResult.of(trainer, folder)
 
 
+def _destination(folder: Path) -> Destination:
+    require_writable(folder)
+    if (folder / "MLmodel").exists():
+        raise InputError(f"{folder} holds an export, which is never changed. Give another --out.")
+    vouched = vouched_checksums(LocalFolder(folder))
+    disposable = [RESUME_FILE] if vouched[CARD] else []
+    return Destination(folder, "train", vouched.keys(), vouched, disposable)
+
+
 def _calibrate(
-    network: Network, folder: Path, pack: Pack, cache: Path, progress: ProgressCallback
+    network: Network, out: Destination, pack: Pack, cache: Path, progress: ProgressCallback
 ) -> None:
     """So that the folder can go into a gallery without its pack. An earlier release's is left."""
-    card = read_card(folder)
+    card = read_card(out.folder)
     if card.calibration is None and "calibration" in card.model_fields_set:
-        network.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))  # the best ones
+        network.load_state_dict(safetensors.torch.load_file(out.folder / WEIGHTS))  # the best ones
         model = Model(network.eval(), card)
-        write_whole({folder / CARD: card_json(with_calibration(model, pack, cache, progress).card)})
+        out.write({CARD: card_json(with_calibration(model, pack, cache, progress).card)})

@@ -28,17 +28,22 @@ _ACTIONS = {RELABEL: RELABEL, DROP: DROP, "remove": DROP, "delete": DROP, KEEP: 
 class Fix(NamedTuple):
     file: Path
     old: str
-    new: str | None  # None if it is dropped
+    new: str | None  # None if it is dropped, and the same as `old` if it is kept
 
 
 def with_fixes(source: Dataset, path: Path) -> tuple[Dataset, list[Fix]]:
+    """Apply a file of fixes. Return the corrected source, and each decision in the file."""
     rows = read_sheet(path, _IMAGE | {"label (or suggested, or action)": _ANY}, _OTHERS)
     images = {class_name(i.path.relative_to(source.root).as_posix()): i for i in source.images}
     classes = source.classes
     fixes: dict[Path, str | None] = {}  # to the new class, or to none
+    with_action: set[Path] = set()
     for row in rows:
-        name = row.cells["image"].replace("\\", "/")
-        if (image := images.get(name) or images.get(name.removeprefix("'"))) is None:
+        name = row.cells["image"]
+        # A backslash is part of the name if there is such a file, and otherwise Windows's slash.
+        spellings = (name, name.replace("\\", "/"))
+        found = (images.get(each) or images.get(each.removeprefix("'")) for each in spellings)
+        if (image := next(filter(None, found), None)) is None:
             raise InputError(
                 f"{row.where}: {source.root} has no labelled image {name!r}. Give its path from "
                 "that folder, or delete the row."
@@ -46,13 +51,16 @@ def with_fixes(source: Dataset, path: Path) -> tuple[Dataset, list[Fix]]:
         label = _fixed_label(row, image.label, classes)
         if fixes.setdefault(image.path, label) != label:
             raise InputError(f"{row.where}: {name!r} has another fix above. Keep one.")
+        if "action" in row.cells:
+            with_action.add(image.path)
     dropped = {file: f"dropped by {path.name}" for file, label in fixes.items() if label is None}
     kept = [image for image in source.images if image.path not in dropped]
     fixed = [replace(image, label=fixes.get(image.path) or image.label) for image in kept]
     moved = sum(now.label != was.label for now, was in zip(fixed, kept, strict=True))
     log.warning("%s relabels %d images, and drops %d.", path.name, moved, len(dropped))
     made = [Fix(i.path, i.label, fixes[i.path]) for i in source.images if i.path in fixes]
-    made = [fix for fix in made if fix.new != fix.old]
+    # A plain list of labels decides nothing about the images that it agrees with.
+    made = [fix for fix in made if fix.new != fix.old or fix.file in with_action]
     return replace(source, images=fixed, left_out=source.left_out | dropped), made
 
 

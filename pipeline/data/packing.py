@@ -14,8 +14,8 @@ from ...models import VERSION
 from ...models.errors import InputError
 from ...models.files import write_whole
 from ...models.images import Pixels, UnreadableImage, decode, stored_size
-from .atomic_replace import replaceable_pack, replacing
 from .audit import audit, describe_unreadable, left_out
+from .destinations import replaceable_pack, replacing
 from .duplicates import PlannedImage, fingerprint, without_copies
 from .episodes import write_block
 from .manifest import MANIFEST, Manifest, Shard, SplitContents

@@ -1,5 +1,6 @@
 """What an inspection finds, with the photographs to show for it."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from .wrong_labels import LabelFit, fit_labels
 
 MAX_SHOWN = 200  # suspects, and as many sets of copies
 _EXAMPLES = 2  # of each class, beside a suspect
+_UNJUDGED = (math.inf, "")  # the score and the rival class of a copy that `pack` left out
 
 
 class Photo(NamedTuple):
@@ -51,7 +53,8 @@ class Findings:
     images: int
     suspects: list[Suspect]  # the worst first
     evidence: list[Evidence]  # for the first of them
-    near_copies: list[list[Photo]]  # Leaks come first. In each set, so does the one to keep.
+    near_copies: list[list[Photo]]  # Leaks come first. In each set, so does the best fit.
+    spare: set[str]  # the names of the copies to drop
     earlier: dict[str, Fix]  # the fixes that it was inspected with, by name
 
     @property
@@ -78,19 +81,44 @@ def inspect_pack(
     fit = fit_labels(embeddings, labels)
     scores = fit.scores.tolist()
 
-    sets = [sorted(s, key=scores.__getitem__) for s in near_copies(embeddings, grey_pictures(pack))]
-    copies = _with_identical([[photos[place] for place in each] for each in sets], pack, named)
-    spare = {photo.name for each in copies for photo in each[1:]}
+    earlier = {plan.relative(fix.file): fix for fix in plan.fixes}
+    judged = {
+        photo.name: (score, classes[rival])
+        for photo, score, rival in zip(photos, scores, fit.rivals.tolist(), strict=True)
+    }
+    sets = [[photos[place] for place in s] for s in near_copies(embeddings, grey_pictures(pack))]
+    copies = _with_identical(sets, pack, named)
+    for each in copies:
+        each.sort(key=lambda photo: judged.get(photo.name, _UNJUDGED)[0])
+    spare = {photo.name for each in copies for photo in _spare(each, judged, fit.sure_score)}
+    spare -= earlier.keys()
     worst = sorted((p for p, score in enumerate(scores) if score > 0), key=lambda p: -scores[p])
     suspects = []
     for place in worst:
         (name, label, *_), score = photos[place], scores[place]
         action = DROP if name in spare else RELABEL if score > fit.sure_score else KEEP
+        if name in earlier:  # the user has looked at it
+            action = KEEP
         suspects.append(Suspect(name, label, classes[fit.rivals[place]], round(score, 3), action))
     features = F.normalize(embeddings - embeddings.mean(0))
     evidence = [_evidence(place, photos, features, labels, fit) for place in worst[:MAX_SHOWN]]
-    earlier = {plan.relative(fix.file): fix for fix in plan.fixes}
-    return Findings(len(photos), suspects, evidence, copies, earlier)
+    return Findings(len(photos), suspects, evidence, copies, spare, earlier)
+
+
+def _spare(
+    copies: list[Photo], judged: dict[str, tuple[float, str]], sure_score: float
+) -> list[Photo]:
+    """Choose which copies of one photograph to drop. The first is the best fit to its label.
+
+    Across classes, it is kept only if it fits its own class and the others surely belong there too.
+    `judged` has the score and the likeliest other class of each image that was packed.
+    """
+    label = copies[0].label
+    own, _ = judged.get(copies[0].name, _UNJUDGED)
+    others = [judged.get(photo.name, _UNJUDGED) for photo in copies if photo.label != label]
+    fits = -math.inf < own < 0  # an image that is alone in its class has no finite score
+    is_sure = all(fits and score > sure_score and rival == label for score, rival in others)
+    return copies[1:] if is_sure else copies
 
 
 def _with_identical(
@@ -103,10 +131,10 @@ def _with_identical(
     for names in (
         audit.copies_across_splits + audit.copies_across_classes + audit.copies_within_a_class
     ):
-        if (held := holders.get(names[0])) is None:
-            sets.append([named[name] for name in names])
-        else:
-            held += [named[name] for name in names[1:]]
+        held = next((holders[name] for name in names if name in holders), [])
+        if not held:
+            sets.append(held)
+        held += [named[name] for name in names if name not in holders]
 
     def spread(copies: list[Photo]) -> tuple[bool, bool]:
         return len({each.split for each in copies}) > 1, len({each.label for each in copies}) > 1

@@ -2,18 +2,16 @@
 
 import base64
 import csv
-import hashlib
 import io
 from pathlib import Path
 
-from ...models.errors import InputError
-from ...models.files import write_whole
 from ...models.images import UnreadableImage, thumbnail
-from ..data.fixes import DROP, RELABEL
+from ..data.destinations import Destination
+from ..data.fixes import DROP, KEEP, RELABEL
 from ..data.progress import no_progress
 from ..data.threads import in_parallel
 from ..inspection.findings import MAX_SHOWN, Findings, Photo
-from .pages import render_page, require_own_page
+from .pages import render_page
 from .report.parts import counted
 from .tables import printable, spreadsheet_text
 
@@ -22,19 +20,7 @@ PAGE, FIXES = "inspection.html", "fixes.csv"
 _SUSPECTS_PRINTED, _COPIES_SHOWN = 5, 10
 
 
-def require_writable(folder: Path) -> None:
-    """The page has the checksum of the CSV as it was written, which shows an hour's editing."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Give --out a folder.")
-    require_own_page(page := folder / PAGE)
-    if (fixes := folder / FIXES).exists():
-        checksum = hashlib.sha256(fixes.read_bytes()).hexdigest().encode()
-        if not page.exists() or checksum not in page.read_bytes()[:2000]:
-            raise InputError(f"{fixes} has been edited, and would be lost. Give another --out.")
-
-
-def write_findings(found: Findings, folder: Path, repack: str) -> None:
-    fixes = _fixes(found)
+def write_findings(found: Findings, out: Destination, repack: str) -> None:
     rows = [copies[:_COPIES_SHOWN] for copies in found.near_copies[:MAX_SHOWN]]
     rows += [[each.photo, *each.suggested, *each.labelled] for each in found.evidence]
     shown = list({photo for row in rows for photo in row})
@@ -45,12 +31,10 @@ def write_findings(found: Findings, folder: Path, repack: str) -> None:
         most=MAX_SHOWN,
         summary=_summary(found),
         repack=repack,
-        checksum=hashlib.sha256(fixes).hexdigest(),
         pictures=pictures,
         most_copies=_COPIES_SHOWN,
     )
-    require_writable(folder)  # again, since it may have been edited meanwhile
-    write_whole({folder / PAGE: page, folder / FIXES: fixes})
+    out.replace({PAGE: page, FIXES: _fixes(found)})
 
 
 def _picture(photo: Photo) -> str:
@@ -61,18 +45,20 @@ def _picture(photo: Photo) -> str:
 
 
 def _fixes(found: Findings) -> bytes:
-    rows: dict[str, list[str | float]] = {
-        photo.name: [photo.label, "", DROP, "", f"a copy of {copies[0].name}"]
-        for copies in found.near_copies
-        for photo in copies[1:]
-    }
-    # It takes the place of the earlier file, so what the user decided there must stand.
-    for name, (_, old, new) in found.earlier.items():
-        rows.setdefault(name, [old, new or "", RELABEL if new else DROP, "", "fixed before"])[0] = (
-            old
-        )
+    rows: dict[str, list[str | float]] = {}
+    for copies in found.near_copies:
+        for photo in copies:
+            other = copies[1] if photo == copies[0] else copies[0]
+            if photo.name in found.spare:
+                rows[photo.name] = [photo.label, "", DROP, "", f"a copy of {other.name}"]
     for each in found.suspects:
         rows.setdefault(each.image, [each.label, each.suggested, each.action, each.score, "label"])
+    # It takes the place of the earlier file, so what the user decided there must stand.
+    for name, (_, old, new) in found.earlier.items():
+        if new == old:
+            rows.setdefault(name, [old, "", KEEP, "", ""])[-1] = "kept before"
+        else:
+            rows[name] = [old, new or "", RELABEL if new else DROP, "", "fixed before"]
     writer = csv.writer(out := io.StringIO())
     writer.writerow(["image", "label", "suggested", "action", "score", "reason"])
     for row in ([name, *rest] for name, rest in rows.items()):

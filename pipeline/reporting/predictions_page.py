@@ -6,11 +6,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ...models.errors import InputError
-from ...models.files import write_whole
 from ...models.images import ImageSource, thumbnail
 from ...models.labelling.labeller import Explained, Labeller, Prediction, UnreadableQueries
-from .pages import render_page, require_own_page
+from ..data.destinations import PageDestination
+from .pages import render_page
 
 MAX_QUERIES = 500  # known ones, and as many unknown: a stranger's probability can be high
 _FEWEST_CLASSES, _MOST_CLASSES = 3, 10  # beside each query
@@ -38,11 +37,8 @@ def _is_kept(picture: ImageSource) -> bool:
 
 
 class PredictionsPage:
-    def __init__(self, path: Path, labeller: Labeller, keep_known: float) -> None:
-        if path.is_dir():
-            raise InputError(f"{path} is a folder. Give --html a file, such as labels.html.")
-        require_own_page(path)
-        self._path, self._labeller, self._keep_known = path, labeller, keep_known
+    def __init__(self, out: PageDestination, labeller: Labeller, keep_known: float) -> None:
+        self._out, self._labeller, self._keep_known = out, labeller, keep_known
         self._least_sure: dict[bool, list[_Query]] = {True: [], False: []}  # heaps, by `known`
         self._labelled = self._unknown = 0
 
@@ -92,4 +88,4 @@ class PredictionsPage:
             pictures={key: thumbnail(each) for key, each in pictures.items() if _is_kept(each)},
             base64=lambda data: base64.b64encode(data).decode(),
         )
-        write_whole({self._path: page})
+        self._out.write(page)

@@ -1,5 +1,6 @@
 """Saving a trial into its folder after each evaluation, and resuming it from there."""
 
+import hashlib
 from contextlib import suppress
 from typing import NoReturn
 
@@ -12,6 +13,7 @@ from ...models.files import parse_versioned
 from ...models.network import Network
 from ...models.preprocessing import Preprocessing
 from ...models.settings import Value
+from ..data.destinations import Checksums
 from ..data.storage import Files
 from .config import TrialConfig
 from .resume_file import RESUME_FILE, ResumeState
@@ -32,8 +34,33 @@ def pinned_by_folder(config: TrialConfig, folder: Files) -> TrialConfig:
     return config
 
 
+def vouched_checksums(folder: Files) -> Checksums:
+    """List the checksums of the files that a folder's card and saved state show to be a trial's."""
+    checksums: Checksums = {CARD: [], WEIGHTS: [], RESUME_FILE: []}
+
+    def vouch(name: str, data: bytes) -> None:
+        checksums[name].append(hashlib.sha256(data).hexdigest())
+
+    with suppress(Damaged):
+        if text := folder.read(CARD):
+            checksums[WEIGHTS].append(
+                parse_versioned(Card, text, f"{folder}/{CARD}").weights_sha256
+            )
+            vouch(CARD, text)
+    with suppress(Damaged):
+        if saved := folder.read(RESUME_FILE):
+            state = ResumeState.from_bytes(saved, f"{folder}/{RESUME_FILE}")
+            vouch(RESUME_FILE, saved)
+            # A kill may have come between writing the weights and writing their card.
+            vouch(WEIGHTS, safetensors.torch.save(state.best_weights))
+    return checksums
+
+
 class Checkpointer:
-    """The folder holds the best model so far and, until training ends, the state to resume from."""
+    """The folder holds the best model so far and, until training ends, the state to resume from.
+
+    With `keep_last`, the latest weights count as the best, whatever their score.
+    """
 
     def __init__(
         self,
@@ -42,8 +69,9 @@ class Checkpointer:
         network: Network,
         preprocessing: Preprocessing,
         record: TrainingRecord,
+        keep_last: bool = False,
     ) -> None:
-        self._folder, self._config = folder, config
+        self._folder, self._config, self._keep_last = folder, config, keep_last
         self._network, self._preprocessing = network, preprocessing
         self._best_weights: dict[str, Tensor] = {}
         self.record = record
@@ -101,7 +129,7 @@ class Checkpointer:
         """`evaluation` is of the network's present weights."""
         record, weights = self.record, self._network.state_dict()
         record.history.append(evaluation)
-        if best_evaluation(record.history) is evaluation:
+        if self._keep_last or best_evaluation(record.history) is evaluation:
             self._best_weights = plain_copy(weights)
         state = ResumeState(self._config.flat(), record, weights, self._best_weights, phase_state)
         self._folder.write({RESUME_FILE: state.to_bytes()})

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from fewsweep.pipeline.comparison.plan import read_plan
-from helpers import make_pack
+from helpers import contents, make_pack
 
 SMALL = "settings: {episodes: 2, queries: 1}\n"
 BASE = "packs: {a: a.pack, b: b.pack}\nmethods: [protonet]\n"
@@ -88,3 +88,27 @@ def test_a_transfer_to_classes_or_files_that_were_met_is_refused(compare, two_pa
 def test_a_users_own_file_in_the_output_is_not_written_over(compare):
     Path("paper/repeat.yaml").write_text(BASE + SMALL)
     assert "would be lost" in compare(file="paper/repeat.yaml", out="paper").err
+
+
+@pytest.mark.long
+def test_a_comparison_replaces_only_its_own_untouched_files(compare, cli):
+    file = f"packs: {{a: a.pack}}\nmethods: protonet\ntrials: 2\nseeds: 1\n{SMALL}"
+    Path("out").mkdir()
+    for name in ("main.tex", "protocol.tex"):
+        Path("out", name).write_text("mine")
+    refused = compare(file)
+    assert (refused.code, refused.jobs) == (2, []) and "lost: protocol.tex." in refused.err
+    Path("out/protocol.tex").unlink()
+    assert compare().code == 0
+    written, before = compare().json(), contents("out")
+    assert before[Path("out/main.tex")] == b"mine"
+
+    refused = cli("report", written["cells"][0]["sweep"], "--test", "--out", "out")
+    assert refused.code == 2 and "report.html, tables/comparison.csv" in refused.err
+    assert contents("out") == before
+    for path in map(Path, [written["report"], *written["files"]]):
+        original = path.read_bytes()
+        path.write_bytes(original + b"% edited")
+        refused = compare(file.replace("seeds: 1", "seeds: 2"))
+        assert (refused.code, refused.jobs) == (2, []) and path.name in refused.err
+        path.write_bytes(original)

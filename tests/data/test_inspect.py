@@ -11,9 +11,13 @@ import torch
 from PIL import Image
 
 from browser import chromium
+from fewsweep.pipeline.data.packing import write_pack
+from fewsweep.pipeline.data.plan import PackOptions, plan_pack
 from fewsweep.pipeline.inspection.near_copies import SIDE, agreement
 from fewsweep.pipeline.inspection.wrong_labels import fit_labels
+from fewsweep.pipeline.workspace import Workspace
 from helpers import noise_folders
+from sweeps import HERE
 
 NAMES = ["<b>&_%$=1+1", "=1+1", "007", "c", "d", "e"]
 
@@ -79,6 +83,81 @@ def test_from_a_folder_to_a_mended_pack(cli, photos, encoders):
         assert NAMES[0] in browser.texts("bdi") and not browser.all("bdi *, script")
         widths = browser.execute_script("return [...document.images].map(i => i.naturalWidth)")
         assert len(widths) >= 14 and all(widths)
+
+
+@pytest.fixture
+def inspect(cli, photos, encoders):
+    """Runs the command, and gives the rows of its fixes by image."""
+
+    def run(out, *options):
+        assert (
+            cli("inspect", *photos, "--encoder", encoders / "resnet", "--out", out, *options).code
+            == 0
+        )
+        lines = Path(out, "fixes.csv").read_text("utf-8-sig").splitlines()
+        return {row["image"]: row for row in csv.DictReader(lines)}
+
+    return run
+
+
+@pytest.fixture
+def fixed(cli, photos):
+    """Packs with a file of fixes, and gives the result."""
+    return lambda path: cli("pack", photos[0], "p", *photos[1:], "--fixes", path, "--json").json()
+
+
+def test_every_decision_carries_over(inspect, fixed):
+    rows, stray = inspect("first"), f"{NAMES[0]}/stray.png"
+    (copy,) = {"d/0.png", "d/small.jpg"} & rows.keys()
+    assert [rows[name]["action"] for name in (stray, copy)] == ["relabel", "drop"]
+    rows[stray]["action"] = rows[copy]["action"] = "keep"
+    rows["e/leak.jpg"] |= {"action": "relabel", "suggested": "c"}
+    rows["007/3.png"] = {"image": "007/3.png", "action": "drop"}
+    with Path("mine.csv").open("w") as file:
+        writer = csv.DictWriter(file, rows[stray])
+        writer.writeheader()
+        writer.writerows(rows.values())
+    for out, given in (("second", "mine.csv"), ("third", "second/fixes.csv")):
+        again = inspect(out, "--fixes", given)
+        assert all(again[name]["action"] == row["action"] for name, row in rows.items())
+        assert again["e/leak.jpg"]["suggested"] == "c"
+    assert fixed("third/fixes.csv")["counts"]["train"][NAMES[0]] == 13
+
+
+def test_a_plain_list_of_labels_does_not_keep_a_leak(inspect):
+    Path("labels.csv").write_text("image,label\nc/0.png,c\ne/leak.jpg,e")
+    assert inspect("out", "--fixes", "labels.csv")["e/leak.jpg"]["action"] == "drop"
+
+
+def test_a_photograph_under_two_classes_is_never_kept_under_the_wrong_one(inspect, fixed):
+    wrong = {"007/same.png", "e/same.png", "alone/cut.png"}
+    shutil.copy("photos/c/1.png", "photos/007/same.png")
+    shutil.copy("photos/c/2.png", "photos/e/same.png")
+    Path("photos/alone").mkdir()
+    Image.open("photos/d/5.png").crop((6, 2, 92, 88)).save("photos/alone/cut.png")
+    Path("s.csv").write_text(Path("s.csv").read_text() + "\nalone,train")
+    inspect("out")
+    assert wrong <= fixed("out/fixes.csv")["left_out"].keys()
+
+
+def test_a_name_with_a_backslash_is_fixed(inspect, fixed):
+    Path("photos/e/leak.jpg").rename("photos/e/old\\leak.jpg")
+    inspect("out")
+    assert fixed("out/fixes.csv")["left_out"]["e/old\\leak.jpg"] == "dropped by fixes.csv"
+
+
+def test_changed_data_leaves_one_pack_and_those_of_sweeps(inspect):
+    def packs():
+        return {path.parent for path in HERE.rglob("manifest.json")}
+
+    plan = plan_pack(Path("photos"), PackOptions(size=32, splits="s.csv"))
+    swept = write_pack(plan, Workspace(HERE).pack("photos", plan.digest)).folder
+    inspect("out")
+    assert {path.resolve() for path in packs()} == {swept}
+    for number in (3, 4):
+        Path(f"photos/c/{number}.png").unlink()
+        inspect("out")
+    assert len(packs()) == 2 and (swept / "manifest.json").exists()
 
 
 def test_a_model_of_ones_own_and_identical_files(cli, photos, model):

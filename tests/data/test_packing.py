@@ -75,8 +75,8 @@ def test_nothing_of_the_users_is_overwritten(source, tmp_path):
         make_pack(source, source / "a")
     pack = make_pack(source, tmp_path / "pack")
     (pack.folder / "notes.txt").write_text("mine")
-    with pytest.raises(InputError, match=r"notes\.txt"):
-        make_pack(source, pack.folder, size=40)
+    assert make_pack(source, pack.folder, size=40).manifest.size == 40
+    assert (pack.folder / "notes.txt").read_text() == "mine"
 
 
 def test_bad_files_are_listed_together_or_skipped(source, tmp_path):
@@ -163,11 +163,13 @@ def test_a_killed_pack_leaves_a_whole_pack_or_none(source, tmp_path):
         for manifest in folder.parent.glob("*/manifest.json"):
             pack = Pack.open(manifest.parent)
             assert sum(len(SplitImages(pack, split)) for split in pack.manifest.splits) == 9
-        sizes.append(Pack.open(folder).manifest.size if folder.exists() else None)
+        sizes.append(
+            Pack.open(folder).manifest.size if (folder / "manifest.json").exists() else None
+        )
         if status == 0:
             break
     assert [size for size, _ in itertools.groupby(sizes)] == [32, None, 40]
-    assert list(folder.parent.iterdir()) == [folder]
+    assert list(folder.parent.iterdir()) == [folder] and not list(folder.glob(".*"))
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ def odd(tmp_path_factory):
     return SimpleNamespace(home=root / "home", sweep=sweep, pack=pack)
 
 
-def test_a_report_is_whole_needs_no_network_and_keeps_names_as_text(odd, cli, monkeypatch):
+def test_a_report_is_whole_needs_no_network_and_keeps_names_as_text(odd, pack, cli, monkeypatch):
     drawn, draw = set(), matplotlib.text.Text.draw
 
     def record(text, renderer):
@@ -84,6 +84,15 @@ def test_a_report_is_whole_needs_no_network_and_keeps_names_as_text(odd, cli, mo
 
     linked = re.findall(r'href="(\w+/[^"]*)"', Path(printed["report"]).read_text())
     assert {folder / link for link in linked} == set(map(Path, printed["files"]))
+
+    for path in map(Path, printed["files"]):  # each is known before the work, which reads --pack
+        original = path.read_bytes()
+        path.write_text("edited")
+        refused = cli(
+            "report", "odd", "--out", folder, "--workspace", odd.home, "--pack", pack.folder
+        )
+        assert f"lost: {path.relative_to(folder)}." in refused.err
+        path.write_bytes(original)
 
     page = Path(shutil.move(printed["report"], "alone.html")).resolve()
     shutil.rmtree(folder)
@@ -181,7 +190,11 @@ def test_a_sweep_that_is_running_and_then_has_only_failures(pack, cli):
         assert "still running" in page() and len(table("r/tables/s/unfinished.csv")) == 2
         for number in (0, 1):
             driver.on_report(TrialReport(number=number, failure="=<i>diverged"))
+    others = [Path("r/tables/s/leaderboard-mine.tex"), Path("r/tables/s/mine.csv")]
+    for path in others:
+        path.write_text("mine")
     assert "No trial is complete." in page()
+    assert not Path("r/tables/s/unfinished.csv").exists() and all(map(Path.exists, others))
     assert [row["reason"] for row in table("r/tables/s/failed.csv")] == ["'=<i>diverged"] * 2
 
 

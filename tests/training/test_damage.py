@@ -40,9 +40,13 @@ def test_a_trial_ends_as_an_undisturbed_one(cli, pack, tmp_path, undisturbed, ha
     before = training_record(load_model(folder, CPU).card).history
     for name in names:
         (folder / name).write_bytes(HARMS[harm]((folder / name).read_bytes()))
-    result = cli("train", "--pack", pack.folder, "--out", folder, *sets(**TINY, **SETTINGS))
-    assert result.code == 0
-    assert ("is damaged" in result.err) == ("resume.safetensors" in names)
+    if len(names) == 1:
+        train = ["train", "--pack", pack.folder, "--out", folder, *sets(**TINY, **SETTINGS)]
+        assert "is damaged" in cli(*train).err
+    else:  # as a sweep's trial, since `train` takes a changed model for the user's
+        trainer = make_trainer(pack, folder, **SETTINGS)
+        assert bool(trainer.damage) == ("resume.safetensors" in names)
+        list(trainer.run())
     card = load_model(folder, CPU).card
     assert (card.digest, curve(card)) == (undisturbed.digest, curve(undisturbed))
     if len(names) == 1:
@@ -53,7 +57,9 @@ def test_a_finished_model_that_is_damaged_is_not_called_trained(cli, pack, tmp_p
     list(make_trainer(pack, tmp_path / "m", **SETTINGS).run())
     (tmp_path / "m/model.safetensors").write_bytes(b"cut")
     train = ["train", "--pack", pack.folder, "--out", "m", *sets(**TINY, **SETTINGS)]
-    assert "is damaged" in cli(*train).err
+    assert "would be lost: model.safetensors" in cli(*train).err
+    (tmp_path / "m/model.safetensors").unlink()
+    assert cli(*train).code == 0
     assert load_model(tmp_path / "m", CPU).card.digest == undisturbed.digest
     (tmp_path / "m/model.json").write_text("someone else's")
     assert cli(*train).code == 2

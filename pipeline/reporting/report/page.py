@@ -5,8 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ....models.errors import InputError
-from ..pages import render_page, require_own_page
+from ..pages import render_page
 from .drawing import render, stack_panels
 from .parts import Chapter, Document, Figure, Part, Table, split_bold
 from .table_files import table_files
@@ -46,6 +45,14 @@ def report_files(
     return files | {PAGE: page}
 
 
+def part_patterns(folder: str, tables: Sequence[str], figures: Sequence[str] = ()) -> list[str]:
+    """List the paths of the files of tables and figures with these names, which may be globs."""
+    return [
+        *(f"tables/{folder}{name}.{kind}" for name in tables for kind in ("md", "tex", "csv")),
+        *(f"figures/{folder}{name}.{kind}" for name in figures for kind in ("png", "pdf")),
+    ]
+
+
 def _files(folder: str, part: Part, kinds: Sequence[str]) -> dict[str, bytes]:
     if isinstance(part, Figure):
         return {f"figures/{folder}{part.name}.{kind}": render(part.drawing, kind) for kind in kinds}
@@ -62,9 +69,3 @@ def _data_uri(png: bytes) -> str:
 def without_links(page: bytes) -> str:
     """For a copy that has no files beside it."""
     return re.sub(r'<p class="files">.*\n', "", page.decode())
-
-
-def require_replaceable(folder: Path) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Give --out a folder.")
-    require_own_page(folder / PAGE)

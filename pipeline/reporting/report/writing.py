@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ....models.errors import InputError, listing
-from ....models.files import write_whole
+from ...data.destinations import Destination
 from ...data.pack import Pack
 from ...data.progress import ProgressCallback
 from ...search.storage.retrieval import sweep_pack
@@ -16,9 +16,15 @@ from ...workspace import Workspace
 from .chapters import PackOrReason, comparison_chapter, sweep_chapter
 from .drawing import styled
 from .final_scores import ScoredTrial
-from .page import PAGE, report_files, require_replaceable, without_links
+from .page import PAGE, part_patterns, report_files, without_links
 
 log = logging.getLogger(__name__)
+
+# The names of a sweep's tables and figures, so that a user's files are found before the work.
+_TABLES = ["leaderboard", "leaderboard-pretrained", "pruned", "failed", "unfinished", "costs"]
+_FIGURES = ["progress", "importance", "settings", "alpha-beta", "costs"]
+_TABLES += ["trial[0-9]*-confusion"]
+_FIGURES += [f"trial[0-9]*-{name}" for name in ("confusion", "episode", "tsne", "patches")]
 
 
 @dataclass(frozen=True)
@@ -36,11 +42,13 @@ def write_report(
     test: bool,
     progress: ProgressCallback,
 ) -> ReportFiles:
-    require_replaceable(folder)
+    patterns = [PAGE, *part_patterns("", ["comparison"] if test else [])]
+    for sweep in sweeps:
+        patterns += part_patterns(f"{sweep.name}/", _TABLES, _FIGURES)
+    out = Destination(folder, "report", patterns)
     given = {pack.manifest.digest: pack for pack in moved_packs}
     for digest in given.keys() - {sweep.record.pack_digest for sweep in sweeps}:
         raise InputError(f"No sweep that was named ran on {given[digest].folder}. Check --pack.")
-    folder.mkdir(parents=True, exist_ok=True)
     data = [(s, given.get(s.record.pack_digest) or _pack(workspace, s)) for s in sweeps]
     results: list[ScoredTrial] = []
     with styled():
@@ -50,7 +58,7 @@ def write_report(
             chapters.insert(0, comparison)
         progress("Drawing", 0, 1)
         files = report_files(listing(sweep.name for sweep in sweeps), chapters)
-    write_whole({folder / name: contents for name, contents in files.items()})
+    out.replace(files)
     _attach(workspace, sweeps, files[PAGE])
     return ReportFiles(folder / PAGE, [folder / name for name in files if name != PAGE], results)
 
