@@ -11,7 +11,7 @@ from filelock import FileLock
 from ...models.checkpoint import bundled_encoder, load_model, read_card
 from ...models.devices import best_device
 from ...models.errors import InputError
-from ...models.files import is_taken
+from ...models.files import is_taken, require_writable
 from ..data.pack import Pack
 from ..data.transfer import open_pack
 from ..model_lookup import model_folder
@@ -60,7 +60,11 @@ def refit(
     with model_folder(work_dir, os.fspath(model)) as source, keeping_random_state():
         card = load_model(source, best_device()).card
         if not _holds_refit(target, training_record(card).refit_of or card.digest, data):
-            folder = work_dir.cache / "refits" / f"{card.digest[:16]}-{data.manifest.digest[:16]}"
+            require_writable(target)
+            if target.is_relative_to(source.resolve()):
+                raise InputError(f"{target} is inside the model's own folder. Give another --out.")
+            key = f"{card.digest[:16]}-{data.manifest.digest[:16]}-v2"
+            folder = work_dir.cache / "refits" / key
             with FileLock(f"{folder}.lock"), progress_bars() as progress:
                 encoder = bundled_encoder(source)
                 trained = refitting.refit(card, encoder, data, folder, work_dir.cache, progress)

@@ -33,6 +33,7 @@ def build_trainer(
     device: torch.device,
     progress: ProgressCallback = no_progress,
     encoder_folder: Path | None = None,
+    keep_last: bool = False,
 ) -> Trainer:
     """It trains into `folder`, and goes on from what that holds."""
     task, recipe, manifest = config.task, config.recipe, pack.manifest
@@ -80,6 +81,6 @@ def build_trainer(
         train_images=fingerprints(pack, "train"),
         val_images=fingerprints(pack, "val"),
     )
-    checkpointer = Checkpointer(folder, config, network, preprocessing, record)
+    checkpointer = Checkpointer(folder, config, network, preprocessing, record, keep_last)
     checkpointer.resume()
     return Trainer(network, phases, validator, checkpointer)

@@ -1,7 +1,7 @@
 """Training a model's settings again, on all of a pack's classes."""
 
 import hashlib
-import logging
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,15 +11,16 @@ from ...models.errors import InputError
 from ..data.episodes import require_fit, warn_of_small_classes
 from ..data.manifest import SplitContents
 from ..data.names import SPLITS, folded
-from ..data.pack import Pack
+from ..data.pack import Pack, file_checksums
 from ..data.progress import ProgressCallback
 from ..data.storage import LocalFolder
 from .build import build_trainer
 from .config import TrialConfig
+from .data_overlap import files_trained_on
 from .scores import best_evaluation
 from .training_record import training_record
 
-log = logging.getLogger(__name__)
+_FEWEST_SAVES = 8
 
 
 def refit(
@@ -33,11 +34,11 @@ def refit(
     """It trains in `folder`, and resumes from there. The result has the original's scores."""
     _require_same_images(original, pack)
     merged, config, device = all_classes(pack), _config(original), best_device()
-    _warn_of_other_classes(original, merged)
+    _require_same_classes(original, merged)
     require_fit(merged, "train", config.recipe.shape, prefix="train_")
     warn_of_small_classes(merged, "train", config.recipe.shape)
     trainer = build_trainer(
-        config, merged, LocalFolder(folder), cache, device, progress, encoder_folder
+        config, merged, LocalFolder(folder), cache, device, progress, encoder_folder, keep_last=True
     )
     for stage in trainer.prepare():
         progress(*stage)
@@ -76,7 +77,9 @@ def _config(original: Card) -> TrialConfig:
     record = training_record(original)
     episodes, recipe = best_evaluation(record.history).episodes, record.recipe
     settings = {"method": original.method} | original.settings | record.settings
-    settings |= {"episodes": episodes, "eval_every": episodes, "val_episodes": 2}
+    # A trainer saves at each evaluation.
+    save_every = min(recipe.eval_every, math.ceil(episodes / _FEWEST_SAVES))
+    settings |= {"episodes": episodes, "eval_every": save_every, "val_episodes": 2}
     if recipe.images:
         del settings["images"]
     settings |= {
@@ -96,14 +99,16 @@ def _require_same_images(original: Card, pack: Pack) -> None:
         )
 
 
-def _warn_of_other_classes(original: Card, merged: Pack) -> None:
+def _require_same_classes(original: Card, merged: Pack) -> None:
+    """Refuse a pack of other data. Renamed classes are recognised by their files."""
     present = set(map(folded, merged.manifest.splits["train"].classes))
     trained = training_record(original).train_classes
-    if (absent := sum(folded(name) not in present for name in trained)) > len(trained) / 2:
-        log.warning(
-            "%s lacks %d of the %d classes that the model trained on, so the original's scores "
-            "may say little of the refit.",
-            merged.folder,
-            absent,
-            len(trained),
+    absent = sum(folded(name) not in present for name in trained)
+    if absent > len(trained) / 2 and not files_trained_on(
+        original, file_checksums(merged, "train")
+    ):
+        raise InputError(
+            f"{merged.folder} lacks {absent} of the {len(trained)} classes that the model trained "
+            "on, so the model's scores and calibration would not hold for a refit. Give a pack "
+            "with those classes, or use `fewsweep train` or `sweep` on this one."
         )

@@ -8,8 +8,11 @@ import pytest
 
 from families import publish
 from fewsweep.models.checkpoint import read_card
+from fewsweep.models.errors import FewsweepError
+from fewsweep.pipeline.training.phases.episodic import EpisodicPhase
+from fewsweep.pipeline.training.refitting import all_classes
 from fewsweep.pipeline.training.training_record import training_record
-from helpers import make_pack
+from helpers import make_pack, make_trainer, noise_folders
 from sweeps import HERE, sweep_here
 
 pytestmark = pytest.mark.long
@@ -60,6 +63,35 @@ def test_any_model_is_scored_on_all_classes_and_refitted(cli, model, uneven, ima
     assert "Give a new folder" in cli("refit", model, "--pack", "uneven", "--out", "final").err
     make_pack(images, Path("larger"), size=40)
     assert "--size 32" in cli("refit", model, "--pack", "larger", "--out", "other").err
+
+
+def test_a_refit_resumes_to_the_weights_of_one_that_never_saved(cli, model, uneven, monkeypatch):
+    refit, steps, step = ["refit", model, "--pack", "uneven", "--out"], [], EpisodicPhase.step
+    # The very weights at the end of the original's 30 episodes, with no evaluation before them.
+    settings = {"episodes": 30, "eval_every": 30}
+    list(make_trainer(all_classes(uneven), Path("plain"), **settings).run())
+
+    def stopping(phase, episodes):
+        steps.append(episodes.start)
+        if len(steps) == 22:
+            raise FewsweepError("Stopped.")
+        return step(phase, episodes)
+
+    monkeypatch.setattr(EpisodicPhase, "step", stopping)
+    assert cli(*refit, model / "inside").code == 2 and not steps
+    assert [cli(*refit, "final").code for _ in range(2)] == [1, 0]
+    assert steps[22:] == list(range(20, 30))
+    assert read_card(Path("final")).weights_sha256 == read_card(Path("plain")).weights_sha256
+
+
+def test_a_refit_on_other_data_is_refused_but_not_on_renamed_classes(cli, model, images):
+    make_pack(noise_folders(Path("noise"), dict.fromkeys("abcde", 8)), Path("other"))
+    refused = cli("refit", model, "--pack", "other", "--out", "final")
+    assert refused.code == 2 and "lacks 10 of the 10 classes" in refused.err
+    for number, folder in enumerate(images.iterdir()):
+        shutil.copytree(folder, f"numbered/{number}")
+    make_pack(Path("numbered"), Path("renamed"))
+    assert cli("refit", model, "--pack", "renamed", "--out", "final").code == 0
 
 
 def test_all_is_never_a_few_large_classes(cli, model, images):
