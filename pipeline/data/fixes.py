@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...models.errors import InputError
-from .csv_tables import SheetRow, read_sheet
-from .names import class_name
+from .csv_tables import SheetRow, read_sheet, tidy
 from .sources.base import Dataset
 from .split_files import match_class
 
@@ -34,7 +33,7 @@ class Fix(NamedTuple):
 def with_fixes(source: Dataset, path: Path) -> tuple[Dataset, list[Fix]]:
     """Apply a file of fixes. Return the corrected source, and each decision in the file."""
     rows = read_sheet(path, _IMAGE | {"label (or suggested, or action)": _ANY}, _OTHERS)
-    images = {class_name(i.path.relative_to(source.root).as_posix()): i for i in source.images}
+    images = {tidy(i.path.relative_to(source.root).as_posix()): i for i in source.images}
     classes = source.classes
     fixes: dict[Path, str | None] = {}  # to the new class, or to none
     with_action: set[Path] = set()
