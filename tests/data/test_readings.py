@@ -150,7 +150,8 @@ def test_predictions_are_not_labels(cli, model, images, classes, refused):
 
 
 def test_what_fewsweep_wrote_inside_a_source_is_not_a_class(cli, model, classes):
-    noise_folders(ROOT, {"a": 2, "b": 2, "fewsweep-workspace/demo": 2})
+    noise_folders(ROOT, {"a": 2, "b": 2, "fewsweep-workspace/demo": 2, "r/figures": 1})
+    (ROOT / "r/report.html").touch()
     assert cli("gallery", "build", model, ROOT, ROOT / "shop").code == 0
     labelled = cli("predict", model, "--support", ROOT, ROOT / "a", "--json").json()
     assert list(labelled["predictions"][0]["scores"]) == list(classes()) == ["a", "b"]

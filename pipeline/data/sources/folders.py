@@ -35,8 +35,12 @@ def _entries(folder: Path) -> list[tuple[str, bool]]:
 
 
 def _is_ours(names: Collection[str]) -> bool:
-    """Whether a folder with these entries is a gallery, a workspace or a pack."""
-    marks = ({"gallery.json", "classes", "model"}, {"mlflow.db", "sweeps"})
+    """Whether a folder with these entries is a gallery, a workspace, a report or a pack."""
+    marks = (
+        {"gallery.json", "classes", "model"},
+        {"mlflow.db", "sweeps"},
+        {"report.html", "figures"},
+    )
     is_pack = "manifest.json" in names and "images-train-00000.arrow" in names
     return is_pack or any(mark.issubset(names) for mark in marks)
 
