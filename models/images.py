@@ -3,34 +3,36 @@
 import io
 import math
 import os
+import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageCms, ImageFile, ImageOps
-from PIL.JpegImagePlugin import JpegImageFile
+from PIL import Image, ImageFile, ImageOps
 
+from .boxes import Box as Box
+from .boxes import Crop, Size, clipped, declares_stored, placed
 from .errors import InputError
+from .tones import SIXTEEN_BITS, UNIT, Levels, eight_bits, in_srgb
 
 Pixels = NDArray[np.uint8]
 ImageSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]  # bytes are a file's
-Box = tuple[float, float, float, float]  # left, top, right, bottom, in the file's own pixels
 
 MIN_SIZE = 32
 MAX_SIZE = 1024
 MAX_PIXELS = 80_000_000
+SKETCH_SIDE = 12
 
 READABLE = {
     *(".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".mpo", ".pbm", ".pgm"),
-    *(".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"),
+    *(".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp", ".heic", ".heif", ".hif"),
 }
 # Many raw files are TIFFs, of which Pillow would read the thumbnail without a word.
 UNREADABLE = {
-    **dict.fromkeys((".heic", ".heif", ".hif"), "HEIC"),
     **dict.fromkeys((".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dng", ".iiq", ".nef"), "camera raw"),
     **dict.fromkeys((".nrw", ".orf", ".pef", ".raf", ".raw", ".rw2", ".srw", ".x3f"), "camera raw"),
     ".jxl": "JPEG XL",
@@ -40,7 +42,10 @@ UNREADABLE = {
 }
 # Whatever a file's name says. Some of Pillow's other readers run outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
-_PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0  # a TIFF tag, and a value of it
+_BITS, _PHOTOMETRIC, _ORIENTATION, _PLANES = 258, 262, 274, 284  # tags of TIFF and EXIF
+_WHITE_IS_ZERO = 0
+_OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+_DIM = 64  # the high bytes of 14 bits stay under this
 _THUMBNAIL_PIXELS, _THUMBNAIL_QUALITY = 160**2, 80
 _TOO_LARGE = f"over the limit of {MAX_PIXELS // 10**6} megapixels"
 
@@ -51,6 +56,24 @@ class UnreadableImage(InputError):
     def __init__(self, name: str, reason: str) -> None:
         super().__init__(f"{name} ({reason})")
         self.reason = reason
+
+
+class Original(NamedTuple):
+    """A whole photograph in brief, by which its copies are found."""
+
+    sketch: bytes  # uint8 [SKETCH_SIDE, SKETCH_SIDE, 3]
+    size: Size  # upright
+    encoding: str  # its format
+    steps: tuple[int, ...]  # three rows of a JPEG's table for rounding brightness, or else empty
+    file_size: int
+
+
+class Packed(NamedTuple):
+    pixels: Pixels
+    original: Original
+    # The box or levels that were used, where they are not the ones that the file's bytes and the
+    # label file's box give at face value. A pack's digest covers them.
+    adjustments: tuple[float, ...]
 
 
 def require_size(size: int) -> None:
@@ -82,21 +105,62 @@ def stored_size(size: int) -> int:
     return round(size * 100 / 84)
 
 
-def decode(
-    source: ImageSource, side: int, box: Box | None = None, name: str = "an image"
-) -> Pixels:
-    """The picture that a viewer shows, cut to `box` and squashed to uint8 [side, side, 3].
+def decode(source: ImageSource, side: int, name: str = "an image") -> Pixels:
+    """The picture that a viewer shows, squashed to uint8 [side, side, 3].
 
     An error calls it `name`, if it has no path.
     """
     with _reading(source, name) as file:
-        return np.asarray(_resized(file, side, box, area=None))
+        return np.asarray(_resized(_upright(file, side)[0], (side, side)))
+
+
+def decode_for_pack(path: Path, side: int, crop: Crop | None = None) -> Packed:
+    """Decode a file as `decode` does, cut to its box if it has one, and describe it for a pack."""
+    with _reading(path, "an image") as file:
+        size = file.size
+        tiff_orientation = getattr(file, "tag_v2", {}).get(_ORIENTATION)  # loading removes it
+        whole, levels, turn = _upright(file, None if crop else side)
+        adjustments: tuple[float, ...] = () if levels in (None, SIXTEEN_BITS, UNIT) else levels
+        if crop:
+            # The readers of TIFF and HEIC turn a picture themselves.
+            orientation = tiff_orientation or file.info.get("original_orientation") or turn
+            box = placed(crop, whole.size, orientation)
+            if box != clipped(crop.box, whole.size, turn) or (levels and _is_inverted(file)):
+                adjustments += box
+        picture = _resized(whole.crop(box) if crop else whole, (side, side))
+        sketch = _resized(whole if crop else picture, (SKETCH_SIDE,) * 2, is_sketch=True)
+        steps = tuple(getattr(file, "quantization", {}).get(0, ())[:24])
+        upright = size[::-1] if turn >= 5 else size
+        original = Original(
+            sketch.tobytes(), upright, file.format or "", steps, path.stat().st_size
+        )
+        return Packed(np.asarray(picture), original, adjustments)
+
+
+def is_declared_as_stored(path: Path, frame: Size) -> bool | None:
+    """Whether a label file gives a JPEG's size from before its turn. None if that does not show."""
+    with suppress(Exception), Image.open(path, formats=["JPEG"]) as file:  # decoding will report it
+        return declares_stored(frame, file.size[::-1], _orientation(file))
+    return None
 
 
 def shown(source: ImageSource, area: int) -> Image.Image:
     """The same picture in its own proportions, shrunk to at most so many pixels."""
     with _reading(source, "an image") as file:
-        return _resized(file, math.isqrt(area), None, area)
+        picture = _upright(file, math.isqrt(area))[0]
+        scale = min(1.0, math.sqrt(area / (picture.width * picture.height)))
+        size = (math.ceil(scale * picture.width), math.ceil(scale * picture.height))
+        return _resized(picture, size)
+
+
+def snapshot(source: ImageSource) -> ImageSource:
+    """Copy an image that is in memory, so that its owner can go on to change it."""
+    if isinstance(source, np.ndarray):
+        return source.copy()
+    if isinstance(source, Image.Image):
+        with suppress(Exception):  # decoding will report it
+            return _own_copy(source)
+    return source
 
 
 def thumbnail(source: ImageSource) -> bytes:
@@ -115,13 +179,12 @@ def _reading(source: ImageSource, name: str) -> Iterator[Image.Image]:
     try:
         if path and (kind := UNREADABLE.get(Path(path).suffix.lower())):
             raise ValueError(f"{kind}, which must be converted to JPEG or PNG")
-        if path and not Path(path).stat().st_size:
-            raise ValueError("an empty file")
         with _opened(source) as file:
             yield file
         return
     except Image.UnidentifiedImageError:
-        reason = "not in a format that can be read"
+        is_empty = path and not Path(path).stat().st_size
+        reason = "an empty file" if is_empty else "not in a format that can be read"
     except Image.DecompressionBombError:
         reason = _TOO_LARGE
     except MemoryError:
@@ -132,34 +195,51 @@ def _reading(source: ImageSource, name: str) -> Iterator[Image.Image]:
     raise UnreadableImage(path or name, reason)
 
 
-def _resized(picture: Image.Image, side: int, box: Box | None, area: int | None) -> Image.Image:
-    """To a square of that side, unless it is given an `area`."""
-    if picture.width * picture.height > MAX_PIXELS:
+def _upright(file: Image.Image, side: int | None) -> tuple[Image.Image, Levels | None, int]:
+    """Load a picture in eight bits, turned by its EXIF tag, with enough detail for `side`.
+
+    Also gives the levels of a picture of more bits, and the orientation that was applied.
+    """
+    if file.width * file.height > MAX_PIXELS:
         raise ValueError(_TOO_LARGE)
-    profile = picture.info.get("icc_profile")
-    if box is None:
-        # JPEG can skip detail that the resize would discard anyway.
-        picture.draft(None, (2 * side, 2 * side))
+    # JPEG can skip detail that the resize would discard anyway. HEIC would give its thumbnail.
+    if side and file.format != "HEIF":
+        file.draft(None, (2 * side, 2 * side))
+    picture, levels = _loaded(file)
+    if (orientation := _orientation(picture)) != 1:
+        with suppress(Exception):  # odd EXIF; Pillow turns the picture before it rewrites that
+            ImageOps.exif_transpose(picture, in_place=True)
+    return picture, levels, orientation
+
+
+def _orientation(picture: Image.Image) -> int:
+    with suppress(Exception):  # odd EXIF
+        if (orientation := picture.getexif().get(_ORIENTATION, 1)) in range(1, 9):
+            return int(orientation)
+    return 1
+
+
+def _resized(picture: Image.Image, size: Size, is_sketch: bool = False) -> Image.Image:
+    info = picture.info
+    if picture.has_transparency_data:
+        white = Image.new("RGBA", picture.size, "white")
+        picture = Image.alpha_composite(white, picture.convert("RGBA"))
+    if picture.mode not in ("RGB", "CMYK"):
+        picture = picture.convert("RGB")
+    if is_sketch:
+        picture = picture.resize(size, Image.Resampling.BILINEAR, reducing_gap=2)
     else:
-        picture = picture.crop(_clipped(box, picture))
-    picture.load()
-    with suppress(Exception):  # odd EXIF; Pillow turns the picture before it rewrites that
-        ImageOps.exif_transpose(picture, in_place=True)
-    size = (side, side)
-    if area:
-        scale = min(1.0, math.sqrt(area / (picture.width * picture.height)))
-        size = (math.ceil(scale * picture.width), math.ceil(scale * picture.height))
-    picture = _opaque(picture).resize(size, Image.Resampling.BICUBIC)
-    if profile and (transform := _to_srgb(profile, picture.mode)):
-        picture = transform.apply(picture)
-    return picture.convert("RGB")
+        picture = picture.resize(size, Image.Resampling.BICUBIC)
+    picture = in_srgb(picture, info)
+    picture.info = {}  # so that its profile is not applied again
+    return picture
 
 
 def holds_image(path: Path) -> bool:
     """Whether a file begins as an image does, whatever its name."""
     try:
         if path.is_file():  # opening a pipe would wait for ever
-            Image.open(path, formats=_FORMATS).close()
+            _open_file(path).close()
             return True
     except Image.DecompressionBombError:
         return True
@@ -176,63 +256,91 @@ def _opened(source: ImageSource) -> Image.Image:
     """Never the caller's own image, which decoding would change."""
     if isinstance(source, np.ndarray):
         return _from_array(source)
-    if not isinstance(source, Image.Image):
-        return Image.open(
-            io.BytesIO(source) if isinstance(source, bytes) else source, formats=_FORMATS
-        )
-    if isinstance(source, ImageFile.ImageFile) and source.tile and not source.fp:
-        raise ValueError("its file was closed before it was read")
-    # A JPEG that is still unread gets the shortcut that its file would, and so the same pixels.
-    if isinstance(source, JpegImageFile) and source.tile and source.fp:
-        return Image.open(source.fp)
-    return source.copy()
+    if isinstance(source, Image.Image):
+        return _own_copy(source)
+    return _open_file(io.BytesIO(source) if isinstance(source, bytes) else source)
+
+
+def _open_file(file: str | os.PathLike[str] | IO[bytes]) -> Image.Image:
+    with suppress(Image.UnidentifiedImageError):
+        return Image.open(file, formats=_FORMATS)
+    import pillow_heif  # only now, so that a machine that only trains does not need it
+
+    pillow_heif.register_heif_opener()
+    return Image.open(file, formats=["HEIF"])
+
+
+def _own_copy(source: Image.Image) -> Image.Image:
+    if isinstance(source, ImageFile.ImageFile) and source.tile:
+        if not source.fp:
+            raise ValueError("its file was closed before it was read")
+        # One that is still unread is decoded as its file would be, and so to the same pixels.
+        if source.format in ("JPEG", "MPO", "PNG", "PPM", "TIFF") and not source.tell():
+            return _reopened(source.fp)
+    return _loaded(source)[0].copy()
+
+
+def _reopened(file: IO[bytes]) -> ImageFile.ImageFile:
+    file.seek(0)
+    return Image.open(io.BytesIO(file.read()), formats=_FORMATS)
 
 
 def _from_array(array: NDArray[Any]) -> Image.Image:
     if array.dtype.kind == "f":
         array = np.rint(array.astype(np.float32) * 255)
     elif array.dtype == np.uint16:
-        array = array >> 8
+        array = eight_bits(array)[0]
     is_grey = array.shape[2:] == (1,)
     return Image.fromarray((array[..., 0] if is_grey else array).astype(np.uint8))
 
 
-def _clipped(box: Box, image: Image.Image) -> tuple[int, int, int, int]:
-    left, top = max(0, math.floor(box[0])), max(0, math.floor(box[1]))
-    right, bottom = min(image.width, math.ceil(box[2])), min(image.height, math.ceil(box[3]))
-    if left >= right or top >= bottom:
-        raise ValueError("its bounding box lies outside it")
-    return left, top, right, bottom
-
-
-def _opaque(picture: Image.Image) -> Image.Image:
-    """As RGB or CMYK, of eight bits."""
-    if picture.mode.startswith(("I", "F")):
-        picture = _eight_bits(picture)
-    if picture.has_transparency_data:
-        white = Image.new("RGBA", picture.size, "white")
-        picture = Image.alpha_composite(white, picture.convert("RGBA"))
-    return picture if picture.mode in ("RGB", "CMYK") else picture.convert("RGB")
-
-
-def _eight_bits(picture: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips deep greys instead of scaling them."""
-    deep, tags = np.asarray(picture), getattr(picture, "tag_v2", {})
-    if picture.mode == "I" and tags:
-        raise ValueError("signed or 32-bit integers, whose range is not known")
-    values = np.nan_to_num(deep * 255 + 0.5 if picture.mode == "F" else deep >> 8).clip(0, 255)
-    if tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO:
+def _loaded(file: Image.Image) -> tuple[Image.Image, Levels | None]:
+    """Load a picture in eight bits. Pillow's own conversion would clip deeper values."""
+    deep = np.asarray(file) if file.mode.startswith(("I", "F")) else _dim_deep_colours(file)
+    if deep is None:
+        file.load()
+        return file, None
+    is_twelve_bits = getattr(file, "tag_v2", {}).get(_BITS) == (12,)
+    values, levels = eight_bits(deep, 12 if is_twelve_bits else None)
+    if _is_inverted(file):
         values = 255 - values
-    if "transparency" in picture.info:
-        values[deep == picture.info["transparency"]] = 255
-    return Image.fromarray(values.astype(np.uint8))
+    info = dict(file.info)
+    if (clear := info.pop("transparency", None)) is not None:
+        values[np.atleast_3d(deep == clear).all(2)] = 255
+    picture = Image.fromarray(values)
+    picture.info = info
+    return picture, levels
 
 
-@lru_cache(16)
-def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None for a profile that is damaged or for other channels, which a viewer ignores too."""
-    with suppress(ImageCms.PyCMSError):
-        # Without its cache of one pixel, a transform can be shared by threads.
-        target, flags = ImageCms.createProfile("sRGB"), ImageCms.Flags.NOCACHE
-        return ImageCms.buildTransform(io.BytesIO(profile), target, mode, "RGB", flags=flags)
-    return None
+def _is_inverted(file: Image.Image) -> bool:
+    return getattr(file, "tag_v2", {}).get(_PHOTOMETRIC) == _WHITE_IS_ZERO
+
+
+def _dim_deep_colours(file: Image.Image) -> NDArray[np.uint16] | None:
+    """The whole values of a 16-bit colour file, if its high bytes alone show too little.
+
+    Pillow reads only those. Told that the bytes are in the other order, it reads the low ones.
+    """
+    if not isinstance(file, ImageFile.ImageFile) or not file.tile or not file.fp:
+        return None
+    layout = file.tile[0].args
+    is_deep_ppm = file.format == "PPM" and isinstance(layout, tuple) and layout[-1] == 2**16 - 1
+    is_deep_tiff = 16 in getattr(file, "tag_v2", {}).get(_BITS, ())
+    if not (is_deep_ppm or is_deep_tiff or (file.format == "PNG" and ";16" in str(layout))):
+        return None
+    again, high = _reopened(file.fp), np.asarray(file)
+    if file.mode == "CMYK" or np.ptp(high[..., :3]) > _DIM:
+        return None
+    is_planar = getattr(file, "tag_v2", {}).get(_PLANES) == 2
+    if is_planar or not re.search(r"RGB[AX]?;16[BLN]", str(layout)) or file.tell():
+        if high[..., :3].max() > _DIM:
+            return None
+        raise ValueError("16-bit colours that are nearly black, which must be scaled to 0 to 255")
+
+    def swapped(args: Any) -> Any:
+        if isinstance(args, tuple):
+            return (swapped(args[0]), *args[1:])
+        return args[:-1] + _OTHER_BYTE[args[-1]]
+
+    again.tile = [tile._replace(args=swapped(tile.args)) for tile in again.tile]
+    return high.astype(np.uint16) << 8 | np.asarray(again)

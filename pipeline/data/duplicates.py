@@ -1,17 +1,17 @@
-"""Identical images, which could sit on both sides of an episode, or in two splits."""
+"""Copies of one image, which could sit on both sides of an episode, or in two splits."""
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from PIL import Image
 
-from ...models.images import Pixels, decode
+from ...models.images import Original, Pixels, decode
 from .names import Split
+from .progress import ProgressCallback
+from .resaved import rank, resaved_sources
 from .sources.base import LabelledImage
-
-_JPEG = {".jpg", ".jpeg", ".jpe", ".jfif"}
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,14 @@ class PlannedImage:
     image: LabelledImage
     split: Split
     sha256: str  # of its file; empty if that is missing or empty
+
+
+class Seen(NamedTuple):
+    """What is remembered of a decoded image."""
+
+    fingerprint: str  # of its stored pixels
+    original: Original
+    adjustments: tuple[float, ...]
 
 
 @dataclass(frozen=True)
@@ -45,42 +53,54 @@ def fingerprint(pixels: Pixels) -> str:
     return hashlib.sha256(pixels.data).hexdigest()
 
 
-def without_copies(
-    pictures: dict[PlannedImage, str], side: int
-) -> tuple[list[PlannedImage], list[Copies]]:
-    """Given each image's fingerprint, return the images to pack and each set of copies."""
-    in_full = {entry: _in_full(entry, side) for entry in _perhaps_converted(pictures)}
+def find_copies(
+    seen: dict[PlannedImage, Seen], side: int, resaved: bool, progress: ProgressCallback
+) -> list[Copies]:
+    """Find each set of identical images, and with `resaved` join those of one photograph."""
+    in_full = {entry: _in_full(entry, side) for entry in _perhaps_converted(seen)}
     of_file: dict[str, str] = {}  # one photograph is one image, whatever its boxes
-    groups = defaultdict(list)
-    for entry, picture in (pictures | in_full).items():
-        groups[of_file.setdefault(entry.sha256, picture)].append(entry)
-    copies = [Copies(group) for group in groups.values() if len(group) > 1]
-    dropped = {entry for each in copies for entry in each.dropped}
-    return [entry for entry in pictures if entry not in dropped], copies
+    identical = defaultdict(list)
+    for entry, each in seen.items():
+        picture = in_full.get(entry, each.fingerprint)
+        identical[of_file.setdefault(entry.sha256, picture)].append(entry)
+    groups = list(identical.values())
+    if resaved:
+        groups = _joined(groups, seen, progress)
+    return [Copies(group) for group in groups if len(group) > 1]
 
 
-def _perhaps_converted(entries: Iterable[PlannedImage]) -> list[PlannedImage]:
-    """The images that may be one picture saved as a JPEG and in another format.
+def _joined(
+    groups: list[list[PlannedImage]], seen: dict[PlannedImage, Seen], progress: ProgressCallback
+) -> list[list[PlannedImage]]:
+    """Join the groups that are one photograph. The best file's group comes first."""
+    # By content, so that neither names nor classes change what is found.
+    by_first = {min(group, key=lambda entry: entry.sha256): group for group in groups}
+    firsts = sorted(by_first, key=lambda entry: (rank(seen[entry].original), entry.sha256))
+    paths, originals = [e.image.path for e in firsts], [seen[e].original for e in firsts]
+    sources = resaved_sources(paths, originals, progress)
+    joined: dict[int, list[PlannedImage]] = defaultdict(list)
+    for place, first in enumerate(firsts):
+        while place in sources:
+            place = sources[place]
+        joined[place] += by_first[first]
+    return list(joined.values())
+
+
+def _perhaps_converted(seen: dict[PlannedImage, Seen]) -> list[PlannedImage]:
+    """The JPEGs that may also be there in another format, with exactly the same pixels.
 
     JPEGs are decoded at a reduced size, so they match their PNG or TIFF only when decoded in full.
     That is slow, so it is done only where the dimensions agree.
     """
-    jpegs: list[PlannedImage] = []
-    others: list[PlannedImage] = []
-    for entry in entries:
-        (jpegs if entry.image.path.suffix.lower() in _JPEG else others).append(entry)
-    if not jpegs or not others:
-        return []
-    taken = set(map(_dimensions, others))
-    return [entry for entry in jpegs if _dimensions(entry) in taken]
-
-
-def _dimensions(entry: PlannedImage) -> frozenset[int]:
-    with Image.open(entry.image.path) as picture:
-        return frozenset(picture.size)
+    others = {frozenset(each.original.size) for each in seen.values() if not each.original.steps}
+    return [
+        entry
+        for entry, each in seen.items()
+        if each.original.steps and frozenset(each.original.size) in others and not entry.image.box
+    ]
 
 
 def _in_full(entry: PlannedImage, side: int) -> str:
     with Image.open(entry.image.path) as picture:
         picture.load()
-        return fingerprint(decode(picture, side, entry.image.box))
+        return fingerprint(decode(picture, side))

@@ -38,9 +38,14 @@ class SplitOrigin(BaseModel, frozen=True):
         """Packs of the first release credit this list to the paper, whose list is another."""
         return CUB_DN4 if description == "cub-dn4, as published with DN4" else description
 
+    @property
+    def is_named(self) -> bool:
+        """Whether it is one of the papers' named splits, by their lists or by their counts."""
+        return self.official or ", unofficial: the paper's counts" in self.description
+
 
 class Audit(BaseModel):
-    """The faults that were found. Each list of paths is one set of identical images."""
+    """The faults that were found. Each list of paths is one set of copies."""
 
     images_needed: int  # by a class, for the default episodes
     small_classes: dict[Split, dict[str, int]]
@@ -55,9 +60,9 @@ class Manifest(BaseModel):
     format: Literal["fewsweep-pack"] = "fewsweep-pack"
     version: int = 1
     written_by: str = ""  # the version of fewsweep, which 0.1.0 did not record
-    # Of the packed files' bytes, their classes and splits, and the options.
+    # Of the packed files' bytes, how they were read, their classes and splits, and the options.
     digest: str = Field(pattern=r"^\w+$")
-    input_digest: str  # the same, before decoding found unreadable files and more copies
+    input_digest: str  # of all that went into packing, with the files that were then left out
     listing_digest: str = ""
     size: int
     stored_size: int

@@ -11,12 +11,19 @@ import numpy as np
 import pyarrow as pa
 
 from ...models import VERSION
+from ...models.boxes import Crop
 from ...models.errors import InputError
 from ...models.files import write_whole
-from ...models.images import Pixels, UnreadableImage, decode, stored_size
+from ...models.images import (
+    Pixels,
+    UnreadableImage,
+    decode_for_pack,
+    is_declared_as_stored,
+    stored_size,
+)
 from .audit import audit, describe_unreadable, left_out
 from .destinations import replaceable_pack, replacing
-from .duplicates import PlannedImage, fingerprint, without_copies
+from .duplicates import PlannedImage, Seen, find_copies, fingerprint
 from .episodes import write_block
 from .manifest import MANIFEST, Manifest, Shard, SplitContents
 from .names import SPLITS, Split
@@ -31,6 +38,7 @@ log = logging.getLogger(__name__)
 
 SHARD_BYTES = 16 << 20
 
+_DECODED_TOGETHER = 8  # small images, since handing each to a thread has a cost of its own
 _DEFAULT_SHAPES = (DEFAULT_SHAPE, DEFAULT_SHAPE._replace(shot=5))
 _DEFAULT_EPISODES: dict[Split, int] = {"train": 20_000, "val": BLOCK, "test": BLOCK}
 
@@ -64,16 +72,19 @@ def _is_current(manifest: Manifest, folder: Path, plan: Plan) -> bool:
 
 def _write_contents(plan: Plan, folder: Path, progress: ProgressCallback) -> Manifest:
     unreadable: dict[Path, str] = {}
-    pictures: dict[PlannedImage, str] = {}  # the checksum of each one's pixels
+    seen: dict[PlannedImage, Seen] = {}
     shards: dict[Split, list[Shard]] = {split: [] for split in SPLITS}
     side = stored_size(plan.options.size)
-    decoded = _decoded(plan, pictures, unreadable, progress)
+    decoded = _decoded(plan, seen, unreadable, progress)
     for split, images in groupby(decoded, lambda pair: pair[0].split):
         while rows := list(islice(images, SHARD_BYTES // (side * side * 3))):
             path = folder / f"images-{split}-{len(shards[split]):05d}.arrow"
             shards[split].append(write_shard(path, _image_batch(plan, rows)))
 
-    entries, copies = without_copies(pictures, side)
+    # A paper's benchmark is its images, copies and all.
+    copies = find_copies(seen, side, not plan.split_origin.is_named, progress)
+    dropped = {entry for each in copies for entry in each.dropped}
+    entries = [entry for entry in seen if entry not in dropped]
     packed = replace(plan, entries=entries, copies=copies)
     found = audit(packed, unreadable)
     if unreadable and not plan.options.skip_bad:
@@ -85,16 +96,15 @@ def _write_contents(plan: Plan, folder: Path, progress: ProgressCallback) -> Man
         )
     if not entries:
         raise InputError(f"{plan.root} has no image that is readable and under one class only.")
-    dropped = {entry for each in copies for entry in each.dropped}
     splits = {}
     for split in SPLITS:
         sizes = Counter(entry.image.label for entry in entries if entry.split == split)
-        stays = (entry not in dropped for entry in pictures if entry.split == split)
+        stays = (entry not in dropped for entry in seen if entry.split == split)
         remaining = list(_only(stays, folder, shards[split])) if dropped else shards[split]
         splits[split] = SplitContents(
             classes=list(sizes), counts=list(sizes.values()), shards=remaining
         )
-    digest = packed.digest
+    digest = packed.contents_digest({e: s.adjustments for e, s in seen.items() if s.adjustments})
     manifest = Manifest(
         written_by=VERSION,
         digest=digest,
@@ -116,23 +126,39 @@ def _write_contents(plan: Plan, folder: Path, progress: ProgressCallback) -> Man
 
 def _decoded(
     plan: Plan,
-    pictures: dict[PlannedImage, str],
+    seen: dict[PlannedImage, Seen],
     unreadable: dict[Path, str],
     progress: ProgressCallback,
 ) -> Iterator[tuple[PlannedImage, Pixels]]:
     """The readable entries with their pixels, in order. It fills the two dictionaries."""
     side = stored_size(plan.options.size)
+    as_stored = plan.crops_as_stored or _ignores_turns(plan)
 
-    def attempt(entry: PlannedImage) -> tuple[PlannedImage, Pixels] | None:
+    def attempt(entry: PlannedImage) -> tuple[PlannedImage, Pixels, Seen] | None:
+        image = entry.image
+        crop = Crop(image.box, image.frame, as_stored) if image.box else None
         try:
-            return entry, decode(entry.image.path, side, entry.image.box)
+            pixels, original, adjustments = decode_for_pack(image.path, side, crop)
         except UnreadableImage as error:
-            unreadable[entry.image.path] = error.reason
+            unreadable[image.path] = error.reason
             return None
+        return entry, pixels, Seen(fingerprint(pixels), original, adjustments)
 
-    for entry, pixels in filter(None, in_parallel(attempt, plan.entries, "Packing", progress)):
-        pictures[entry] = fingerprint(pixels)
+    together = _DECODED_TOGETHER if side <= 128 else 1
+    decoded = in_parallel(attempt, plan.entries, "Packing", progress, together)
+    for entry, pixels, found in filter(None, decoded):
+        seen[entry] = found
         yield entry, pixels
+
+
+def _ignores_turns(plan: Plan) -> bool:
+    """Whether the label file gives most photographs that lie on their side their stored size.
+
+    Its boxes are then in the stored frame for those too that are square or upside down.
+    """
+    images = (entry.image for entry in plan.entries)
+    votes = Counter(is_declared_as_stored(i.path, i.frame) for i in images if i.frame)
+    return votes[True] > votes[False]
 
 
 def _only(remaining: Iterator[bool], folder: Path, shards: list[Shard]) -> Iterator[Shard]:

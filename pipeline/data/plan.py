@@ -4,8 +4,9 @@ import hashlib
 import json
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from ...models.errors import InputError, listing
@@ -25,6 +26,8 @@ from .threads import in_parallel
 log = logging.getLogger(__name__)
 
 _HASHED_TOGETHER = 16  # handing one small file to a thread costs more than hashing it
+# Raise it when the same files may give other pixels or copies, so that they are packed again.
+_RULES = 2
 
 
 @dataclass(frozen=True)
@@ -51,13 +54,26 @@ class Plan:
     fixes: Sequence[Fix] = ()
     copies: Sequence[Copies] = ()  # found by decoding
 
-    @property
+    @cached_property
     def digest(self) -> str:
+        """A checksum of all that decides the pack's contents, which is known before decoding."""
+        rules = [_RULES, self.split_origin.is_named, self.crops_as_stored]
+        frames = [entry.image.frame for entry in self.entries]
+        inputs = [self.contents_digest({}), rules, frames]
+        return hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
+
+    def contents_digest(self, adjustments: Mapping[PlannedImage, tuple[float, ...]]) -> str:
+        """The digest of a pack of these entries. It changes only if its images do."""
         digest = hashlib.sha256(json.dumps([self.options.size, self.options.crop]).encode())
         for entry in self.entries:
-            image = entry.image
-            digest.update(json.dumps([entry.split, image.label, entry.sha256, image.box]).encode())
+            row = [entry.split, entry.image.label, entry.sha256, entry.image.box]
+            digest.update(json.dumps([*row, *adjustments.get(entry, ())]).encode())
         return digest.hexdigest()
+
+    @property
+    def crops_as_stored(self) -> bool:
+        """Whether the boxes are those of the papers' data sets, whose tools ignore EXIF turns."""
+        return self.options.crop and self.layout.startswith(("CUB", "NABirds", "Stanford"))
 
     @property
     def listing_digest(self) -> str:
@@ -85,7 +101,7 @@ def plan_pack(root: Path, options: PackOptions, progress: ProgressCallback = no_
     )
     images = [image for image in source.images if image.label in split_of]
     if not options.crop:
-        images = [replace(image, box=None) for image in images]
+        images = [replace(image, box=None, frame=None) for image in images]
     elif boxless := [image.path for image in images if image.box is None]:
         raise InputError(
             f"--crop needs bounding boxes, and {boxless[0]} has none ({source.layout}). "

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from ...models.errors import InputError, listing
-from ...models.images import ImageSource, holds_image, require_image_array
+from ...models.images import ImageSource, holds_image, require_image_array, snapshot
 from .names import as_text, class_name, require_distinct
 from .sources.folders import all_files, is_container, is_picture, subfolders
 
@@ -22,12 +22,16 @@ SupportSet = str | os.PathLike[str] | Mapping[str, Images]
 
 
 def each_image(images: Images) -> Iterable[ImageSource]:
-    """An iterable is read only as far as its images are asked for."""
+    """List one image, a folder's or an iterable's, which is read only as far as it is asked for.
+
+    A camera's or a video's reader may fill one array or PIL image again and again, so each frame
+    is copied before the next is asked for.
+    """
     if isinstance(images, str | os.PathLike):
         return _files(Path(images))
     is_one_array = isinstance(images, np.ndarray) and images.ndim in (0, 2, 3)
     if is_one_array or isinstance(images, bytes) or not isinstance(images, Iterable):
-        return [checked_image(images)]
+        return [snapshot(checked_image(images))]
     return _with_folders_opened(images)
 
 
@@ -35,8 +39,10 @@ def _with_folders_opened(images: Iterable[object]) -> Iterator[ImageSource]:
     for image in images:
         if isinstance(image, str | os.PathLike) and Path(image).is_dir():
             yield from _files(Path(image))
-        else:
+        elif isinstance(images, list | tuple | np.ndarray):  # which hold all their images at once
             yield checked_image(image)
+        else:
+            yield snapshot(checked_image(image))
 
 
 def checked_image(image: object) -> ImageSource:

@@ -46,10 +46,8 @@ def _faults(manifest: Manifest, audit: Audit) -> list[str]:
     }
     for kind, sets in kinds.items():
         if sets:
-            each = listing(
-                (" = ".join(paths[:3]) + " = ..." * (len(paths) > 3) for paths in sets), 3
-            )
-            lines.append(f"Identical images {kind}: {each}.")
+            cut = (paths if len(paths) <= 3 else [*paths[:3], "..."] for paths in sets)
+            lines.append(f"Copies of one image {kind}: {listing(map(' = '.join, cut), 3)}.")
     if audit.unreadable:
         counted = describe_unreadable(audit.unreadable)
         lines.append(f"Unreadable, and skipped ({counted}): {listing(audit.unreadable, 3)}.")

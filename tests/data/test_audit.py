@@ -58,14 +58,18 @@ def test_identical_images_are_named_and_never_packed_twice(cli, monkeypatch, cop
 
 def test_every_file_that_is_not_packed_is_named_or_counted(cli):
     source = noise_folders(Path("source"), {"a": 2, "b": 2, "c": 2})
-    for name in ("a/1.HEIC", "b/2.heic", "b/3.cr2", "a/x.xml", "b/y.XML", "LICENSE", "loose.jpg"):
+    for name in ("a/1.PSD", "b/2.psd", "b/3.cr2", "a/x.xml", "b/y.XML", "LICENSE", "loose.jpg"):
         (source / name).write_text(name)
     for name in ("a/empty.jpg", "c/empty.jpg"):
         (source / name).touch()
     (source / "c/cut.png").write_bytes((source / "a/0.png").read_bytes()[:200])
     refused = cli(*PACK)
     assert refused.code == 2 and "That is 6" in refused.err
-    counts = ("HEIC, which must be converted to JPEG or PNG: 2", "an empty file: 2", "cut short: 1")
+    counts = (
+        "Photoshop, which must be converted to JPEG or PNG: 2",
+        "an empty file: 2",
+        "cut short: 1",
+    )
     assert all(part in refused.err for part in (*counts, "b/3.cr2 (camera raw", "c/cut.png"))
     printed = cli(*PACK, "--skip-bad", "--json").json()
     assert (printed["images"], len(printed["audit"]["unreadable"])) == (6, 6)
@@ -114,8 +118,8 @@ def test_a_jpeg_and_its_lossless_copies_are_one_image(cli):
 def test_identical_unreadable_files_are_unreadable_and_new_files_renew_the_audit(cli):
     noise_folders(Path("source"), dict.fromkeys("abc", 2))
     for name in "ab":
-        Path("source", name, "x.heic").write_text("the same")
-    assert "That is 2 (HEIC" in cli(*PACK).err
+        Path("source", name, "x.psd").write_text("the same")
+    assert "That is 2 (Photoshop" in cli(*PACK).err
     cli(*PACK, "--skip-bad")
     Path("source/a/notes.txt").touch()
     Path("pack/._manifest.json").touch()

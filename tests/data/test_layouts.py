@@ -24,7 +24,7 @@ def rows():
 
 
 def digest(splits=None):
-    return plan_pack(Path("clean"), PackOptions(32, splits)).digest
+    return plan_pack(Path("clean"), PackOptions(32, splits)).contents_digest({})
 
 
 def offered(cli, said):

@@ -130,7 +130,7 @@ def test_a_changed_image_is_noticed_whatever_its_size_and_time(source, tmp_path,
     Image.new("RGB", (5, 5), "red").save(path)
     first, stamp = make_pack(source, tmp_path / "pack").manifest, path.stat().st_mtime_ns
     with monkeypatch.context() as patch:
-        patch.setattr(packing, "decode", None)
+        patch.setattr(packing, "decode_for_pack", None)
         assert make_pack(source, tmp_path / "pack").manifest == first
     Image.new("RGB", (5, 5), "blue").save(path)
     os.utime(path, ns=(stamp, stamp))

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
-from fewsweep.models.images import UnreadableImage, decode, stored_size
+from fewsweep.models.boxes import Crop
+from fewsweep.models.images import UnreadableImage, decode, decode_for_pack, stored_size
 
 
 def halves():
@@ -108,9 +109,11 @@ def test_a_file_cut_short_is_unreadable(suffix):
 
 def test_a_box_past_the_edge_is_clipped(tmp_path):
     halves().save(tmp_path / "a.png")
-    assert (decode(tmp_path / "a.png", 4, (20, -5, 60, 70)) == (0, 0, 255)).all()
+    assert (
+        decode_for_pack(tmp_path / "a.png", 4, Crop((20, -5, 60, 70))).pixels == (0, 0, 255)
+    ).all()
     with pytest.raises(UnreadableImage, match="outside"):
-        decode(tmp_path / "a.png", 4, (50, 50, 60, 60))
+        decode_for_pack(tmp_path / "a.png", 4, Crop((50, 50, 60, 60)))
 
 
 def test_odd_exif_spoils_no_photograph():
@@ -129,6 +132,6 @@ def test_deep_greys_that_are_inverted_transparent_or_of_no_known_range():
     black_is_zero = b"\x06\x01\x03\x00\x01\x00\x00\x00\x01"
     data = Path("a.tif").read_bytes().replace(black_is_zero, black_is_zero[:-1] + b"\x00")
     assert (decode(data, 4) == 252).all()
-    Image.new("I", (9, 5), 200).save("a.tif")
+    Image.new("I", (9, 5), 100_000).save("a.tif")
     with pytest.raises(UnreadableImage, match="32-bit"):
         decode("a.tif", 4)
