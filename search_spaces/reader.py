@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,17 +16,22 @@ from ..models.registry import find_method
 from ..models.settings import Settings, Value
 from ..pipeline.training.config import DEFAULT_METHOD, group_of, has_setting, with_our_keys
 from ..pipeline.training.settings import SHARED_KEYS, UNSEARCHABLE, overridden
-from . import wandb
-from .documents import MAX_BYTES, as_mapping, as_scalar, load_document
 from .space import Domain, Range, Space, is_ordered
-from .spellings import in_our_spelling
-from .start import read_start, with_lent_point
+from .spellings import (
+    MAX_BYTES,
+    WANDB_SECTIONS,
+    as_mapping,
+    as_scalar,
+    from_wandb,
+    in_our_spelling,
+    load_document,
+)
 
 MAX_GRID = 100_000
-
 _PRESETS = Path(__file__).parent
 ADAPTABLE = ("train_queries", "train_way")
 _SECTIONS = ("sampler", "pruning", "settings", "methods", "start")
+Methods = list[type[Method]]
 
 
 class _Options(Settings):
@@ -43,11 +48,12 @@ class _Scale(Settings):
 
 
 def presets() -> dict[str, Path]:
+    """Map each preset's name to its file."""
     return {path.stem: path for path in sorted(_PRESETS.glob("*.yaml"))}
 
 
 def read_space(source: str, overrides: Mapping[str, Value] | None = None) -> Space:
-    """`source` is a YAML file or a preset's name. Each override fixes its key."""
+    """Read a space from a YAML file or a preset's name. Each override replaces its key."""
     path = Path(source) if Path(source).is_file() else presets().get(source.lower())
     if path is None:
         raise InputError(
@@ -60,11 +66,9 @@ def read_space(source: str, overrides: Mapping[str, Value] | None = None) -> Spa
         if path.parent != _PRESETS:
             return space.model_copy(update={"is_own_file": True})
         if space.start and "method" in (overrides or {}):
-            space = with_lent_point(space, _read(path, None).methods)
-        files = sorted(_PRESETS.glob(f"former/{path.stem}.*.yaml"))
-        former = tuple(_read(file, overrides) for file in files)
-        adaptable = tuple(key for key in ADAPTABLE if key not in (overrides or {}))
-        return space.model_copy(update={"adaptable": adaptable, "former": former})
+            space = _with_lent_point(space, _read(path, None).methods)
+        adaptable = tuple(key for key in ADAPTABLE if key not in space.set_keys)
+        return space.model_copy(update={"adaptable": adaptable, "preset": path.stem})
     except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{source} is not valid YAML: {error}") from None
     except InputError as error:
@@ -73,23 +77,20 @@ def read_space(source: str, overrides: Mapping[str, Value] | None = None) -> Spa
 
 def _read(path: Path, overrides: Mapping[str, Value] | None) -> Space:
     with path.open("rb") as file:
-        sections = as_mapping(load_document(file, _SECTIONS + wandb.SECTIONS), "the file")
+        sections = as_mapping(load_document(file, _SECTIONS + WANDB_SECTIONS), "the file")
     if "parameters" not in sections:
         return parse_space(sections, dict(overrides or {}), path.parent)
-    space = parse_space(wandb.from_wandb(sections), dict(overrides or {}), path.parent)
+    space = parse_space(from_wandb(sections), dict(overrides or {}), path.parent)
     cap = _RunCap.coerce("run_cap", as_scalar("run_cap", sections.get("run_cap", 0)))
     return space.model_copy(update={"trials": cap})
 
 
 def parse_space(document: Any, overrides: dict[str, Value], folder: Path) -> Space:
-    """A method's file is looked for from `folder`, unless an override names it."""
+    """Make a space of a parsed file, whose methods' own files are looked for from `folder`."""
     sections = as_mapping(document, "the file")
     if not sections:
         raise InputError("it is empty. Give it a `settings` or a `methods` section.")
-    for name in sections:
-        if name not in _SECTIONS:
-            remedy = "Put it under `settings`." if name in SHARED_KEYS else ""
-            raise InputError(f"Unknown section {name!r}. {remedy or suggest(name, _SECTIONS)}")
+    require_known_sections(sections, _SECTIONS)
     options = _Options.parse({k: as_scalar(k, sections[k]) for k in _SECTIONS[:2] if k in sections})
     shared = as_mapping(sections.get("settings"), "settings")
     own: dict[type[Method], dict[str, Any]] = {}
@@ -114,15 +115,24 @@ def parse_space(document: Any, overrides: dict[str, Value], folder: Path) -> Spa
             m.name: _method_domains(m, shared, method_section(m, own), overrides) for m in methods
         },
         code={m.name: m.method_code for m in methods if m.method_code},
-        start=read_start(sections.get("start", []), methods, list(own), folder),
+        start=_read_start(sections.get("start", []), methods, list(own), folder),
+        set_keys=tuple(sorted(overrides)),
     )
     if space.sampler == "grid":
         _check_grid(space)
     return space
 
 
-def _methods(chosen: Any, listed: list[type[Method]], folder: Path) -> list[type[Method]]:
-    """Those that `method` names, or else those under `methods`."""
+def require_known_sections(names: Iterable[str], known: Collection[str]) -> None:
+    """Refuse a section of a file that is not among `known`, and say what may have been meant."""
+    if unknown := [name for name in names if name not in known]:
+        name = unknown[0]
+        remedy = "Put it under `settings`." if name in SHARED_KEYS else suggest(name, known)
+        raise InputError(f"Unknown section {name!r}. {remedy}")
+
+
+def _methods(chosen: Any, listed: Methods, folder: Path) -> Methods:
+    """Return the methods that `method` names, or else those under `methods`."""
     methods = listed or [find_method(DEFAULT_METHOD)]
     if chosen is not None:
         by_name = {method.name: method for method in listed}
@@ -132,14 +142,17 @@ def _methods(chosen: Any, listed: list[type[Method]], folder: Path) -> list[type
     if not methods:
         raise InputError("method is an empty list. Name at least one.")
     methods = list(dict.fromkeys(methods))
-    for name, count in Counter(method.name for method in methods).items():
-        if count > 1:
-            raise InputError(f"two methods are called {name!r}. Give one another `name`.")
+    ((name, count),) = Counter(method.name for method in methods).most_common(1)
+    if count > 1:
+        raise InputError(f"two methods are called {name!r}. Give one another `name`.")
     return methods
 
 
 def method_section(method: type[Method], own: dict[type[Method], dict[str, Any]]) -> dict[str, Any]:
-    """A paper's row with no section takes its method's, without the keys that make it that row."""
+    """Return a method's section.
+
+    A paper's row with no section takes its method's, without the keys that make it that row.
+    """
     if method in own or method.method_code or method.name not in ROWS:
         return own.get(method, {})
     row = ROWS[method.name]
@@ -204,3 +217,48 @@ def _check_grid(space: Space) -> None:
                 raise InputError(f"a grid cannot cover the range of {key}. List its values.")
     if space.grid_size() > MAX_GRID:
         raise InputError(f"the grid has over {MAX_GRID:,} points. Shorten its lists, or use tpe.")
+
+
+def _read_start(
+    given: Any, methods: Methods, listed: Methods, folder: Path
+) -> list[dict[str, Value]]:
+    """Read the `start` points for the searched `methods`. Those in `listed` have a section."""
+    if not isinstance(given, list):
+        raise InputError("start must be a list of points, such as `- {lr: 0.002}`.")
+    points = []
+    for entry in given:
+        values = {key: as_scalar(key, value) for key, value in as_mapping(entry, "start").items()}
+        if "method" in values:
+            kinds = _named(str(values.pop("method")), methods, listed, folder)
+        else:
+            # If none has all its keys, the first is kept, for the error or the note that follows.
+            takers = [kind for kind in (*methods, *listed) if _has_all(kind, values)]
+            kinds = [kind for kind in methods if kind in takers] or (takers or methods)[:1]
+        points += [_point(kind, values) for kind in kinds]
+    return points
+
+
+def _with_lent_point(preset: Space, listed: Collection[str]) -> Space:
+    """Start each method that the preset does not know from the shared keys of its first point."""
+    known = {*listed, *(point["method"] for point in preset.start)}
+    shared = {key: value for key, value in preset.start[0].items() if key in preset.settings}
+    lent = [{"method": name, **shared} for name in preset.methods if name not in known]
+    return preset.model_copy(update={"start": [*preset.start, *lent]})
+
+
+def _named(name: str, methods: Methods, listed: Methods, folder: Path) -> Methods:
+    """Return the methods that a point is for: the one named, and its rows that have no section."""
+    known = (method for method in (*listed, *methods) if method.name == name.lower())
+    kind = next(known, None) or find_method(name, folder)
+    rows = [m for m in methods if m.name in ROWS and not m.method_code and m not in listed]
+    heirs = [row for row in rows if ROWS[row.name].method == kind.name]
+    return [method for method in methods if method is kind or method in heirs] or [kind]
+
+
+def _has_all(kind: type[Method], values: Mapping[str, Value]) -> bool:
+    return all(has_setting(kind, key) for key in with_our_keys(values, [kind]))
+
+
+def _point(kind: type[Method], values: Mapping[str, Value]) -> dict[str, Value]:
+    values = with_our_keys(values, [kind])
+    return {"method": kind.name} | {k: group_of(k, kind).coerce(k, v) for k, v in values.items()}

@@ -1,6 +1,7 @@
 """A search space: for each key, a fixed value, a list of choices or a range."""
 
 import itertools
+import json
 import math
 from collections.abc import Mapping
 from typing import Literal, Self
@@ -12,9 +13,11 @@ from ..models.pretrained.identity import PretrainedIdentity
 from ..models.pretrained.names import is_pretrained
 from ..models.settings import Value
 
+Point = dict[str, Value]  # a value for each of a method's searched keys
+
 
 class Range(BaseModel, frozen=True):
-    """Both ends included. It holds whole numbers if its ends are."""
+    """The numbers from `low` to `high`, with both ends. They are whole if the ends are."""
 
     low: int | float
     high: int | float
@@ -34,12 +37,13 @@ class Space(BaseModel, frozen=True):
     start: list[dict[str, Value]] = []
     started_from: str | None = None  # the sweep whose best trials lead those points
     encoders: tuple[PretrainedIdentity, ...] = ()  # as they were when a sweep began
+    # The command that gave it. The same one resumes its sweep, even if the preset has changed.
+    preset: str | None = None
+    set_keys: tuple[str, ...] = ()  # those of `--set`
     # A preset's keys that the user has not set, and whose lists are fitted to the pack.
     adaptable: tuple[str, ...] = Field(default=(), exclude=True, repr=False)
     is_own_file: bool = Field(default=False, exclude=True, repr=False)  # just read, and no preset
     trials: int = Field(default=0, exclude=True, repr=False)  # by default, if its file says
-    # A preset, as it was before each change.
-    former: "tuple[Space, ...]" = Field(default=(), exclude=True, repr=False)
 
     def domains(self, method: str) -> dict[str, Domain]:
         return self.settings | self.methods[method]
@@ -53,7 +57,7 @@ class Space(BaseModel, frozen=True):
         return {key: domain for key, domain in domains if not isinstance(domain, list | Range)}
 
     def with_fixed(self, values: Mapping[str, Value]) -> Self:
-        """A copy in which these shared keys have these values for every method."""
+        """Return a copy in which these shared keys have these values for every method."""
         methods = {
             method: {key: domain for key, domain in own.items() if key not in values}
             for method, own in self.methods.items()
@@ -62,19 +66,12 @@ class Space(BaseModel, frozen=True):
 
     @property
     def is_pretrained(self) -> bool:
-        """Whether all of its trials are on pretrained encoders."""
+        """Say whether all of its trials are on pretrained encoders."""
         encoders = (extremes(self.domains(method).get("encoder", "")) for method in self.methods)
         return all(is_pretrained(name) for names in encoders for name in names)
 
-    @property
-    def tuned_depths(self) -> tuple[int, ...]:
-        """The numbers of blocks that it lists for tuning, the fewest first."""
-        domains = (self.domains(method).get("tune_blocks", 0) for method in self.methods)
-        listed = (each for d in domains if not isinstance(d, Range) for each in extremes(d))
-        return tuple(sorted({each for each in listed if isinstance(each, int) and each}))
-
-    def grid(self, method: str) -> list[dict[str, Value]]:
-        """Every combination of a method's choices."""
+    def grid(self, method: str) -> list[Point]:
+        """List every combination of a method's choices."""
         searched = self.searched(method)
         points = itertools.product(*map(extremes, searched.values()))
         return [dict(zip(searched, point, strict=True)) for point in points]
@@ -87,18 +84,19 @@ class Space(BaseModel, frozen=True):
 
 
 def extremes(domain: Domain) -> list[Value]:
-    """The values to check: every choice, or both ends."""
+    """List a domain's choices, or both ends of its range."""
     if isinstance(domain, Range):
         return [domain.low, domain.high]
     return domain if isinstance(domain, list) else [domain]
 
 
 def is_ordered(choices: list[Value]) -> bool:
+    """Say whether the choices are all numbers."""
     return not any(isinstance(choice, bool | str) for choice in choices)
 
 
 def nearest(domain: list[Value] | Range, wanted: Value) -> Value:
-    """`wanted` if the domain holds it, or else the closest thing that it does hold."""
+    """Return `wanted` if the domain holds it, or else the closest value that it does hold."""
     if isinstance(wanted, str) and (isinstance(domain, Range) or is_ordered(domain)):
         return extremes(domain)[-1]  # `all`
     if isinstance(domain, Range):
@@ -107,3 +105,8 @@ def nearest(domain: list[Value] | Range, wanted: Value) -> Value:
     if is_ordered(domain):
         return min(domain, key=lambda choice: abs(float(choice) - float(wanted)))
     return wanted if wanted in domain else domain[0]
+
+
+def distinct_points(points: list[tuple[str, Point]]) -> list[tuple[str, Point]]:
+    """Drop the repeats from a list of methods and their points."""
+    return list({json.dumps(each, sort_keys=True): each for each in points}.values())

@@ -1,17 +1,26 @@
-"""Ranges and choices as W&B, Optuna and Ray write them, turned into ours."""
+"""Reading YAML as people type it, and ranges and sweep files as W&B, Optuna and Ray write them."""
 
 import ast
+import logging
 import math
 import re
+from collections.abc import Collection
+from contextlib import suppress
 from decimal import Decimal, InvalidOperation
-from typing import Any
+from typing import IO, Any
 
-from ..models.errors import InputError, listing
-from .documents import as_scalar
+import yaml
 
+from ..models.errors import InputError, listing, suggest
+from ..models.method_files import names_a_file
+from ..models.settings import Value
+
+log = logging.getLogger(__name__)
+
+MAX_BYTES = 100_000
+_MERGE = "<<"
 MAX_STEPS = 1000
 _LOG_STEPS = 32  # points of a logarithmic range, before they are rounded to its step
-
 _FIELDS = {
     **dict.fromkeys(("low", "min", "lower"), "low"),
     **dict.fromkeys(("high", "max", "upper"), "high"),
@@ -26,10 +35,81 @@ _LOGARITHMIC |= {"loguniformvalues", "qloguniformvalues"}
 _BELOW_HIGH = {"randint": False, "lograndint": True}  # Ray's, to whether it is logarithmic
 _CHOICES = {"categorical", "choice", "gridsearch", "constant"}
 _CALL = re.compile(r"[\w.]+\(.*\)", re.DOTALL)
+_SAMPLERS = {"bayes": "tpe", "random": "random", "grid": "grid"}
+# These say how W&B starts a program and files its runs, which fewsweep does itself.
+_IDLE = ("program", "command", "name", "description", "project", "entity", "controller")
+WANDB_SECTIONS = ("method", "metric", "parameters", "early_terminate", "run_cap", *_IDLE)
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Leaves every value as text for its setting to read, so `1e-4` and `no` keep their meaning."""
+
+    def __init__(self, stream: bytes | IO[bytes]) -> None:
+        super().__init__(stream)
+        self.aliased: list[yaml.Node] = []
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        is_alias = self.check_event(yaml.AliasEvent)
+        node = super().compose_node(parent, index)
+        if is_alias and node:
+            self.aliased.append(node)
+        return node
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        for key_node, value_node in node.value:
+            key = plain_key(str(self.construct_scalar(key_node)))
+            line = key_node.start_mark.line + 1
+            value = self.construct_object(value_node, deep)
+            if key == _MERGE:
+                for each in value if isinstance(value, list) else [value]:
+                    merged = as_mapping(each, f"what {_MERGE} takes on line {line}") | merged
+            elif key in mapping:
+                raise InputError(f"{key!r} is given a second time on line {line}. Keep one.")
+            else:
+                mapping[key] = value
+        return merged | mapping
+
+
+def load_document(stream: bytes | IO[bytes], sections: Collection[str] = ()) -> Any:
+    """Parse YAML, leaving out any section that is only an anchor and is not among `sections`."""
+    loader = _TextLoader(stream)
+    if (root := loader.get_single_node()) is None:
+        return None
+    if isinstance(root, yaml.MappingNode):
+        root.value = [
+            (key, value)
+            for key, value in root.value
+            if value not in loader.aliased or plain_key(str(key.value)) in (*sections, _MERGE)
+        ]
+    return loader.construct_document(root)
+
+
+def plain_key(key: str) -> str:
+    """Put a key in lower case with underscores, unless it names a file."""
+    key = key.strip()
+    return key if names_a_file(key) else re.sub(r"[\s-]+", "_", key.lower())
+
+
+def as_mapping(given: Any, where: str) -> dict[str, Any]:
+    """Return a section as a mapping. An empty one, or `none`, has no keys."""
+    if given is None or (isinstance(given, str) and given.lower() in ("", "~", "null", "none")):
+        return {}
+    if not isinstance(given, dict):
+        raise InputError(f"{where} must hold lines of `key: value`.")
+    return given
+
+
+def as_scalar(key: str, given: Any) -> Value:
+    """Return a single value, and refuse a list or a mapping."""
+    if isinstance(given, list | dict):
+        raise InputError(f"{key} has a list or a mapping where a single value belongs.")
+    return given
 
 
 def in_our_spelling(key: str, given: Any, is_wandb: bool = False) -> Any:
-    """A value, a list, or a mapping of `low`, `high` and `log`."""
+    """Turn another library's domain into a value, a list, or `low`, `high` and `log`."""
     if isinstance(given, str) and _CALL.fullmatch(given.strip()):
         given = _call(key, given.strip())
     if not isinstance(given, dict):
@@ -75,7 +155,7 @@ def _kind(name: str) -> str:
 
 
 def _call(key: str, text: str) -> Any:
-    """Such as `tune.loguniform(1e-4, 1e-2)`. It is parsed, and never run."""
+    """Parse a call such as `tune.loguniform(1e-4, 1e-2)`, without running it."""
     try:
         call = ast.parse(text, mode="eval").body
         assert isinstance(call, ast.Call)
@@ -103,18 +183,15 @@ def _literal(node: ast.expr) -> Any:
 
 
 def _number(key: str, given: Any) -> Decimal:
-    try:
-        if (number := Decimal(str(as_scalar(key, given)))).is_finite() and abs(
-            number.adjusted()
-        ) < 99:
+    with suppress(InvalidOperation):
+        number = Decimal(str(as_scalar(key, given)))
+        if number.is_finite() and abs(number.adjusted()) < 99:
             return number
-    except InvalidOperation:
-        pass
     raise InputError(f"the range of {key} has {given!r} where a number belongs.")
 
 
 def _exponents(key: str, fields: dict[str, Any]) -> dict[str, str]:
-    """W&B's `log_uniform` takes the natural logarithms of its ends."""
+    """Return the ends of W&B's `log_uniform`, which is given their natural logarithms."""
     low, high = (float(_number(key, fields[end])) for end in ("low", "high"))
     if 0 < low < 1 or high > 20:
         raise InputError(
@@ -125,7 +202,7 @@ def _exponents(key: str, fields: dict[str, Any]) -> dict[str, str]:
 
 
 def _stepped(key: str, fields: dict[str, Any]) -> Any:
-    """Optuna's `step` counts from the low end. W&B's and Ray's `q` gives its multiples."""
+    """List a range's values. Optuna's `step` counts from the low end, and `q` gives multiples."""
     low, high = _number(key, fields["low"]), _number(key, fields["high"])
     step = _number(key, fields.get("step", fields.get("q")))
     is_log = str(fields.get("log")).lower() in ("true", "yes", "on", "1")
@@ -145,3 +222,22 @@ def _stepped(key: str, fields: dict[str, Any]) -> Any:
     else:
         places = list(range(count))
     return [f"{(first + place * step).normalize():f}" for place in places]
+
+
+def from_wandb(sections: dict[str, Any]) -> dict[str, Any]:
+    """Turn the sections of a Weights & Biases sweep file into those of a space."""
+    if name := next((name for name in sections if name not in WANDB_SECTIONS), None):
+        raise InputError(f"W&B's files have no section {name!r}. {suggest(name, WANDB_SECTIONS)}")
+    method = str(as_scalar("method", sections.get("method", "bayes"))).strip().lower()
+    if method not in _SAMPLERS:
+        raise InputError(f"W&B's method is {method!r}. {suggest(method, _SAMPLERS)}")
+    metric = str(as_mapping(sections.get("metric"), "metric").get("name", "accuracy")).lower()
+    if "acc" not in metric or "test" in metric or "train" in metric:
+        log.warning("A sweep maximises the validation accuracy, whatever its `metric` says.")
+    parameters = as_mapping(sections["parameters"], "parameters")
+    stopping = as_mapping(sections.get("early_terminate"), "early_terminate")
+    return {
+        "sampler": _SAMPLERS[method],
+        "pruning": "asha" if stopping else "none",
+        "settings": {key: in_our_spelling(key, given, True) for key, given in parameters.items()},
+    }

@@ -8,13 +8,13 @@ from rich.console import RenderableType
 
 from ...models.errors import InputError
 from ...models.settings import Value
-from ..comparison.lookup import comparison_names, find_comparison
-from ..comparison.state import ComparisonState
+from ..comparison.records import ComparisonState
+from ..comparison.stored import comparison_names, find_comparison
 from ..reporting.comparison.status import comparisons_table, describe_comparison
 from ..reporting.status import describe_activity, describe_sweep, describe_trial
 from ..reporting.tables import pretrained_note, sweeps_table
-from ..search.storage.lookup import read_sweep_or_local_copy, sweep_names
-from ..search.study.records import State, Sweep, TrialRecord
+from ..search.lookup import read_sweep_or_local_copy, sweep_names
+from ..search.records import State, Sweep, TrialRecord
 from ..workspace import Workspace
 from .arguments import Index, Location, location_text, public
 from .comparison_result import ComparisonResult
@@ -75,7 +75,7 @@ class SweepResult(Result):
         )
 
     def _rows(self) -> list[dict[str, Any]]:
-        """Each setting is a column, unless a user's method has named one as a field is named."""
+        """Give each setting a column, under `params.KEY` if a field already has its name."""
         rows = []
         for trial in self.to_dict()["trials"]:
             params = trial.pop("params")
@@ -121,7 +121,7 @@ def status(
         if trial is not None:
             first = state.record.search(state.record.cells[0])
             raise InputError(
-                f"{name!r} is a comparison. --trial needs one of its sweeps, as {first}."
+                f"{name!r} is a comparison. --trial needs one of its sweeps, such as {first}."
             )
         return ComparisonResult.of(state, describe_comparison(work_dir, state))
     sweep = read_sweep_or_local_copy(work_dir, name, root)

@@ -1,10 +1,9 @@
-"""`sweep`."""
+"""The `sweep` command."""
 
 from ...models.errors import FewsweepError
 from ..reporting.status import describe_sweep
-from ..search.ray_tune.options import ClusterOptions
-from ..search.request import SweepRequest
-from ..search.study.records import Sweep
+from ..search.records import Sweep, SweepRequest
+from ..search.resources import ClusterOptions
 from ..workspace import Workspace
 from .arguments import (
     Amount,
@@ -81,6 +80,7 @@ def sweep(
 
 
 def require_success(sweep: Sweep) -> None:
+    """Raise the last trial's error if every trial of the sweep has failed."""
     if sweep.all_failed:
         last = sweep.trials[-1]
         early = ", so the sweep stopped early" if sweep.remaining else ""

@@ -8,9 +8,9 @@ from ..environment import is_dedicated_process
 from ..reporting.console import progress_console, say
 from ..reporting.live import SweepDisplay
 from ..search.driver_process import Outcome, Shown, Work, run_in_driver_process
-from ..search.request import SweepRequest
+from ..search.records import Observer, Sweep, SweepRequest
+from ..search.resources import is_in_process
 from ..search.signals import Interrupted
-from ..search.study.records import Observer, Sweep
 from ..workspace import Workspace
 
 _RESUME = "Run the same command again to resume."
@@ -19,9 +19,9 @@ _RESUME = "Run the same command again to resume."
 def run_driver(
     work: Work[Shown, Outcome], show: Callable[[Shown], None], progress: ProgressCallback
 ) -> Outcome:
-    """Ray takes over the process that starts it, so a user's process gets a child to do that."""
+    """Run a driver: in a child, if it would otherwise start Ray in a user's own process."""
     try:
-        if is_dedicated_process():
+        if is_dedicated_process() or is_in_process():
             return work(show, progress)
         return run_in_driver_process(work, show, progress)
     except Interrupted as stop:
@@ -31,6 +31,7 @@ def run_driver(
 
 
 def run_and_show_sweep(workspace: Workspace, request: SweepRequest) -> Sweep:
+    """Run a sweep with its live display, and say so if its time ran out."""
     console = progress_console()
     with SweepDisplay(console) as display:
         sweep = run_driver(partial(_drive, workspace, request), display, display.progress)

@@ -1,31 +1,54 @@
-"""Trying every cell before any trial runs, and timing it."""
+"""Trying every cell before any trial runs, and estimating its time from a step on this machine."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from ...models.devices import best_device, cpu_only
 from ...models.errors import InputError
 from ...models.method_files import describe_failure
-from ...models.network import checked_network
+from ...models.network import Network, checked_network, split_episode
 from ...models.pretrained.shared_backbone import release_backbones
-from ...search_spaces.points import default_point, start_points, trial_config
-from ..data.pack import Pack
+from ..data.episodes import require_fit
+from ..data.names import Split
+from ..data.pack import Pack, SplitImages
 from ..data.progress import ProgressCallback
-from ..search.opening import check_sweep
-from ..search.ray_tune.options import ClusterOptions
-from ..search.study.spec import space_to_resume
+from ..data.sampling import EpisodeShape
+from ..search.checks import check_sweep, space_to_resume
+from ..search.points import default_point, start_points, trial_config
+from ..search.resources import ClusterOptions
+from ..search.tuning_policy import fine_tuning_epochs
 from ..training.config import TrialConfig
+from ..training.evaluation import final_task
+from ..training.optimiser import Optimisers
 from ..training.pack_checks import check_episodes
 from ..training.process import release_memory
+from ..training.scoring import query_labels
+from ..training.training_record import episode_budget
 from ..workspace import Workspace
-from .estimate import Cost, measure
-from .pack_checks import require_testable
 from .plan import Plan
-from .records import Cell
+from .records import Cell, CellProgress
 from .schedule import Schedule
 
+_SECONDS_BETWEEN_JOBS = 1.0
+_ENCODED = 8  # images, to time the encoder by
+# Of a drawn trial's budget, on average. The first two trials of a search are never pruned.
+_SHARE_TRAINED, _UNPRUNED = {"none": 1.0, "asha": 0.6, "strict": 0.4}, 2
 
-def require_resumable(plan: Plan, schedule: Schedule) -> None:
-    """A cell that was searched in another way would not compare with new ones."""
+
+class Cost(NamedTuple):
+    """The seconds that one worker takes for a trial, and for a test score."""
+
+    trial: float
+    reading: float
+
+
+def require_resumable(workspace: Workspace, plan: Plan, schedule: Schedule) -> None:
+    """Refuse if a cell was searched in another way, since it would not compare with new ones."""
     state = schedule.state
     for cell in state.record.cells if plan.spaces else ():
         spec = schedule.search_spec(cell)
@@ -37,7 +60,7 @@ def require_resumable(plan: Plan, schedule: Schedule) -> None:
                 "file, or give the method another `name`, which costs only its own cells."
             )
         try:
-            space_to_resume(sweep, spec)
+            space_to_resume(workspace, sweep, spec)
         except InputError as error:
             difference = str(error).partition(" Repeat its space")[0]
             raise InputError(
@@ -53,7 +76,7 @@ def check_cells(
     cluster: ClusterOptions,
     progress: ProgressCallback,
 ) -> list[list[Cost]]:
-    """For each cell that has work left, what two of its settings cost. It pins their encoders."""
+    """Try each cell that has work left, pin its encoders, and time two of its settings."""
     state, stage = schedule.state, "Trying the cells"
     costs: list[list[Cost]] = []
     for cell, left in zip(state.record.cells, state.cells, strict=True):
@@ -70,12 +93,12 @@ def check_cells(
 
 
 def _timed(config: TrialConfig, pack: Pack, cluster: ClusterOptions) -> Cost:
-    """With a trial's threads. It is the first that a user's head sees of wider episodes."""
+    """Time a trial with a worker's threads. This also first tries a user's head on wider ways."""
     threads = torch.get_num_threads()
     torch.set_num_threads(max(1, int(cluster.cpus_per_trial or 1)))
     try:
         with cpu_only(cluster.gpus_per_trial == 0):
-            return measure(config, pack, best_device())
+            return _measure(config, pack, best_device())
     except Exception as error:
         if (code := config.method.method_code) is None:
             raise
@@ -101,5 +124,82 @@ def _check(workspace: Workspace, plan: Plan, schedule: Schedule, cell: Cell) -> 
         points = [default_point(space, cell.method), *(point for _, point in start_points(space))]
         configs = [trial_config(space, cell.method, point) for point in points[:2]]
     for name in design.tested_on(cell):
-        require_testable(configs[0], name, plan.packs[name])
+        _require_testable(configs[0], name, plan.packs[name])
     return configs
+
+
+def _require_testable(config: TrialConfig, name: str, pack: Pack) -> None:
+    if not pack.manifest.splits["test"].classes:
+        raise InputError(f"The pack {name!r} has no test classes. Pack it with other --splits.")
+    SplitImages(pack, "test")  # which checks the shards, and shows no model an image
+    shape, _ = final_task(config.task, config.recipe.protocol, pack)
+    require_fit(pack, "test", shape)
+    config.method.require_way(shape.way)
+
+
+def _measure(config: TrialConfig, pack: Pack, device: torch.device) -> Cost:
+    network = Network(config.method, pack.manifest.size, config.pinned).to(device)
+    task, recipe, splits = config.task, config.recipe, pack.manifest.splits
+    size = pack.manifest.size
+    images = torch.rand(_ENCODED, 3, size, size, device=device)
+    with torch.no_grad():
+        features = network.eval().encode(images)
+        encoding = _seconds(lambda: network.encode(images).sum()) / _ENCODED
+
+    def scoring(split: Split, shape: EpisodeShape, episodes: int) -> float:
+        support, queries = split_episode(_repeated(features, shape.images), shape.counts)
+        head = network.eval().head
+        with torch.no_grad():
+            prepared = head.prepare_queries(queries)
+            each = _seconds(lambda: head.compare(head.prepare_support(support), prepared).sum())
+        is_stored = network.frozen_encoder and split == "val"
+        encoded = 0 if is_stored else min(sum(splits[split].counts), episodes * shape.images)
+        return episodes * each + encoded * encoding
+
+    episodes = episode_budget(recipe, network.parameter_count())
+    shape, testing = final_task(task, recipe.protocol, pack)
+    reading = scoring("test", shape, testing.episodes * testing.repeats)
+    validation = scoring("val", task.shape(pack, "val"), task.val_episodes)
+    tuning = fine_tuning_epochs(recipe.model_dump()) * sum(splits["train"].counts) * encoding
+    inputs = _repeated(features if network.frozen_encoder else images, recipe.shape.images)
+    training = episodes * _step_seconds(network, config, inputs)
+    return Cost(tuning + training + math.ceil(episodes / recipe.eval_every) * validation, reading)
+
+
+def _step_seconds(network: Network, config: TrialConfig, inputs: Tensor) -> float:
+    if not network.parameter_count():
+        return 0.0
+    shape, device = config.recipe.shape, network.device
+    optimisers = Optimisers(list(network.train().parameters()), config.recipe, device, False)
+
+    def step() -> Tensor:
+        for objective in network.head.objectives():
+            features = inputs if network.frozen_encoder else network.encode(inputs)
+            loss = objective(*split_episode(features, shape.counts), query_labels(shape, device))
+            if loss.requires_grad:
+                loss.backward()
+            optimisers.step()
+        return loss
+
+    return _seconds(step)
+
+
+def _repeated(rows: Tensor, count: int) -> Tensor:
+    return rows[torch.arange(count, device=rows.device) % len(rows)]
+
+
+def _seconds(work: Callable[[], Tensor]) -> float:
+    """Time the second of two runs. Reading the result waits for a GPU."""
+    work().item()
+    began = time.perf_counter()
+    work().item()
+    return time.perf_counter() - began
+
+
+def seconds_left(cell: CellProgress, costs: Sequence[Cost], trials: int, pruning: str) -> float:
+    """Estimate one worker's time for the rest of a cell, from the costs of a few settings."""
+    trial, reading = (sum(each) / len(costs) for each in zip(*costs, strict=True))
+    drawn = min(cell.search.share, max(0, trials - _UNPRUNED))
+    searching = cell.search.share - drawn * (1 - _SHARE_TRAINED[pruning])
+    trained = searching + cell.final_runs.share
+    return trained * trial + cell.readings * reading + cell.remaining * _SECONDS_BETWEEN_JOBS

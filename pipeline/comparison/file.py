@@ -1,4 +1,4 @@
-"""Reading the file that a user writes."""
+"""Reading the comparison's file that a user writes."""
 
 import re
 from dataclasses import dataclass
@@ -8,17 +8,17 @@ from typing import Any
 import yaml
 from pydantic import Field
 
-from ...models.errors import InputError, listing, suggest
+from ...models.errors import InputError, listing
 from ...models.methods.base import Method
 from ...models.registry import find_method
 from ...models.settings import Settings
-from ...search_spaces.documents import MAX_BYTES, as_mapping, load_document, plain_key
+from ...search_spaces.reader import require_known_sections
+from ...search_spaces.spellings import MAX_BYTES, as_mapping, as_scalar, load_document, plain_key
 from ..training.config import with_our_keys
-from ..training.settings import SHARED_KEYS, Task
+from ..training.settings import Task
 from ..workspace import MAX_SEEDS
 
 MAX_TRIALS, MAX_CELLS = 1000, 1000
-
 _SECTIONS = ("packs", "methods", "shots", "trials", "seeds", "transfer", "settings", "pruning")
 _PLURALS = {"pack": "packs", "method": "methods", "shot": "shots", "transfers": "transfer"}
 
@@ -42,9 +42,10 @@ class ComparisonFile:
 
 
 def read_comparison_file(path: Path) -> ComparisonFile:
-    data = path.read_bytes() if path.stat().st_size <= MAX_BYTES else None
-    if data is None:
+    """Read a comparison's file and check its form, without opening any pack."""
+    if path.stat().st_size > MAX_BYTES:
         raise InputError(f"it is over {MAX_BYTES:,} bytes, the limit for a comparison.")
+    data = path.read_bytes()
     sections = _sections(load_document(data, [*_SECTIONS, *_PLURALS]))
     # Read again, since a pack's name heads a column, and so keeps its case and its spaces.
     typed = {_section_name(k): v for k, v in yaml.load(data, yaml.BaseLoader).items()}
@@ -84,12 +85,10 @@ def _section_name(key: str) -> str:
 def _sections(document: Any) -> dict[str, Any]:
     sections: dict[str, Any] = {}
     for key, value in as_mapping(document, "the file").items():
-        if (name := _section_name(key)) not in _SECTIONS:
-            remedy = "Put it under `settings`." if name in SHARED_KEYS else ""
-            raise InputError(f"Unknown section {name!r}. {remedy or suggest(name, _SECTIONS)}")
-        if name in sections:
+        if (name := _section_name(key)) in sections:
             raise InputError(f"{name} is given a second time. Keep one.")
         sections[name] = value
+    require_known_sections(sections, _SECTIONS)
     examples = {"packs": "{birds: cub.pack}", "methods": "[ndpnet, protonet]"}
     for name, example in examples.items():
         if not sections.get(name):
@@ -98,20 +97,18 @@ def _sections(document: Any) -> dict[str, Any]:
 
 
 def _text(given: Any, where: str) -> str:
-    if not isinstance(given, str):
-        raise InputError(f"{where} has a list or a mapping where a single value belongs.")
-    return given.strip()
+    return str(as_scalar(where, given)).strip()
 
 
 def _items(given: Any, where: str) -> list[Any]:
-    """A list, whose brackets may have been left out."""
+    """Read a list, whose brackets may have been left out."""
     if isinstance(given, list):
         return given
     return [item for item in re.split(r"[,;]", _text(given, where)) if item.strip()]
 
 
 def _entries(given: Any, where: str) -> list[tuple[str, Any]]:
-    """Of a mapping, or of a list that holds names and mappings. A bare name's value is None."""
+    """Read the pairs of a mapping, or of a list of names and mappings. A bare name has None."""
     items = [given] if isinstance(given, dict) else _items(given, where)
     mappings = (item if isinstance(item, dict) else {_text(item, where): None} for item in items)
     return [(key.strip(), value) for mapping in mappings for key, value in mapping.items()]

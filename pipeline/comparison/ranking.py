@@ -11,12 +11,11 @@ PROMISED_RISK = 0.05  # that a table of equal methods tells any two apart
 # What the tests are held to. With three seeds, and one method far noisier than another,
 # Satterthwaite's degrees of freedom let about twice as much through.
 TESTED_RISK = 0.02
-
 Accuracies = NDArray[np.float64]  # of one method: [seeds, classes]
 
 
 def p_value(ahead: Accuracies, behind: Accuracies) -> float:
-    """One-sided, for the gap between two methods that were scored on the same episodes.
+    """Test, on one side, the gap between two methods that were scored on the same episodes.
 
     It is Welch's t-test with three sources of variance: each method's seeds, and the classes, over
     which the gap is paired. The noise of one seed on one class is in both, which is cautious.
@@ -33,7 +32,7 @@ def p_value(ahead: Accuracies, behind: Accuracies) -> float:
 
 
 def among_best(methods: Sequence[Accuracies], best: int, columns: int = 1) -> list[bool]:
-    """For one column: whether each method cannot be told from the one at the place `best`.
+    """Say of each method in a column whether it cannot be told from the one at the place `best`.
 
     Any method may have come first, so the risk is divided among all ordered pairs of them, in all
     of the table's columns (Bonferroni).
@@ -43,7 +42,7 @@ def among_best(methods: Sequence[Accuracies], best: int, columns: int = 1) -> li
 
 
 def expected_best(scores: Sequence[float]) -> list[float]:
-    """For 1, 2, ... trials: the mean, over all sets of that many of the scores, of their best."""
+    """Return, for 1, 2, ... trials, the best score that so many of these give on average."""
     ordered = sorted(scores)
     return [
         sum(

@@ -1,8 +1,10 @@
-"""What is known of a comparison. Importing this loads no PyTorch."""
+"""What is known of a comparison, and the work that it has left. Importing this loads no PyTorch."""
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, Field
@@ -12,6 +14,7 @@ from ...models.pretrained.identity import PretrainedIdentity
 from ...models.pretrained.names import is_pretrained
 from ...models.settings import Value
 from ...search_spaces.space import Domain
+from ..search.records import Sweep
 from ..training.scores import Reading
 from ..workspace import MAX_SEEDS
 
@@ -25,7 +28,7 @@ class PackEntry(BaseModel):
 
 
 class Choice(BaseModel):
-    """What a cell's search came to."""
+    """The settings that a cell's search chose, with an account of that search."""
 
     trial: int  # the best on validation
     tuned: Params  # every setting of that trial, but for the runtime's
@@ -73,7 +76,7 @@ class Design(BaseModel):
         return [cell.pack, *(target for source, target in self.transfer if source == cell.pack)]
 
     def key(self, cell: Cell) -> str:
-        """It has the digest, so that a pack can be moved or given another name."""
+        """Identify a cell by its pack's digest, so that a pack can be moved or renamed."""
         return f"{self.packs[cell.pack].digest}/{cell.shot}/{cell.method}"
 
 
@@ -97,7 +100,7 @@ class ComparisonRecord(Design):
         return self.searches[self.key(cell)]
 
     def final_runs(self, cell: Cell, *, tuned: bool) -> FinalRuns:
-        """Named for what is trained, so that a search which chooses the same again is free."""
+        """Name the final runs for what they train, so that the same choice is trained once."""
         assert cell.choice
         params = cell.choice.tuned if tuned else cell.choice.untuned
         code, encoders = self.code.get(cell.method), cell.choice.encoders
@@ -106,18 +109,101 @@ class ComparisonRecord(Design):
         return FinalRuns(f"{self.search(cell)}-seeds-{digest[:8]}", params)
 
     def distinct_final_runs(self, cell: Cell) -> list[FinalRuns]:
-        """One, if the defaults were the best."""
+        """List the final runs of the chosen settings and of the defaults, if those differ."""
         both = (self.final_runs(cell, tuned=tuned) for tuned in (True, False) if cell.choice)
         return list({runs.sweep: runs for runs in both}.values())
 
     def reading_key(self, runs: FinalRuns, seed: int, pack: str) -> str:
-        """`seed` counts from 0, as the sweep's trials do."""
+        """Identify a test score. `seed` counts from 0, as the sweep's trials do."""
         return f"{runs.sweep}/{seed}/{self.packs[pack].digest}"
 
     def unread(self, cell: Cell, runs: FinalRuns) -> Iterator[tuple[int, str]]:
-        """The seeds and packs that have neither a reading nor a failure."""
+        """Yield the seeds and packs that have neither a test score nor a failure."""
         for seed in range(self.seeds):
             for pack in self.tested_on(cell):
                 key = self.reading_key(runs, seed, pack)
                 if key not in self.readings and key not in self.failures:
                     yield seed, pack
+
+
+class Left(NamedTuple):
+    trials: int = 0  # trials that have not ended
+    share: float = 0.0  # the same, less what they have done
+
+
+class CellProgress(NamedTuple):
+    method: str
+    pack: str
+    shot: int
+    best: float | None  # on validation
+    is_running: bool
+    has_failed: bool
+    search: Left
+    final_runs: Left
+    readings: int  # left
+
+    @property
+    def remaining(self) -> int:
+        return self.search.trials + self.final_runs.trials + self.readings
+
+
+@dataclass(frozen=True)
+class ComparisonState:
+    name: str
+    record: ComparisonRecord
+    sweeps: dict[str, Sweep]  # those of its sweeps that exist
+    driver: str | None = None  # which process is running it, if any is
+
+    @cached_property
+    def cells(self) -> list[CellProgress]:
+        return list(map(self._progress, self.record.cells))
+
+    @property
+    def remaining(self) -> int:
+        return sum(cell.remaining for cell in self.cells)
+
+    def _progress(self, cell: Cell) -> CellProgress:
+        record, searching, training, readings = self.record, Left(), [], 0
+        search, finals = self.sweeps.get(record.search(cell)), record.distinct_final_runs(cell)
+        best = search.best.val_accuracy if search and search.best else None
+        if cell.choice:
+            best = cell.choice.val_accuracies[cell.choice.trial]
+        elif not cell.failure:
+            searching, runs = _left(search, range(record.trials)), 2 * record.seeds
+            training, readings = [Left(runs, runs)], runs * len(record.tested_on(cell))
+        for each in finals:
+            unread = list(record.unread(cell, each))
+            training.append(_left(self.sweeps.get(each.sweep), {seed for seed, _ in unread}))
+            readings += len(unread)
+        own = filter(None, [search, *(self.sweeps.get(each.sweep) for each in finals)])
+        return CellProgress(
+            cell.method,
+            cell.pack,
+            cell.shot,
+            best,
+            is_running=any(sweep.running for sweep in own),
+            has_failed=bool(cell.failure),
+            search=searching,
+            final_runs=Left(sum(t.trials for t in training), sum(t.share for t in training)),
+            readings=readings,
+        )
+
+
+def _left(sweep: Sweep | None, numbers: Iterable[int]) -> Left:
+    shares = []
+    for number in numbers:
+        if sweep is None or number >= len(sweep.trials):
+            shares.append(1.0)
+        elif (trial := sweep.trials[number]).state == "unfinished":
+            shares.append(1 - sweep.running.get(number, trial.episodes) / trial.budget)
+    return Left(len(shares), sum(shares))
+
+
+class Progress(NamedTuple):
+    """What a display is sent, which is far smaller than the state."""
+
+    name: str
+    trials: int  # for each cell
+    cells: list[CellProgress]
+    workers: int | None  # None until the executor has been asked
+    seconds: float  # of one worker's time that is left, by an estimate made at the start

@@ -34,7 +34,7 @@ class Seeds(NamedTuple):
 
     @property
     def mean(self) -> float | None:
-        """None unless it is whole, since a mean without the seeds that failed would flatter."""
+        """Return the mean if every seed has a score. Leaving out failed seeds would flatter it."""
         return statistics.fmean(self.accuracies) if self.is_whole else None
 
     @property
@@ -52,6 +52,7 @@ class Entry:
 
 
 def columns(record: ComparisonRecord) -> list[Column]:
+    """List the table's columns: each pack and shot, and then each transfer."""
     own = [Column(cell.pack, cell.pack, cell.shot) for cell in record.cells]
     pairs = record.transfer
     crossed = [Column(a, b, column.shot) for a, b in pairs for column in own if column.pack == a]
@@ -59,7 +60,7 @@ def columns(record: ComparisonRecord) -> list[Column]:
 
 
 def entries(record: ComparisonRecord) -> list[Entry]:
-    """Column after column. Nothing is marked in a column that still waits for a reading."""
+    """List the table's entries by column. None is marked best while its column lacks a score."""
     found, all_columns = [], columns(record)
     for column in all_columns:
         own = [
@@ -101,7 +102,7 @@ def _mark_best(column: list[Entry], columns: int) -> None:
 
 
 def other_readings(record: ComparisonRecord) -> int:
-    """Of the test classes, by earlier launches, for settings or cells that the table lacks."""
+    """Count the test scores of earlier launches, for settings or cells that the table lacks."""
     shown = {
         record.reading_key(runs, seed, pack)
         for cell in record.cells

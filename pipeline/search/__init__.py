@@ -1,1 +1,1 @@
-"""The Optuna study, and running it on Ray Tune."""
+"""A sweep: its study, its scheduler and driver, and the executors that run its trials."""

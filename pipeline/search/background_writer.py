@@ -3,7 +3,6 @@
 import logging
 import threading
 from abc import ABC, abstractmethod
-from types import TracebackType
 from typing import Generic, Protocol, Self, TypeVar
 
 from .signals import WRITER_THREAD
@@ -20,15 +19,15 @@ class _HasWorkLeft(Protocol):
     def remaining(self) -> int: ...
 
 
-State = TypeVar("State", bound=_HasWorkLeft)
+Written = TypeVar("Written", bound=_HasWorkLeft)
 
 
-class BackgroundWriter(ABC, Generic[State]):
-    """Call it with the sweep or comparison after each change. On exit it writes the last one."""
+class BackgroundWriter(ABC, Generic[Written]):
+    """Writes the latest sweep or comparison that it was called with, and the last one on exit."""
 
     def __init__(self, what: str) -> None:
         self._what = what
-        self._latest: State | None = None
+        self._latest: Written | None = None
         self._failing = False
         self._closing = threading.Event()
         self._thread = threading.Thread(
@@ -36,19 +35,17 @@ class BackgroundWriter(ABC, Generic[State]):
         )
 
     @abstractmethod
-    def write(self, state: State, /, last: bool) -> None:
+    def write(self, state: Written, /, last: bool) -> None:
         """Write the latest state. If this raises, it is called again later."""
 
-    def __call__(self, state: State) -> None:
+    def __call__(self, state: Written) -> None:
         self._latest = state
 
     def __enter__(self) -> Self:
         self._thread.start()
         return self
 
-    def __exit__(
-        self, kind: object, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._closing.set()
         done = self._latest is not None and not self._latest.remaining and error is None
         self._thread.join(_FINAL_WRITE_SECONDS["done" if done else "stopped"])
@@ -57,7 +54,7 @@ class BackgroundWriter(ABC, Generic[State]):
 
     @property
     def is_behind(self) -> bool:
-        """Whether the last write failed or has not ended. Ask only after closing."""
+        """Say whether the last write failed or has not ended. Ask this only after closing."""
         return self._failing or self._thread.is_alive()
 
     def _write_until_closed(self) -> None:

@@ -1,78 +1,100 @@
-"""The driver's side of a sweep: handing out trials, and deciding on their reports."""
+"""The driver of a sweep, which records its trials and carries out its scheduler's decisions."""
 
 import logging
 import re
-from collections import Counter, defaultdict, deque
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
-from ...models.errors import FewsweepError, StorageError
-from .ray_tune.messages import TrialReport, WorkerInfo
-from .study.optuna_study import Study
-from .study.pruning import Pruner
-from .study.records import Observer, State, TrialRecord
-from .study.sampling import TrialSampler
+from ...models.errors import FewsweepError
+from .jobs import JobSource, TrialJob, TrialReport, WorkerInfo
+from .node import NodeRequirements
+from .points import known_points, runtime_settings, trial_config, with_defaults
+from .records import Observer, State, TrialRecord
+from .scheduler import Decision, DefaultScheduler, Scheduler
+from .study import Study
+from .tuning_policy import fine_tuned_depths
 
 log = logging.getLogger(__name__)
 
-# Times that a trial's worker may die, on a node that lives on, with no evaluation between.
-_MAX_DEATHS = 3
 # Failures of one kind that stop a sweep in which nothing has worked.
 _MAX_SAME_FAILURES = 4
 # Trials in a row that may end in a CUDA error on one node.
 _MAX_GPU_ERRORS = 3
-_OUT_OF_MEMORY = "Out of memory: Ray kept killing it to save its node. Raise --cpus-per-trial."
 
 
-class Driver:
-    def __init__(self, study: Study, observe: Observer, holder: str = "this process") -> None:
-        self._study, self._observe, self._holder = study, observe, holder
-        self._sampler = TrialSampler(study)
-        self._pruner = Pruner(study.record.space.pruning == "strict")
-        self.error: Exception | None = None  # why the launch must stop
-        self.assigned: dict[
-            int, WorkerInfo | None
-        ] = {}  # trials handed out, and where they have started
-        self._running: dict[int, int] = {}
-        self._stages: dict[int, str] = {}
-        self._deaths: dict[int, list[WorkerInfo | None]] = defaultdict(list)
+class Driver(JobSource):
+    """Hands out a study's trials. `observe` is shown the sweep after each change."""
+
+    def __init__(
+        self,
+        study: Study,
+        observe: Observer,
+        holder: str = "this process",
+        requirements: NodeRequirements | None = None,  # which only `next_job` needs
+        scheduler: Scheduler | None = None,
+    ) -> None:
+        trials = study.trials.values()
+        super().__init__(t.number for t in trials if t.state == "unfinished" and not t.paused)
+        self.study, self.observe, self.requirements = study, observe, requirements
+        self._holder, self._space = holder, with_defaults(study.record.space, study.record.defaults)
+        self._scheduler = scheduler or DefaultScheduler(self._space, known_points(self._space))
+        self._latest: dict[int, TrialReport] = {}  # of each running trial
         self._gpu_errors: Counter[str] = Counter()  # in a row, on each node
         self._failed: list[TrialRecord] = []  # in this launch, so that a rerun tries again
-        for trial in study.trials.values():
-            self._pruner.replay(trial)
-        self._queue = deque(n for n, trial in study.trials.items() if trial.state == "unfinished")
 
     def next_trial(self) -> TrialRecord | None:
-        """Unfinished trials first, then new ones until the study has enough."""
+        """Hand out a trial that was cut off, or else the one that the scheduler suggests."""
         if self.error:
             return None
         if self._queue:
-            trial = self._study.trials[self._queue.popleft()]
-        elif len(self._study.trials) >= self._study.record.target:
-            return None
+            trial = self.study.trials[self._queue.popleft()]
         elif self._is_failing_throughout():
             return None  # wait to see whether a running trial gets further
-        elif self._sampler.must_wait():
+        elif (suggested := self._scheduler.suggest(self.study)) is None:
             return None
+        elif isinstance(suggested, int):
+            assert self.study.trials[suggested].paused
+            trial = self.study.update(suggested, paused=False)
         else:
-            trial = self._sampler.propose()
+            trial = self.study.add(suggested, lambda *at: trial_config(self._space, *at).flat())
         self.assigned[trial.number] = None
         self._changed()
         return trial
 
+    def next_job(self) -> TrialJob | None:
+        if (trial := self.next_trial()) is None:
+            return None
+        assert self.requirements
+        space = self.study.record.space
+        return TrialJob(
+            number=trial.number,
+            params=trial.params | runtime_settings(space, trial.method),
+            code=space.code.get(trial.method),
+            encoders=space.encoders,
+            fine_tuned_depths=fine_tuned_depths(space),
+            requirements=self.requirements,
+        )
+
     def on_report(self, report: TrialReport) -> bool:
-        """Record a report, and say whether its trial should go on."""
+        self._latest[report.number] = report
+        goes_on = super().on_report(report)
+        self._changed()
+        return goes_on
+
+    def on_worker_lost(self, number: int, details: str, live_nodes: Collection[str]) -> None:
+        start, done = self.assigned[number], self.study.trials[number].episodes
+        super().on_worker_lost(number, details, live_nodes)
+        if start and number in self._queue and not self.error:
+            message = "Trial %d lost its worker on %s. It goes on from episode %s."
+            log.warning(message, number, start.host, f"{done:,}")
+        self._changed()
+
+    def _on_result(self, report: TrialReport) -> None:
         number, evaluation = report.number, report.evaluation
-        trial, start = self._study.trials[number], self.assigned[number]
-        self._running[number] = max(report.episodes, trial.episodes)
-        self._stages[number] = report.stage
-        if report.start is not None:
-            self.assigned[number] = report.start
-        elif report.node_error is not None:
-            self.error = self.error or StorageError(report.node_error)
-            self._unassign(number)
-        elif report.failure is not None:
-            self._end(number, "failed", report.failure, report.traceback)
+        trial, start = self.study.trials[number], self.assigned[number]
+        if report.failure is not None:
+            self._failed.append(self._end(number, "failed", report.failure, report.traceback))
             if report.is_gpu_error and start:
                 self._count_gpu_error(start, report.failure)
         elif evaluation is not None:
@@ -80,39 +102,31 @@ class Driver:
             # A resumed trial repeats the evaluations that it made before.
             is_new = evaluation.episodes > trial.episodes
             if is_new:
-                trial = self._study.report(number, evaluation)
+                trial = self.study.update(number, history=(*trial.history, evaluation))
                 self._deaths.pop(number, None)
             if report.is_last or evaluation.episodes >= trial.budget:
                 self._end(number, "complete")
-            elif is_new and self._should_prune(trial):
-                reason = f"behind other {trial.method} trials at {trial.episodes:,} episodes"
-                self._end(number, "pruned", reason)
-        self._changed()
-        return number in self.assigned
+            elif is_new:
+                self._carry_out(trial, self._scheduler.decide(self.study, trial))
 
-    def on_worker_lost(self, number: int, details: str, live_nodes: Collection[str]) -> None:
-        """A trial's worker died. The loss of a whole node never counts against the trial."""
-        start = self.assigned[number]
-        self._deaths[number].append(start)
-        # Counted afresh, because Ray may learn of a node's death after that of its workers.
-        deaths = [each for each in self._deaths[number] if not each or each.node in live_nodes]
-        if sum(each is not None for each in deaths) >= _MAX_DEATHS:
-            is_known = "OutOfMemoryError" in details or "low on memory" in details
-            reason = "Its worker kept dying, as one does when the node runs out of memory."
-            self._end(number, "failed", _OUT_OF_MEMORY if is_known else reason, details)
-        else:
-            self._unassign(number)
-            self._queue.appendleft(number)
-            if deaths.count(None) >= _MAX_DEATHS:
-                self.error = FewsweepError(f"Workers die before they can start a trial.\n{details}")
-            elif start:
-                done = self._study.trials[number].episodes
-                message = "Trial %d lost its worker on %s. It goes on from episode %s."
-                log.warning(message, number, start.host, f"{done:,}")
-        self._changed()
+    def _carry_out(self, trial: TrialRecord, decision: Decision) -> None:
+        if decision == "stop":
+            reason = f"behind other {trial.method} trials at {trial.episodes:,} episodes"
+            self._end(trial.number, "pruned", reason)
+        elif decision == "pause":
+            # It stays unfinished, so it keeps the checkpoint that it saved before this report.
+            self.study.update(trial.number, paused=True)
+            del self.assigned[trial.number]
+
+    def _end(
+        self, number: int, state: State, reason: str | None = None, traceback: str | None = None
+    ) -> TrialRecord:
+        trial = self.study.update(number, state=state, reason=reason, traceback=traceback)
+        del self.assigned[number]
+        return trial
 
     def _count_gpu_error(self, start: WorkerInfo, reason: str) -> None:
-        """Stop after a few in a row, or a broken GPU would quickly fail all remaining trials."""
+        """Stop after a few GPU errors in a row, or a broken GPU would fail all remaining trials."""
         self._gpu_errors[start.node] += 1
         if self._gpu_errors[start.node] >= _MAX_GPU_ERRORS:
             self.error = FewsweepError(
@@ -121,39 +135,20 @@ class Driver:
             )
 
     def _is_failing_throughout(self) -> bool:
-        """Whether trials fail in one way, every method included, and none has got further."""
-        trials = self._study.trials.values()
-        if len(self._failed) < max(_MAX_SAME_FAILURES, len(self._study.record.space.methods)):
+        """Say whether the trials of every method fail in one way, and none has got further."""
+        if len(self._failed) < max(_MAX_SAME_FAILURES, len(self._space.methods)):
             return False
+        # Reasons are alike if they differ only in numbers, such as an episode or a size.
+        reasons = {re.sub(r"\d[\d,.]*", "", trial.reason or "") for trial in self._failed}
         furthest = max(trial.episodes for trial in self._failed)
-        return _are_alike(self._failed) and all(
+        return len(reasons) == 1 and all(
             trial.state == "failed" or (trial.state == "unfinished" and trial.episodes <= furthest)
-            for trial in trials
+            for trial in self.study.trials.values()
         )
 
-    def _should_prune(self, trial: TrialRecord) -> bool:
-        """Never the defaults, or a listed point: one that ends well may start slowly."""
-        is_behind = self._study.record.space.pruning != "none" and self._pruner.should_stop(trial)
-        return is_behind and trial.number >= len(self._sampler.known_points)
-
-    def _end(
-        self, number: int, state: State, reason: str | None = None, traceback: str | None = None
-    ) -> None:
-        trial = self._study.end(number, state, reason, traceback)
-        if state == "failed":
-            self._failed.append(trial)
-        self._unassign(number)
-
-    def _unassign(self, number: int) -> None:
-        del self.assigned[number]
-        self._running.pop(number, None)
-        self._stages.pop(number, None)
-
     def _changed(self) -> None:
-        sweep = self._study.snapshot(self._running, self._holder)
-        self._observe(replace(sweep, stages={n: text for n, text in self._stages.items() if text}))
-
-
-def _are_alike(failed: list[TrialRecord]) -> bool:
-    """Whether the failures have one reason, apart from numbers such as an episode or a size."""
-    return len({re.sub(r"\d[\d,.]*", "", trial.reason or "") for trial in failed}) == 1
+        self._latest = {n: report for n, report in self._latest.items() if n in self.assigned}
+        latest, trials = self._latest.items(), self.study.trials
+        running = {n: max(report.episodes, trials[n].episodes) for n, report in latest}
+        stages = {n: report.stage for n, report in latest if report.stage}
+        self.observe(replace(self.study.snapshot(running, self._holder), stages=stages))

@@ -22,13 +22,12 @@ from typing import Any, NoReturn, TypeVar
 from ...models.errors import FewsweepError
 from ..data.progress import ProgressCallback
 from ..environment import dedicated_process
+from .records import Sweep, TrialRecord
 from .signals import Interrupted, raise_on_signals
-from .study.records import Sweep, TrialRecord
 
 Shown = TypeVar("Shown")
 Outcome = TypeVar("Outcome")
 Work = Callable[[Callable[[Shown], None], ProgressCallback], Outcome]
-
 _STOP_SECONDS = 30.0  # that a driver has to stop in, before it is killed
 _PARENT_CHECK_SECONDS = 0.25
 
@@ -36,7 +35,7 @@ _PARENT_CHECK_SECONDS = 0.25
 def run_in_driver_process(
     work: Work[Shown, Outcome], observe: Callable[[Shown], None], progress: ProgressCallback
 ) -> Outcome:
-    """`work` must be picklable. However this call ends, the child has ended too."""
+    """Run `work`, which must be picklable, in a child. However this ends, the child has ended."""
     ours, theirs = Pipe()
     # The caller's import path, so that the child finds the same fewsweep and libraries.
     paths = [path for path in sys.path if path and isinstance(path, str)]
@@ -83,7 +82,7 @@ def _receive(
 
 
 def _stop(child: "subprocess.Popen[bytes]") -> None:
-    """Ask first, so that it can save the study and release the lease. A second interrupt kills."""
+    """Ask the child to stop, so that it saves the study and releases the lease. Then kill it."""
     try:
         child.terminate()
         with suppress(subprocess.TimeoutExpired):
@@ -107,7 +106,7 @@ class _Sender(logging.Handler):
             self._connection.send(message)
 
     def observe(self, state: object) -> None:
-        """Of a sweep, only the trials that have changed are sent, since there may be thousands."""
+        """Send a state. Of a sweep's trials, which may be thousands, only the changed ones go."""
         if not isinstance(state, Sweep):
             self.send("state", state)
             return

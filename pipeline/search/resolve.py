@@ -1,28 +1,32 @@
-"""Reading a request's space and pack, or taking them from the sweep that it resumes."""
+"""Reading a request's space, pack and first points, or taking them from the sweep it resumes."""
 
 import logging
 from difflib import get_close_matches
 
 from ...models.errors import InputError, listing
+from ...models.settings import Value
 from ...search_spaces.reader import read_space
 from ...search_spaces.space import Space
 from ..data.pack import Pack
 from ..data.storage import LocalFolder, open_folder
 from ..data.transfer import open_pack
-from ..training.settings import Runtime
+from ..training.config import known_settings
+from ..training.settings import SHARED_KEYS, Recipe, Runtime
 from ..workspace import DEFAULT_TRIALS, Workspace
-from .preset_fit import fit_preset
-from .request import SweepRequest
-from .storage.lookup import find_sweep, read_sweep
-from .storage.retrieval import sweep_pack
-from .study.records import Sweep
-from .study.spec import SweepSpec
-from .study.start_from import note_own_points, note_too_few_trials, starting_from
+from .lookup import find_sweep, read_sweep
+from .points import fit_preset, known_points, start_points, trial_config
+from .records import Sweep, SweepRequest, SweepSpec
+from .retrieval import sweep_pack
 
 log = logging.getLogger(__name__)
 
+# These suit one data set or deadline, and are expected to differ.
+_OWN_KEYS = {"images", "episodes", "eval_every", "lr_halve_every", "seed"}
+_OWN_KEYS |= SHARED_KEYS.keys() - Recipe.model_fields.keys()
+
 
 def resolve_request(workspace: Workspace, request: SweepRequest) -> tuple[SweepSpec, Pack]:
+    """Read a request's space and open its pack, and fill in what the request leaves out."""
     if workspace.comparison(request.name).is_file():
         raise InputError(f"{request.name!r} is a comparison here. Give the sweep another --name.")
     stored = find_sweep(workspace, request.name, request.storage)
@@ -30,17 +34,17 @@ def resolve_request(workspace: Workspace, request: SweepRequest) -> tuple[SweepS
     location, pack = _pack(workspace, request, stored)
     begun = stored if stored and stored.trials else None
     if space.is_own_file:
-        note_own_points(space, begun)
+        _note_own_points(space, begun)
     space = _with_start(workspace, request, begun, fit_preset(space, pack))
     trials, digest = request.trials or default_trials, pack.manifest.digest
     if (request.start_from or space.is_own_file) and not begun:
-        note_too_few_trials(space, trials)
+        _note_too_few_trials(space, trials)
     spec = SweepSpec(request.name, space, location, digest, trials, request.storage, request.keep)
     return spec, pack
 
 
 def _space(workspace: Workspace, request: SweepRequest, stored: Sweep | None) -> tuple[Space, int]:
-    """The space to search, and its number of trials if the request gives none."""
+    """Return the space to search, and its number of trials if the request gives none."""
     if request.space is not None:
         given = request.space
         space = given if isinstance(given, Space) else read_space(given, request.settings)
@@ -65,7 +69,7 @@ def _space(workspace: Workspace, request: SweepRequest, stored: Sweep | None) ->
 def _with_start(
     workspace: Workspace, request: SweepRequest, begun: Sweep | None, space: Space
 ) -> Space:
-    """The other sweep is read once, so it may change or go before this one is resumed."""
+    """Apply `--start-from`. The other sweep is read only once, so it may later change or go."""
     if (name := request.start_from) is None:
         return space
     if begun:
@@ -76,7 +80,7 @@ def _with_start(
             )
         return space
     is_here = workspace.study(name).is_file()
-    return starting_from(space, read_sweep(workspace, name, None if is_here else request.storage))
+    return _starting_from(space, read_sweep(workspace, name, None if is_here else request.storage))
 
 
 def _pack(workspace: Workspace, request: SweepRequest, stored: Sweep | None) -> tuple[str, Pack]:
@@ -91,3 +95,64 @@ def _pack(workspace: Workspace, request: SweepRequest, stored: Sweep | None) -> 
         log.warning("%s is not here, so the sweep's pack is taken from %s.", request.pack, location)
         return location, pack
     return str(folder), open_pack(request.pack, workspace.cache, request.pack_digest)
+
+
+def _starting_from(space: Space, other: Sweep) -> Space:
+    """Put the other sweep's best trial of each method before the space's own listed points."""
+    if space.sampler == "grid":
+        raise InputError("A grid runs all of its points, so it cannot start from another sweep.")
+    if not other.best:
+        raise InputError(f"The sweep {other.name!r} has no complete trial to start from.")
+    leaders = [trial for trial in other.best_by_method if trial.method in space.methods]
+    if not leaders:
+        theirs = listing(dict.fromkeys(trial.method for trial in other.ranking))
+        raise InputError(
+            f"The sweep {other.name!r} has complete trials of {theirs}, and this space has "
+            f"{listing(space.methods)}. Start from a sweep that shares a method with it."
+        )
+    for trial in leaders:
+        settings = {key: value for key, value in trial.params.items() if key not in _OWN_KEYS}
+        _note_changes(space, settings, f"Trial {trial.number} of {other.name!r}")
+    start = [*(trial.params for trial in leaders), *space.start]
+    return space.model_copy(update={"start": start, "started_from": other.name})
+
+
+def _note_own_points(space: Space, begun: Sweep | None) -> None:
+    """Say which of the points that a user listed will not run as they were written."""
+    for point in space.start:
+        subject = f"A point under `start` for {point['method']}"
+        if point["method"] not in space.methods:
+            log.warning("%s is left out, since this sweep does not search that method.", subject)
+        elif begun is None:
+            _note_changes(space, point, subject)
+        elif point not in begun.record.space.start:
+            message = "%s is left out, since %r began without it. To try it, give a new --name."
+            log.warning(message, subject, begun.name)
+
+
+def _note_too_few_trials(space: Space, trials: int) -> None:
+    needed = len(known_points(space))
+    if needed > max(trials, len(space.methods)):
+        log.warning(
+            "The defaults and the points to start from need --trials %d to all run.", needed
+        )
+
+
+def _note_changes(space: Space, wanted: dict[str, Value], subject: str) -> None:
+    # Only the first, since one that names its encoder is the same on each of a list.
+    method, point = start_points(space.model_copy(update={"start": [wanted]}))[0]
+    config = trial_config(space, method, point)
+    here = config.flat()
+    changes = [
+        f"{key}={_text(here[key])} instead of {_text(value)}"
+        for key, value in known_settings(type(config.method), wanted).items()
+        if here[key] != value
+    ]
+    if changes:
+        log.warning(
+            "%s cannot run here as it is, so it is tried with %s.", subject, listing(changes)
+        )
+
+
+def _text(value: Value) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value)

@@ -10,20 +10,19 @@ from ...models.method_code import MethodCode
 from ...models.pretrained.identity import PretrainedIdentity
 from ...models.registry import stored_method
 from ...models.settings import Value
-from ...search_spaces.points import runtime_settings
 from ...search_spaces.space import Domain, Space
 from ..training.config import known_settings
 from ..training.settings import MAX_SEED
 from ..workspace import MAX_SEEDS
-from .ray_tune.options import ClusterOptions
-from .request import SweepRequest
-from .study.records import Sweep, TrialRecord
+from .points import runtime_settings
+from .records import Sweep, SweepRequest, TrialRecord
+from .resources import ClusterOptions
 
 
 def seeds_space(
     params: Mapping[str, Value], code: MethodCode | None, encoders: tuple[PretrainedIdentity, ...]
 ) -> Space:
-    """The trial's own seed is left out: it was picked for its score, so that runs high."""
+    """Make a grid of new seeds. The trial's own is left out, since it was picked for its score."""
     name = str(params["method"])
     settings: dict[str, Domain] = {**known_settings(stored_method(name, code), params)}
     # All that may be asked for, so that a higher count extends the same sweep.
@@ -46,6 +45,7 @@ def seeds_request(
     count: int,
     cluster: ClusterOptions,
 ) -> SweepRequest:
+    """Ask for the sweep that trains one of a sweep's trials under `count` new seeds."""
     searched = sweep.record.space
     params = trial.params | runtime_settings(searched, trial.method)
     space = seeds_space(params, searched.code.get(trial.method), (encoder,) if encoder else ())

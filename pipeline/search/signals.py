@@ -5,7 +5,7 @@ import signal
 import sys
 import threading
 import time
-from types import FrameType, TracebackType
+from types import FrameType
 from typing import Self
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -21,11 +21,13 @@ class Interrupted(BaseException):
 
 
 def _heeded_signals() -> list[signal.Signals]:
-    """One that is ignored, as SIGHUP is under nohup, stays so."""
+    """List the signals to handle. One that is ignored, as SIGHUP is under nohup, stays so."""
     return [number for number in SIGNALS if signal.getsignal(number) is not signal.SIG_IGN]
 
 
 def raise_on_signals() -> None:
+    """Have SIGINT, SIGTERM and SIGHUP raise `Interrupted` in this process."""
+
     def interrupt(number: int, frame: FrameType | None) -> None:
         raise Interrupted(number)
 
@@ -34,7 +36,7 @@ def raise_on_signals() -> None:
 
 
 class StopRequest:
-    """While open, a signal asks for a stop. It is raised as `Interrupted` on closing."""
+    """Says when a launch must stop. A signal that came is raised as `Interrupted` on closing."""
 
     def __init__(self, deadline: float | None) -> None:
         self._signal_number: int | None = None
@@ -44,9 +46,7 @@ class StopRequest:
         self._handlers = {number: signal.signal(number, self._note) for number in _heeded_signals()}
         return self
 
-    def __exit__(
-        self, kind: object, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, *error: object) -> None:
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
         # This replaces any other error, since a signal to the whole group also breaks Ray's start.
@@ -62,7 +62,7 @@ class StopRequest:
 
 
 def exit_if_stuck(status: int) -> None:
-    """Python's own exit would wait in pyarrow for a request that a silent server never answers."""
+    """Exit at once if a background write is stalled, which Python's own exit would wait for."""
     if any(thread.name == WRITER_THREAD for thread in threading.enumerate()):
         sys.stdout.flush()
         sys.stderr.flush()

@@ -1,18 +1,46 @@
-"""Sharing a cluster's cores and GPUs among trials."""
+"""Where a sweep's trials run, and how they share a cluster's cores and GPUs."""
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
-from ....models.errors import InputError
-from .options import ClusterOptions
+from ...models.errors import InputError
 
+EXECUTOR_VARIABLE = "FEWSWEEP_EXECUTOR"
 Resources = dict[str, float]  # one node's, under Ray's names
-
 _GIB_PER_TRIAL = 5.5
 _MAX_TRIALS_PER_GPU = 4
 _TRIALS_PER_UNKNOWN_GPU = 2
+
+
+def is_in_process() -> bool:
+    """Say whether the environment asks for trials to run in this process, and not on Ray."""
+    return os.environ.get(EXECUTOR_VARIABLE) == "in-process"
+
+
+@dataclass(frozen=True)
+class ClusterOptions:
+    address: str | None = None
+    cpus_per_trial: float | None = None
+    gpus_per_trial: float | None = None
+
+    @classmethod
+    def of(cls, address: str | None, cpus: float | None, gpus: float | None) -> Self:
+        """Take a command's options. With no address, $RAY_ADDRESS is used if it is set."""
+        return cls(os.environ.get("RAY_ADDRESS") if address is None else address, cpus, gpus)
+
+    def __post_init__(self) -> None:
+        cpus, gpus = self.cpus_per_trial, self.gpus_per_trial
+        if gpus and not 0.01 <= gpus <= 1:
+            raise InputError("A trial uses one GPU at most: --gpus-per-trial is 0, or 0.01 to 1.")
+        if cpus is not None and not (0.01 <= cpus <= 1 or (cpus > 1 and cpus % 1 == 0)):
+            raise InputError("--cpus-per-trial must be a whole number, or from 0.01 to 1.")
+
+    @property
+    def is_private(self) -> bool:
+        return self.address in (None, "", "local") or is_in_process()
 
 
 @dataclass(frozen=True)
@@ -22,12 +50,8 @@ class TrialResources:
     cpus: float
     gpus: float
 
-    @property
-    def threads(self) -> int:
-        return max(1, int(self.cpus))
-
     def capacity(self, nodes: Sequence[Resources]) -> int:
-        """How many such trials fit."""
+        """Count the trials of this size that the nodes can run at once."""
         return sum(
             int(min(node.get("CPU", 0) / self.cpus, self._gpu_slots(node.get("GPU", 0))))
             for node in nodes
@@ -38,7 +62,7 @@ class TrialResources:
 
 
 def planned_nodes(config: dict[str, Any]) -> list[Resources]:
-    """The largest cluster that an autoscaler's configuration allows."""
+    """List the nodes of the largest cluster that an autoscaler's configuration allows."""
     kinds = config.get("available_node_types", {})
     head = kinds.get(config.get("head_node_type"), {})
     workers = [
@@ -55,7 +79,7 @@ def plan_resources(
     trials: int,
     gpu_memory_gib: float | None = None,
 ) -> TrialResources:
-    """`gpu_memory_gib` is the smallest GPU's memory. Spare cores go to the trials that run."""
+    """Choose a trial's share, given the smallest GPU's memory. Spare cores go to the trials."""
     gpus, cpus = options.gpus_per_trial, options.cpus_per_trial
     if gpus is None:
         gpus = _default_gpus(
@@ -77,7 +101,7 @@ def plan_resources(
 def _default_gpus(
     nodes: list[Resources], trials: int, cpus: float | None, gpu_memory_gib: float | None
 ) -> float:
-    """As many trials on a card as there are trials, cores and memory for."""
+    """Share a card among as many trials as there are trials, cores and memory for."""
     if not nodes:
         return 0
     per_gpu = min(

@@ -1,20 +1,53 @@
-"""What is known of a sweep and its trials. The study stores these; everything else reads them."""
+"""What is asked of a sweep and what is known of it. Importing this loads no PyTorch or Optuna."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 import yaml
 from pydantic import BaseModel
 
-from ....models.pretrained.names import is_pretrained
-from ....models.settings import Value
-from ....search_spaces.space import Space
-from ...training.scores import Evaluation, Score, best_evaluation
-from ...workspace import DEFAULT_KEEP
+from ...models.pretrained.names import is_pretrained
+from ...models.settings import Value
+from ...search_spaces.space import Space
+from ..training.scores import Evaluation, Score, best_evaluation
+from ..workspace import DEFAULT_KEEP
+from .resources import ClusterOptions
+from .tuning_policy import idle_keys
 
 State = Literal["complete", "pruned", "failed", "unfinished"]
 Defaults = dict[str, dict[str, Value]]  # by method
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepRequest:
+    """A sweep as the user asked for it. `resolve_request` reads it, and fills in each None."""
+
+    name: str
+    space: Space | str | None  # as text, a file or a preset
+    settings: dict[str, Any] = field(default_factory=dict)  # for a space that is still to be read
+    pack: str | None
+    pack_digest: str | None = None  # if the caller has opened that pack already
+    trials: int | None
+    storage: str | None
+    keep: int | None
+    cluster: ClusterOptions
+    start_from: str | None = None  # another sweep
+    deadline: float | None = None  # by time.monotonic
+
+
+@dataclass(frozen=True)
+class SweepSpec:
+    """A resolved request: its space has been read, and its pack found."""
+
+    name: str
+    space: Space
+    pack: str  # a path or a URI
+    pack_digest: str
+    trials: int
+    storage: str | None = None
+    keep: int | None = None
+    comparison: str | None = None
 
 
 class TrialRecord(BaseModel, frozen=True):
@@ -27,6 +60,7 @@ class TrialRecord(BaseModel, frozen=True):
     reason: str | None = None
     traceback: str | None = None
     history: tuple[Evaluation, ...] = ()
+    paused: bool = False  # it is unfinished, and goes on only when the scheduler suggests it
 
     @property
     def method(self) -> str:
@@ -34,23 +68,18 @@ class TrialRecord(BaseModel, frozen=True):
 
     @property
     def pretrained(self) -> str | None:
-        """Its encoder, if that is a pretrained one."""
+        """Return the name of its encoder, if that is a pretrained one."""
         encoder = self.params.get("encoder")
         return str(encoder) if is_pretrained(encoder) else None
 
     @property
-    def is_frozen(self) -> bool:
-        """Whether it runs on a pretrained encoder's stored features, with nothing tuned."""
-        return bool(self.pretrained) and not self.params.get("tune_blocks")
-
-    @property
     def budget(self) -> int:
-        """The episodes that it trains for unless it is stopped."""
+        """Return the episodes that it trains for unless it is stopped."""
         return int(self.params["episodes"])
 
     @property
     def image_budget(self) -> int:
-        """0 unless its budget was given in images."""
+        """Return its budget in images, or 0 if that was given in episodes."""
         images = self.params.get("images")
         return images if isinstance(images, int) else 0
 
@@ -60,18 +89,18 @@ class TrialRecord(BaseModel, frozen=True):
 
     @property
     def share(self) -> float:
-        """Of its budget, so far."""
+        """Return the share of its budget that it has trained for."""
         return self.episodes / self.budget
 
     @property
     def episode_images(self) -> int:
-        """What an episode costs, by which unlike trials' episodes are added up."""
+        """Count the images in one training episode, which is what an episode costs."""
         way, shot, queries = (int(self.params[f"train_{k}"]) for k in ("way", "shot", "queries"))
         return way * (shot + queries)
 
     @property
     def score(self) -> Score | None:
-        """The kept checkpoint's."""
+        """Return the score of its kept checkpoint, which is its best so far."""
         return best_evaluation(self.history).score if self.history else None
 
     @property
@@ -80,7 +109,7 @@ class TrialRecord(BaseModel, frozen=True):
 
 
 class SweepRecord(BaseModel, frozen=True):
-    version: int = 1
+    version: int = 2
     written_by: str = ""  # the version of fewsweep, which 0.1.0 did not record
     id: str  # tells this sweep's MLflow runs from those of an earlier one of the same name
     started: float
@@ -109,19 +138,17 @@ class Sweep:
     trials: tuple[TrialRecord, ...]
     running: dict[int, int] = field(default_factory=dict)  # trial number to episodes done
     driver: str | None = None  # which process is running it, if any is
-    is_storage_unreachable: bool = (
-        False  # its storage is out of reach, so it may be running or further on
-    )
+    is_storage_unreachable: bool = False  # if so, it may be running or further on
     stages: dict[int, str] = field(default_factory=dict)  # of trials that are before any episode
 
     @property
     def experiment(self) -> str:
-        """The name of its experiment in MLflow."""
+        """Return the name of its experiment in MLflow."""
         return self.record.comparison or self.name
 
     @property
     def ranking(self) -> list[TrialRecord]:
-        """The complete trials, best first."""
+        """List the complete trials, best first."""
         complete = [trial for trial in self.trials if trial.state == "complete"]
         return sorted(complete, key=lambda trial: -(trial.val_accuracy or 0))
 
@@ -131,7 +158,7 @@ class Sweep:
 
     @property
     def best_by_method(self) -> list[TrialRecord]:
-        """Each method's best, on each pretrained encoder and on none. Best first."""
+        """List each method's best trial, on each pretrained encoder and on none, best first."""
         best_by_method: dict[tuple[str, str | None], TrialRecord] = {}
         for trial in self.ranking:
             best_by_method.setdefault((trial.method, trial.pretrained), trial)
@@ -139,13 +166,13 @@ class Sweep:
 
     @property
     def checkpointed(self) -> set[int]:
-        """The trials whose checkpoints are kept. A report's table of methods needs the leaders'."""
+        """Return the trials that keep checkpoints: the unfinished, the best and each method's."""
         unfinished = [trial for trial in self.trials if trial.state == "unfinished"]
         best = self.ranking[: self.record.keep]
         return {trial.number for trial in unfinished + best + self.best_by_method}
 
     def activity(self, trial: TrialRecord) -> str:
-        """Its state, or what an unfinished trial of a live sweep is doing."""
+        """Return a trial's state, or what an unfinished trial of a live sweep is doing."""
         if trial.state != "unfinished" or not self.driver:
             return trial.state
         return "running" if trial.number in self.running else "waiting"
@@ -160,18 +187,17 @@ class Sweep:
 
     @property
     def scored_trials(self) -> list[TrialRecord]:
-        """The trials that the best was picked from."""
+        """List the trials that the best was picked from."""
         return [trial for trial in self.trials if trial.state in ("complete", "pruned")]
 
     def count(self, state: State) -> int:
         return sum(trial.state == state for trial in self.trials)
 
     def searched(self, trial: TrialRecord) -> dict[str, Value]:
-        """The settings that were drawn for a trial and apply to it, with the method's own first."""
+        """Return the settings that were drawn for a trial and apply to it, its method's first."""
         space = self.record.space
         keys = sorted(space.searched(trial.method), key=lambda key: key in space.settings)
-        unused = ("augment", "tune_epochs", "tune_lr") if trial.is_frozen else ()
-        return {key: trial.params[key] for key in keys if key not in unused}
+        return {key: trial.params[key] for key in keys if key not in idle_keys(trial.params)}
 
 
 Observer = Callable[[Sweep], None]

@@ -6,20 +6,18 @@ from pathlib import Path
 
 import torch
 
-from ....models.checkpoint import CARD, WEIGHTS, Card, Model, load_model, read_card
-from ....models.devices import best_device
-from ....models.errors import Damaged, InputError
-from ....models.pretrained.identity import PretrainedIdentity
-from ....models.settings import Value
-from ...data.pack import Pack
-from ...data.storage import Folder, LocalFolder, explain_storage_errors
-from ...data.transfer import open_pack
-from ...training.checkpointer import stored_card
-from ...training.settings import Runtime
-from ...training.training_record import training_record
-from ...workspace import Workspace, trial_path
-from ..study.records import Sweep
-from .location import SweepLocation
+from ...models.checkpoint import CARD, WEIGHTS, Card, Model, load_model, read_card
+from ...models.devices import best_device
+from ...models.errors import Damaged, InputError
+from ...models.settings import Value
+from ..data.pack import Pack
+from ..data.storage import Folder, LocalFolder, explain_storage_errors
+from ..data.transfer import open_pack
+from ..training.settings import Runtime
+from ..training.training_record import training_record
+from ..workspace import Workspace, trial_path
+from .lookup import SweepLocation
+from .records import Sweep
 
 
 class NotKept(Damaged):
@@ -27,7 +25,7 @@ class NotKept(Damaged):
 
 
 def sweep_pack(workspace: Workspace, sweep: Sweep) -> tuple[str, Pack]:
-    """The pack that a sweep ran on, and its location. Any folder with its digest is that pack."""
+    """Find the pack that a sweep ran on, by its digest, and return its location with it."""
     digest, name = sweep.record.pack_digest, Path(sweep.record.pack).name
     places = (
         workspace.packs / name,  # where `run` puts it, wherever the workspace is now
@@ -45,18 +43,6 @@ def sweep_pack(workspace: Workspace, sweep: Sweep) -> tuple[str, Pack]:
     )
 
 
-def sweep_encoders(workspace: Workspace, sweep: Sweep) -> tuple[PretrainedIdentity, ...]:
-    """Its pretrained encoders. A sweep of the first release has them only in its checkpoints."""
-    found = {encoder.name: encoder for encoder in sweep.record.space.encoders}
-    for trial in (sweep.trials[number] for number in sorted(sweep.checkpointed)):
-        if trial.pretrained and trial.pretrained not in found:
-            folder = SweepLocation.of_sweep(workspace, sweep).folder / trial_path(trial.number)
-            with explain_storage_errors(folder), suppress(Damaged):
-                if (card := stored_card(folder)) and card.pretrained:
-                    found[card.pretrained.name] = card.pretrained
-    return tuple(found.values())
-
-
 def fetch_checkpoint(workspace: Workspace, sweep: Sweep, number: int, target: Path) -> Model:
     """Copy a trial's model, which a live driver may delete at any time, and load the copy.
 
@@ -70,6 +56,7 @@ def fetch_checkpoint(workspace: Workspace, sweep: Sweep, number: int, target: Pa
 
 
 def model_contents(folder: Folder) -> dict[str, bytes]:
+    """Read whichever of a model's two files are in a folder."""
     return {name: data for name in (WEIGHTS, CARD) if (data := folder.read(name)) is not None}
 
 
@@ -81,7 +68,7 @@ def load_trial(
     target: Path,
     device: torch.device,
 ) -> Model:
-    """From the files that were read in `source`, by way of a copy in `target`."""
+    """Load a trial's model from the files that were read in `source`, via a copy in `target`."""
     if len(files) < 2:
         raise NotKept(f"Its checkpoint is not kept in {source}, or is not whole.")
     LocalFolder(target).write(files)

@@ -16,8 +16,8 @@ from unittest.mock import patch
 import psutil
 from filelock import FileLock
 
-from ....models.errors import InputError
-from .options import ClusterOptions
+from ...models.errors import InputError
+from .resources import ClusterOptions
 
 _SWITCHES = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -42,9 +42,10 @@ _TOKEN = secrets.token_hex(32)  # Ray keeps the first that a process gives it
 
 @contextmanager
 def connect(options: ClusterOptions) -> Iterator[Path]:
-    """Yields a scratch folder. Call it before importing Ray, which reads its switches then.
+    """Start or join Ray, and yield a scratch folder.
 
-    It changes the environment and ends child processes, so it is for a dedicated process only.
+    Call it before importing Ray, which reads its switches then. It changes the environment and ends
+    child processes, so it is only for a dedicated process.
     """
     os.environ.update(_SWITCHES)
     with ExitStack() as stack:
@@ -58,7 +59,7 @@ def connect(options: ClusterOptions) -> Iterator[Path]:
 
 @contextmanager
 def _scratch() -> Iterator[Path]:
-    """A temporary folder for Ray. Those of drivers that were killed are removed first."""
+    """Make a temporary folder for Ray, after removing those of drivers that were killed."""
     for owner in _TEMP.glob(f"{_TEMP_PREFIX}*/{_OWNER}"):
         with suppress(OSError):
             # A new one may not be locked yet.
@@ -115,7 +116,7 @@ def _copy_package(scratch: Path) -> Path:
     """Copy our code for the workers, laid out as it is installed and not as a checkout is."""
     package = scratch / "fewsweep"
     for part in ("models", "pipeline", "search_spaces"):
-        source = Path(__file__).parents[3] / part
+        source = Path(__file__).parents[2] / part
         shutil.copytree(source, package / part, ignore=shutil.ignore_patterns("__pycache__"))
     # A regular package, so that it hides whichever fewsweep a node has installed.
     (package / "__init__.py").touch()

@@ -1,1 +1,0 @@
-"""Where a sweep is kept: its location, its lease, and the copies of its study."""

@@ -1,1 +1,0 @@
-"""The Optuna study: its records, sampling and pruning."""
