@@ -12,8 +12,8 @@ import sys
 import time
 from pathlib import Path
 
-from fewsweep.pipeline.comparison.lookup import find_comparison
-from fewsweep.pipeline.comparison.state import ComparisonState
+from fewsweep.pipeline.comparison.records import ComparisonState
+from fewsweep.pipeline.comparison.stored import find_comparison
 from fewsweep.pipeline.workspace import Workspace
 
 

@@ -7,9 +7,9 @@ import argparse
 
 from fewsweep.pipeline.commands.sweep_runner import run_and_show_sweep
 from fewsweep.pipeline.reporting.report.leaderboards import described
-from fewsweep.pipeline.search.ray_tune.options import ClusterOptions
-from fewsweep.pipeline.search.request import SweepRequest
-from fewsweep.pipeline.search.storage.lookup import read_sweep
+from fewsweep.pipeline.search.lookup import read_sweep
+from fewsweep.pipeline.search.records import SweepRequest
+from fewsweep.pipeline.search.resources import ClusterOptions
 from fewsweep.pipeline.workspace import DEFAULT_WORKSPACE, Workspace
 
 

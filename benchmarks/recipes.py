@@ -3,9 +3,8 @@
 from dataclasses import replace
 
 from fewsweep.pipeline.data.pack import Pack
-from fewsweep.pipeline.search.preset_fit import fit_preset
+from fewsweep.pipeline.search.points import fit_preset, start_points
 from fewsweep.pipeline.training.config import TrialConfig
-from fewsweep.search_spaces.points import start_points
 from fewsweep.search_spaces.reader import read_space
 
 from . import ours

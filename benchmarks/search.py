@@ -11,10 +11,10 @@ from fewsweep.pipeline.commands.sweep_runner import run_and_show_sweep
 from fewsweep.pipeline.reporting.report.final_scores import score_on_test
 from fewsweep.pipeline.reporting.report.leaderboards import described, saved_by_pruning
 from fewsweep.pipeline.reporting.report.validation_model import trial_model
-from fewsweep.pipeline.search.ray_tune.options import ClusterOptions
+from fewsweep.pipeline.search.lookup import read_sweep
+from fewsweep.pipeline.search.resources import ClusterOptions
+from fewsweep.pipeline.search.retrieval import sweep_pack
 from fewsweep.pipeline.search.seeds import seeds_request
-from fewsweep.pipeline.search.storage.lookup import read_sweep
-from fewsweep.pipeline.search.storage.retrieval import sweep_pack
 from fewsweep.pipeline.workspace import DEFAULT_WORKSPACE, Workspace
 
 SEEDS = 3

@@ -8,8 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from fewsweep.pipeline.search.storage.lookup import read_sweep
-from fewsweep.pipeline.search.study.records import Sweep
+from fewsweep.pipeline.search.lookup import read_sweep
+from fewsweep.pipeline.search.records import Sweep
 from fewsweep.pipeline.workspace import Workspace
 
 from . import ours

@@ -9,8 +9,8 @@ from ..models.devices import best_device
 from ..models.errors import InputError
 from ..models.gallery import is_gallery
 from .data.pack import Pack
-from .search.storage.retrieval import sweep_pack
-from .search.study.sqlite_file import read_study
+from .search.lookup import read_study
+from .search.retrieval import sweep_pack
 from .training.training_record import training_record
 from .workspace import Workspace
 

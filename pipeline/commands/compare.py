@@ -5,13 +5,13 @@ from functools import partial
 from pathlib import Path
 
 from ...models.errors import FewsweepError, InputError
+from ..comparison.records import ComparisonState, Progress
 from ..comparison.results import entries
-from ..comparison.state import ComparisonState, Progress
 from ..data.progress import ProgressCallback
 from ..reporting.comparison.live import ComparisonDisplay
 from ..reporting.comparison.status import describe_comparison
 from ..reporting.console import progress_console
-from ..search.ray_tune.options import ClusterOptions
+from ..search.resources import ClusterOptions
 from ..workspace import Workspace, check_name, local_path
 from .arguments import Amount, Location, location_text, public
 from .comparison_result import ComparisonResult

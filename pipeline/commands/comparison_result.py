@@ -8,10 +8,9 @@ from typing import Any, Self
 from rich.console import RenderableType
 
 from ...models.settings import Value
-from ..comparison.records import ComparisonRecord
-from ..comparison.repeat_file import REPEAT_FILE
+from ..comparison.records import ComparisonRecord, ComparisonState
 from ..comparison.results import Entry, entries
-from ..comparison.state import ComparisonState
+from ..comparison.stored import REPEAT_FILE
 from .result import Result
 
 

@@ -8,7 +8,7 @@ from ...models.devices import cpu_only
 from ..reporting.progress import progress_bars
 from ..reporting.promotion import describe_champion, describe_promotion
 from ..reporting.tables import pretrained_note
-from ..search.ray_tune.options import ClusterOptions
+from ..search.resources import ClusterOptions
 from ..search.seeds import SeedSummary, seeds_request
 from ..tracking import promotion, versions
 from ..tracking.gate import Comparison

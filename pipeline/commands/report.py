@@ -8,7 +8,7 @@ from typing import Any
 from ...models.errors import InputError
 from ..data.transfer import open_pack
 from ..reporting.progress import progress_bars
-from ..search.storage.lookup import read_sweep
+from ..search.lookup import read_sweep
 from ..workspace import Workspace, local_path
 from .arguments import Location, as_texts, location_text, public
 from .result import Result

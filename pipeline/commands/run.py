@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any, Self
 
 from ...models.pretrained.names import PRETRAINED_SIZE
-from ...search_spaces.points import trial_config
 from ...search_spaces.reader import read_space
 from ..data.packing import write_pack
 from ..data.plan import PackOptions
 from ..reporting.console import progress_console, say
 from ..reporting.progress import progress_bars
 from ..reporting.status import describe_sweep
-from ..search.ray_tune.options import ClusterOptions
-from ..search.request import SweepRequest
+from ..search.points import trial_config
+from ..search.records import SweepRequest
+from ..search.resources import ClusterOptions
 from ..tracking.store import require_supported_stores
 from ..training.pack_checks import require_task
 from ..workspace import Workspace, check_name

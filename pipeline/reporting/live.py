@@ -11,7 +11,8 @@ from rich.live import Live
 from rich.text import Text
 
 from ..data.progress import duration
-from ..search.study.records import Sweep, TrialRecord
+from ..search.records import Sweep, TrialRecord
+from ..search.tuning_policy import fine_tuned_depths
 from .notebook import NotebookDisplay, in_notebook
 from .progress import PlainProgress
 from .tables import best_line, settings_text, tally, trials_table
@@ -132,7 +133,7 @@ class SweepDisplay(LiveDisplay):
 
     def _time_left(self, sweep: Sweep) -> str:
         # Images are no measure of a sweep that spends its time on tuning.
-        if self._start is None or not sweep.remaining or sweep.record.space.tuned_depths:
+        if self._start is None or not sweep.remaining or fine_tuned_depths(sweep.record.space):
             return ""
         seconds, images = time.monotonic() - self._start[0], _trained(sweep) - self._start[1]
         if images <= 0 or seconds < 5:

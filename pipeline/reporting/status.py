@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from rich.console import RenderableType
 
 from ...models.errors import InputError, listing
-from ..search.storage.location import SweepLocation
-from ..search.study.records import Sweep, TrialRecord
+from ..search.lookup import SweepLocation
+from ..search.records import Sweep, TrialRecord
 from ..workspace import Workspace, trial_path
 from .command_lines import command_line
 from .tables import best_line, pretrained_note, settings_text, tally, trials_table

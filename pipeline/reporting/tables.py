@@ -10,7 +10,7 @@ from rich.text import Text
 
 from ...models.pretrained.names import CAVEAT
 from ...models.settings import Value
-from ..search.study.records import Sweep, TrialRecord
+from ..search.records import Sweep, TrialRecord
 
 if TYPE_CHECKING:
     from ..data.manifest import Manifest

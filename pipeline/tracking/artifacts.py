@@ -16,7 +16,7 @@ from mlflow.entities.model_registry import ModelVersion
 
 from ...models.errors import InputError
 from ..data.storage import Folder, LocalFolder, S3Folder, explain_storage_errors, open_folder
-from ..search.storage.location import SweepLocation
+from ..search.lookup import SweepLocation
 from ..workspace import Workspace
 from .relocation import local_folder
 from .store import (

@@ -1,8 +1,8 @@
 """A comparison in MLflow: one experiment for all of its sweeps, and a run for its table."""
 
-from ..comparison.state import ComparisonState
+from ..comparison.records import ComparisonState
 from ..search.background_writer import BackgroundWriter
-from ..search.study.records import Sweep
+from ..search.records import Sweep
 from ..workspace import Workspace
 from .artifacts import SweepArtifacts
 from .mirror import MlflowMirror

@@ -7,9 +7,9 @@ from pathlib import Path
 from ...models.checkpoint import Card, Model
 from ...models.errors import Damaged, InputError, listing
 from ..data.pack import Pack
-from ..search.storage.lookup import read_sweep
-from ..search.storage.retrieval import NotKept, fetch_checkpoint
-from ..search.study.records import Sweep, TrialRecord
+from ..search.lookup import read_sweep
+from ..search.records import Sweep, TrialRecord
+from ..search.retrieval import NotKept, fetch_checkpoint
 from ..training.data_overlap import overlap
 from ..training.training_record import training_record
 from ..workspace import Workspace

@@ -1,9 +1,9 @@
 """Mirroring a running sweep in MLflow."""
 
 from ..search.background_writer import BackgroundWriter
-from ..search.storage.lease import read_lease
-from ..search.storage.location import SweepLocation
-from ..search.study.records import Sweep
+from ..search.lease import read_lease
+from ..search.lookup import SweepLocation
+from ..search.records import Sweep
 from ..workspace import Workspace
 from .parent_run import ParentRun
 from .runs import SweepRuns

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from mlflow import MlflowClient
 
-from ..search.study.records import Sweep
+from ..search.records import Sweep
 from ..workspace import Workspace
 from .artifacts import SweepArtifacts
 from .store import has_store, open_client

@@ -15,8 +15,8 @@ from ..data.pack import Pack
 from ..data.progress import ProgressCallback, no_progress
 from ..data.sampling import Indices
 from ..data.transfer import open_pack
-from ..search.storage.retrieval import sweep_pack
-from ..search.study.records import Sweep
+from ..search.records import Sweep
+from ..search.retrieval import sweep_pack
 from ..training.calibration import calibrated
 from ..training.evaluation import by_way_and_shot, evaluate, unknown_on_test
 from ..training.features import model_inputs

@@ -6,7 +6,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 
 from ...search_spaces.space import Space
-from ..search.study.records import Sweep, TrialRecord
+from ..search.records import Sweep, TrialRecord
 from ..training.scores import best_evaluation
 from ..workspace import Workspace
 from .artifacts import SweepArtifacts

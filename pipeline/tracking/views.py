@@ -12,7 +12,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Experiment
 
 from ..comparison.records import ComparisonRecord
-from ..search.study.records import Sweep
+from ..search.records import Sweep
 from .parent_run import DIGEST_TAG, LONGEST_TAG, SWEEP_TAG
 
 _KEY = "fewsweep"

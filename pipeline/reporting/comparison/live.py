@@ -5,7 +5,7 @@ import time
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
-from ...comparison.state import Progress
+from ...comparison.records import Progress
 from ...data.progress import duration
 from ..console import say
 from ..live import LiveDisplay

@@ -6,7 +6,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from ...comparison.state import CellProgress, ComparisonState
+from ...comparison.records import CellProgress, ComparisonState
 from ...workspace import Workspace
 from ..command_lines import command_line
 from ..report import parts

@@ -3,8 +3,8 @@
 import logging
 from pathlib import Path
 
-from ...comparison.repeat_file import REPEAT_FILE, repeat_file
-from ...comparison.state import ComparisonState
+from ...comparison.records import ComparisonState
+from ...comparison.stored import REPEAT_FILE, repeat_file
 from ...data.destinations import Destination
 from ...tracking.comparison_runs import comparison_run
 from ...workspace import Workspace

@@ -9,8 +9,8 @@ import torch
 from ....models.errors import InputError
 from ...data.pack import Pack
 from ...data.progress import ProgressCallback
-from ...search.storage.retrieval import sweep_encoders
-from ...search.study.records import Sweep, TrialRecord
+from ...search.records import Sweep, TrialRecord
+from ...search.upgrade import sweep_encoders
 from ...workspace import Workspace
 from ..tables import pretrained_note
 from .confusion import confusion

@@ -13,7 +13,7 @@ from ....models.network import Network
 from ....models.pretrained.identity import PretrainedIdentity
 from ....models.settings import Value
 from ...data.pack import Pack
-from ...search.study.records import Sweep, TrialRecord
+from ...search.records import Sweep, TrialRecord
 from ...training.config import TrialConfig
 from ...training.features import pack_preprocessing
 from ..tables import pretrained_note

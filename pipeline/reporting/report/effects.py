@@ -8,7 +8,7 @@ from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
 from ....models.settings import Value
 from ....search_spaces.space import Range, is_ordered
-from ...search.study.records import Sweep, TrialRecord
+from ...search.records import Sweep, TrialRecord
 from ...training.scores import best_evaluation
 from .drawing import ACCURACY, COLUMNS, GREY, add_legend, colour, label, panels, shape
 from .leaderboards import method_of

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ....models.checkpoint import Model
 from ...data.pack import Pack
-from ...search.study.records import Sweep, TrialRecord
+from ...search.records import Sweep, TrialRecord
 from ...training.config import TrialConfig
 from ...training.evaluation import read_test_classes
 from ...training.scores import Score

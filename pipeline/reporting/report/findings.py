@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ...search.study.records import Sweep, TrialRecord
+from ...search.records import Sweep, TrialRecord
 from .leaderboards import behind, method_of
 from .parts import counted
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 
-from ...search.study.own_trials import final_score
-from ...search.study.records import Sweep, TrialRecord
+from ...search.records import Sweep, TrialRecord
+from ...search.scheduler import final_score
 from .additive_model import Effect, additive_effects
 from .drawing import colour, label, panels
 from .leaderboards import method_of

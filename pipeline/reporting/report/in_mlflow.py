@@ -4,7 +4,7 @@ import math
 import time
 from dataclasses import replace
 
-from ...search.study.records import Sweep
+from ...search.records import Sweep
 from ...tracking.mirror import MlflowMirror
 from ...tracking.parent_run import ParentRun
 from ...workspace import Workspace

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ....models.settings import Value
-from ...search.study.records import Sweep, TrialRecord
+from ...search.records import Sweep, TrialRecord
 from ...tracking.gate import Comparison
 from ...training.scores import best_evaluation
 from ..tables import marked, pretrained_note, settings_text, tally

@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from ...search.study.records import Sweep, TrialRecord
+from ...search.records import Sweep, TrialRecord
 from .drawing import ACCURACY, GREY, add_legend, colour, label, panels, shape
 from .leaderboards import method_of
 from .parts import Figure, Part

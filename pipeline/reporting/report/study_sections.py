@@ -1,6 +1,6 @@
 """The sections that need only a sweep's study, and neither its pack nor its checkpoints."""
 
-from ...search.study.records import Sweep
+from ...search.records import Sweep
 from .effects import against_settings, factor_plane
 from .findings import findings
 from .importance import importance

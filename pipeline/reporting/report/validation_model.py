@@ -14,8 +14,8 @@ from ....models.network import split_episode
 from ...data.episodes import Episodes
 from ...data.pack import Pack, SplitImages, SplitRows
 from ...data.sampling import EpisodeShape, Indices
-from ...search.storage.retrieval import fetch_checkpoint
-from ...search.study.records import Sweep, TrialRecord
+from ...search.records import Sweep, TrialRecord
+from ...search.retrieval import fetch_checkpoint
 from ...training.by_class import episode_classes
 from ...training.features import model_inputs
 from ...training.scoring import encode

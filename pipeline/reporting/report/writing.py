@@ -9,8 +9,8 @@ from ....models.errors import InputError, listing
 from ...data.destinations import Destination
 from ...data.pack import Pack
 from ...data.progress import ProgressCallback
-from ...search.storage.retrieval import sweep_pack
-from ...search.study.records import Sweep
+from ...search.records import Sweep
+from ...search.retrieval import sweep_pack
 from ...tracking.parent_run import find_parent
 from ...workspace import Workspace
 from .chapters import PackOrReason, comparison_chapter, sweep_chapter
