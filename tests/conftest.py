@@ -15,6 +15,7 @@ import processes
 import servers
 from fewsweep.pipeline.cli import app
 from fewsweep.pipeline.data.demo_images import draw_species
+from fewsweep.pipeline.search import background_writer
 from helpers import TINY, make_pack, make_trainer
 
 # For the tests' own use of MLflow. processes.py withholds these from the programs that it starts.
@@ -33,11 +34,20 @@ def pytest_addoption(parser):
 def isolated(monkeypatch, tmp_path):
     for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "RAY_ADDRESS", "FEWSWEEP_WORKSPACE"):
         monkeypatch.delenv(name, raising=False)
+    monkeypatch.delenv("FEWSWEEP_EXECUTOR", raising=False)
     monkeypatch.chdir(tmp_path)
     earlier = len(processes.started)
     yield
     while len(processes.started) > earlier:
         processes.started.pop().kill()
+
+
+@pytest.fixture
+def in_process(isolated, monkeypatch):
+    """Trials run with no Ray, whether from `cli`, a Python function or a `processes.Command`."""
+    monkeypatch.setenv("FEWSWEEP_EXECUTOR", "in-process")
+    # A write that a stopped sweep did not wait for would go on here, into the next command.
+    monkeypatch.setitem(background_writer._FINAL_WRITE_SECONDS, "stopped", 120)
 
 
 @pytest.fixture(scope="session")
@@ -90,7 +100,7 @@ def calibrated_model(pack, tmp_path_factory):
 
 @pytest.fixture
 def cli(monkeypatch, capsys):
-    """Runs a command in this process, which is quick. Sweeps use `processes.Command` instead."""
+    """Runs a command in this process, which is quick. One that sweeps also needs `in_process`."""
     log = logging.getLogger("fewsweep")
 
     def run(*arguments):

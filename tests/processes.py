@@ -62,7 +62,14 @@ class Program:
         self.home.mkdir(parents=True)
         self._out, self._err = (Path(cwd) / f"{self.mark}.{kind}" for kind in ("out", "err"))
         # Without our own switches, so that the product has to set them.
-        ours = ("RAY_", "MLFLOW_", "FEWSWEEP_", "XDG_", "HF_HUB_DISABLE_")
+        ours = (
+            "RAY_",
+            "MLFLOW_",
+            "FEWSWEEP_WORKSPACE",
+            "FEWSWEEP_CACHE",
+            "XDG_",
+            "HF_HUB_DISABLE_",
+        )
         full = {key: value for key, value in os.environ.items() if not key.startswith(ours)}
         full |= {"HOME": str(self.home), "TEST_MARK": self.mark, "SPT_NOENV": "1", **(env or {})}
         with self._out.open("w") as out, self._err.open("w") as err:

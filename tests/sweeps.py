@@ -7,26 +7,28 @@ from pathlib import Path
 import optuna
 
 from fewsweep.models.checkpoint import load_model
-from fewsweep.pipeline.search.driver import Driver
-from fewsweep.pipeline.search.preset_fit import fit_preset
-from fewsweep.pipeline.search.ray_tune.messages import TrialReport
-from fewsweep.pipeline.search.storage.locking import lock_study
-from fewsweep.pipeline.search.storage.lookup import read_sweep
-from fewsweep.pipeline.search.storage.retrieval import fetch_checkpoint
-from fewsweep.pipeline.search.study.records import Sweep, SweepRecord, TrialRecord
-from fewsweep.pipeline.search.study.spec import SweepSpec
+from fewsweep.pipeline.data.progress import no_progress
+from fewsweep.pipeline.search.jobs import Pool
+from fewsweep.pipeline.search.launch import open_sweep
+from fewsweep.pipeline.search.lookup import read_sweep
+from fewsweep.pipeline.search.points import fit_preset
+from fewsweep.pipeline.search.records import Sweep, SweepRecord, SweepSpec, TrialRecord
+from fewsweep.pipeline.search.resources import ClusterOptions
+from fewsweep.pipeline.search.retrieval import fetch_checkpoint
+from fewsweep.pipeline.search.study import Study
+from fewsweep.pipeline.search.worker import InProcessExecutor
 from fewsweep.pipeline.tracking.store import open_client
-from fewsweep.pipeline.training.build import build_trainer
 from fewsweep.pipeline.training.config import TrialConfig
 from fewsweep.pipeline.training.training_record import training_record
-from fewsweep.pipeline.workspace import Workspace, sqlite_uri, trial_path
+from fewsweep.pipeline.workspace import Workspace, sqlite_uri
 from fewsweep.search_spaces.reader import read_space
 from helpers import CPU, TINY, evaluation, make_trainer
 
 HERE = Path("fewsweep-workspace")
+ON_CPU = ClusterOptions(gpus_per_trial=0)
 
 _METHOD = """
-import json, os, pathlib, sys, time
+import json, os, pathlib, sys, time, traceback
 import psutil, torch
 from fewsweep.models.custom import Head, Method
 
@@ -39,7 +41,8 @@ class Scripted(Head):
     def compare(self, support, queries):
         scores = queries.flatten(1) @ support.means().flatten(1).T / 64
         self.episodes += self.training
-        if self.training and "RAY_JOB_ID" in os.environ:
+        callers = (frame.f_code.co_name for frame, _ in traceback.walk_stack(None))
+        if self.training and "run_job" in callers:
             self.steps += 1
             act, step = self.act, self.steps
 {}
@@ -55,7 +58,7 @@ class Own(Method):
 
 
 def scripted(folder, script, space="settings: {lr: {low: 1e-4, high: 1e-2}}"):
-    """A space whose method runs `script` at each training step of a worker."""
+    """A space whose method runs `script` at each training step of a sweep's trial."""
     (folder / "own.py").write_text(
         _METHOD.format(textwrap.indent(textwrap.dedent(script), " " * 12))
     )
@@ -64,21 +67,36 @@ def scripted(folder, script, space="settings: {lr: {low: 1e-4, high: 1e-2}}"):
 
 
 def sweep_here(workspace, name, pack, trials=1, space="ndpnet", storage=None, **settings):
-    """A real study with real checkpoints, trained in this process to spare Ray's start."""
-    home, searched = Workspace(workspace), fit_preset(read_space(str(space), TINY | settings), pack)
+    """A real study with real checkpoints, without a command's checks or its MLflow runs."""
+    searched = fit_preset(read_space(str(space), TINY | settings), pack)
     spec = SweepSpec(name, searched, str(pack.folder), pack.manifest.digest, trials, storage)
-    with lock_study(home, spec) as (study, sync):
-        driver = Driver(study, sync)
-        while trial := driver.next_trial():
-            folder = sync.location.folder / trial_path(trial.number)
-            config = TrialConfig.parse(trial.params, searched.code.get(trial.method))
-            trainer = build_trainer(config, pack, folder, home.cache, CPU)
-            for episodes, scored in trainer.run():
-                is_last = episodes >= trainer.record.budget
-                report = TrialReport(number=trial.number, evaluation=scored, is_last=is_last)
-                if not driver.on_report(report):
-                    break
-        return study.snapshot()
+    with opened(workspace, spec, pack) as (driver, _):
+        run_here(driver)
+    sweep = driver.study.snapshot()
+    assert not sweep.count("failed"), [trial.traceback for trial in sweep.trials]
+    return sweep
+
+
+def opened(workspace, spec, pack):
+    return open_sweep(Workspace(workspace), spec, pack, ON_CPU, lambda sweep: None, no_progress)
+
+
+def run_here(driver):
+    InProcessExecutor(ON_CPU).run(Pool(driver), should_stop=lambda: False)
+    assert driver.error is None
+
+
+def study_in_memory(space, trials):
+    record = SweepRecord(
+        id="id",
+        started=0,
+        space=space,
+        defaults={method: {} for method in space.methods},
+        pack="pack",
+        pack_digest="digest",
+        target=trials,
+    )
+    return Study.in_memory("s", record)
 
 
 def trial_runs(workspace, name):

@@ -8,7 +8,7 @@ import pytest
 
 import fewsweep
 from helpers import TINY
-from processes import Program, until
+from processes import Program, free_port, until
 from sweeps import HERE, assert_accounted_for, scripted
 
 pytestmark = pytest.mark.slow
@@ -89,11 +89,15 @@ def test_it_stops_when_its_caller_is_killed(pack, tmp_path):
 def test_its_errors_and_notes_reach_the_caller(pack, tmp_path, caplog, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path, tmp_path])  # Python passes over a Path
     given = {"pack": pack.folder, "name": "s", "settings": TINY, "trials": 5}
-    with pytest.raises(fewsweep.InputError, match="neither a file nor a preset"):
-        fewsweep.sweep("jont", **given)
-    space = scripted(tmp_path, "raise KeyError('a plain bug')", "sampler: grid")
-    with pytest.raises(fewsweep.FewsweepError, match="Every trial failed") as raised:
-        fewsweep.sweep(space, **given)
-    assert "a plain bug" in raised.value.result.trials[0].traceback
+    space, nobody = scripted(tmp_path, "pass", "sampler: grid"), f"127.0.0.1:{free_port()}"
+    with pytest.raises(fewsweep.InputError, match="No Ray cluster answers"):
+        fewsweep.sweep(space, address=nobody, **given)
     assert "The grid has 1 points" in caplog.text
     assert not drivers(psutil.Process().children(recursive=True))
+
+
+def test_its_failure_carries_the_result(in_process, pack, tmp_path):
+    space = scripted(tmp_path, "raise KeyError('a plain bug')", "sampler: grid")
+    with pytest.raises(fewsweep.FewsweepError, match="Every trial failed") as raised:
+        fewsweep.sweep(space, pack=pack.folder, name="s", settings=TINY)
+    assert "a plain bug" in raised.value.result.trials[0].traceback

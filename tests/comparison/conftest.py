@@ -3,14 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from fewsweep.pipeline.comparison import launch
-from fewsweep.pipeline.comparison.sources import Sources
 from fewsweep.pipeline.data.demo_images import draw_species
-from fewsweep.pipeline.search.pool import Pool
-from fewsweep.pipeline.search.ray_tune import worker
-from fewsweep.pipeline.search.ray_tune.messages import TrialJob, TrialReport
-from fewsweep.pipeline.search.ray_tune.resources import TrialResources
-from helpers import CPU, make_pack
+from fewsweep.pipeline.search import worker
+from helpers import make_pack
 
 
 @pytest.fixture(scope="session")
@@ -25,32 +20,17 @@ def two_packs(tmp_path_factory):
 
 
 @pytest.fixture
-def compare(two_packs, cli, monkeypatch):
-    """The command, with each job run in this process to spare Ray's start. It notes the jobs."""
+def compare(two_packs, cli, in_process, monkeypatch):
+    """The command, whose result also lists the jobs that were run."""
     for name in ("a.pack", "b.pack"):
         shutil.copytree(two_packs / name, Path("paper", name))
-    jobs = []
+    jobs, run_job = [], worker.run_job
 
-    def reports(job):
-        try:
-            if isinstance(job, TrialJob):
-                yield from worker._train(job, worker._pack(job), job.cache, CPU)
-            else:
-                reading = worker._score(job, worker._pack(job), job.cache, CPU)
-                yield TrialReport(number=job.number, reading=reading)
-        except Exception as error:
-            yield TrialReport(number=job.number, failure=str(error))
+    def noted(job, *arguments, **options):
+        jobs.append(job)
+        return run_job(job, *arguments, **options)
 
-    def launch_here(workspace, plan, schedule, cluster, requirements, on_start, should_stop):
-        on_start(1)
-        one_core = TrialResources(1, 0)
-        with Sources(workspace, plan, schedule, cluster, one_core, requirements) as sources:
-            pool = Pool(sources.open_next)
-            while found := pool.next_job():
-                jobs.append(found[1])
-                assert not all(map(pool.sources[found[0]].on_report, reports(found[1])))
-
-    monkeypatch.setattr(launch, "_launch", launch_here)
+    monkeypatch.setattr(worker, "run_job", noted)
 
     def run(text=None, name="paper", file="paper/c.yaml", out="out"):
         if text is not None:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from fewsweep.pipeline.search.storage.lookup import read_sweep
+from fewsweep.pipeline.search.lookup import read_sweep
 from fewsweep.pipeline.tracking.store import open_client
 from fewsweep.pipeline.workspace import Workspace
 from sweeps import HERE

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import fewsweep.models
-from fewsweep.pipeline.search.storage.lookup import read_sweep
+from fewsweep.pipeline.search.lookup import read_sweep
 from fewsweep.pipeline.workspace import Workspace
 from helpers import TINY, sets
 from processes import Command
@@ -65,6 +65,7 @@ def test_a_sweep_outlives_a_node_and_then_its_driver(cli, pack, bucket, tmp_path
 
         driver.wait_until(lambda: read_sweep(Workspace(HERE), "s", bucket).best)
         driver.kill()
+        assert_an_unfit_cluster_is_refused_before_any_trial(cluster, pack, bucket, mine)
     shutil.rmtree(mine)
     (notes / "6").touch()
     assert "It is not running" in cli("status", "s", "--storage", bucket).out
@@ -87,17 +88,16 @@ def test_a_sweep_outlives_a_node_and_then_its_driver(cli, pack, bucket, tmp_path
         assert all(f"home-{step['node']}/.cache/fewsweep/" in file for file in step["shards"])
 
 
-def test_an_unfit_cluster_is_refused_before_any_trial(pack, bucket, tmp_path):
-    with Cluster(tmp_path / "nodes") as cluster:
-        cluster.add_worker(AWS_SECRET_ACCESS_KEY="wrong")
+def assert_an_unfit_cluster_is_refused_before_any_trial(cluster, pack, bucket, folder):
+    cluster.add_worker(AWS_SECRET_ACCESS_KEY="wrong")
 
-        def start(name, env):
-            arguments = ["sweep", "ndpnet", "--pack", pack.folder, "--name", name, *sets(**TINY)]
-            arguments += ["--storage", bucket, "--address", cluster.address]
-            return Command(*arguments, cwd=tmp_path, env=cluster.env | env)
+    def start(name, env):
+        arguments = ["sweep", "ndpnet", "--pack", pack.folder, "--name", name, *sets(**TINY)]
+        arguments += ["--storage", bucket, "--address", cluster.address]
+        return Command(*arguments, cwd=folder, env=cluster.env | env)
 
-        cut_off, stranger = start("a", {}), start("b", {"RAY_AUTH_TOKEN": "wrong"})
-        assert "Check the bucket" in cut_off.finish(2).err.partition("On the node")[2]
-        assert "needs its token" in stranger.finish(2).err
+    cut_off, stranger = start("a", {}), start("b", {"RAY_AUTH_TOKEN": "wrong"})
+    assert "Check the bucket" in cut_off.finish(2).err.partition("On the node")[2]
+    assert "needs its token" in stranger.finish(2).err
     assert "Traceback" not in cut_off.err + stranger.err
-    assert read_sweep(Workspace(HERE), "a").trials == ()
+    assert read_sweep(Workspace(folder / HERE), "a").trials == ()

@@ -46,15 +46,15 @@ def test_trials_fail_alone(cli, images, tmp_path):
     assert cli("status", "s", "--trial", 6).code == 2
 
 
-def test_a_sweep_whose_every_trial_fails_alike_stops_early(pack, tmp_path):
+def test_a_sweep_whose_every_trial_fails_alike_stops_early(cli, in_process, pack, tmp_path):
     space = scripted(tmp_path, "raise ValueError(f'broken in process {os.getpid()}')")
-    arguments = ["--pack", pack.folder, "--name", "s", "--trials", 50, "--cpus-per-trial", 2]
-    command = Command("sweep", space, *arguments, *sets(**TINY), "--json", cwd=tmp_path).finish(1)
-    assert "Every trial failed, so the sweep stopped early" in command.err
+    arguments = ["--pack", pack.folder, "--name", "s", "--trials", 50]
+    command = cli("sweep", space, *arguments, *sets(**TINY), "--json")
+    assert command.code == 1 and "Every trial failed, so the sweep stopped early" in command.err
     assert "Traceback" in command.err
     assert "ValueError: broken in process" in command.err.splitlines()[-1]
     trials = command.json()["trials"]
-    assert 4 <= len(trials) < 50
+    assert len(trials) == 4
     assert [run.info.status for run in trial_runs(HERE, "s")[1]] == ["FAILED"] * len(trials)
 
 
@@ -66,7 +66,9 @@ ON_A_SMALL_DISK = [
 ]
 
 
-def test_a_full_disk_stops_the_sweep_and_spares_the_last_checkpoint(pack, tmp_path):
+def test_a_full_disk_stops_the_sweep_and_spares_the_last_checkpoint(
+    cli, in_process, pack, tmp_path
+):
     disk, copy = tmp_path / "disk", tmp_path / "copy"
     disk.mkdir()
     if not shutil.which("unshare") or subprocess.call([*ON_A_SMALL_DISK, "true"]):
@@ -78,7 +80,7 @@ def test_a_full_disk_stops_the_sweep_and_spares_the_last_checkpoint(pack, tmp_pa
         pathlib.Path({str(filler)!r}).write_bytes(bytes(free - 500_000))
     """
     arguments = ["sweep", scripted(tmp_path, script), "--pack", pack.folder, "--name", "s"]
-    arguments += ["--trials", 1, "--cpus-per-trial", 1, "--storage", disk, *sets(**TINY)]
+    arguments += ["--trials", 1, "--storage", disk, *sets(**TINY)]
     full = Command(*arguments, under=ON_A_SMALL_DISK, cwd=tmp_path).finish(1)
     assert "resume.safetensors: No space left on device" in full.err
     assert "Traceback" not in full.err
@@ -87,6 +89,6 @@ def test_a_full_disk_stops_the_sweep_and_spares_the_last_checkpoint(pack, tmp_pa
     copy.rename(disk)
     survivor = load_model(disk / "sweeps" / "s" / "trials" / "0000", CPU)
     assert len(training_record(survivor.card).history) == 3
-    Command(*arguments, cwd=tmp_path).finish()
+    assert cli(*arguments).code == 0
     sweep = assert_accounted_for(HERE, "s", 1)
     assert_as_if_undisturbed(HERE, sweep, 0, pack, tmp_path / "plain")

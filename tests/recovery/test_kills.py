@@ -3,16 +3,15 @@
 import random
 import time
 
-from fewsweep.pipeline.search.storage.lease import read_lease
-from fewsweep.pipeline.search.storage.location import SweepLocation
-from fewsweep.pipeline.search.storage.lookup import find_sweep
+from fewsweep.pipeline.search.lease import read_lease
+from fewsweep.pipeline.search.lookup import SweepLocation, find_sweep
 from fewsweep.pipeline.workspace import Workspace
 from helpers import TINY, sets
 from processes import Command, until
 from sweeps import HERE, assert_accounted_for, assert_as_if_undisturbed
 
 
-def test_a_driver_killed_at_random_moments_loses_nothing(pack, tmp_path, request):
+def test_a_driver_killed_at_random_moments_loses_nothing(cli, pack, tmp_path, request):
     kills, chance, home = request.config.getoption("kills"), random.Random(0), Workspace(HERE)
     trials = max(3, kills // 2)
     (tmp_path / "space.yaml").write_text(
@@ -43,7 +42,8 @@ def test_a_driver_killed_at_random_moments_loses_nothing(pack, tmp_path, request
             assert sweep.driver is None
             cut |= {t.number for t in sweep.trials if t.state == "unfinished" and t.history}
 
-    Command(*arguments, cwd=tmp_path).finish()
+    request.getfixturevalue("in_process")
+    assert cli(*arguments).code == 0
     sweep = assert_accounted_for(HERE, "s", trials)
     assert sweep.count("complete") == trials
     assert cut

@@ -1,14 +1,16 @@
 import signal
 
 import servers
-from fewsweep.pipeline.search.storage.lookup import read_sweep
+from fewsweep.pipeline.search.lookup import read_sweep
 from fewsweep.pipeline.workspace import Workspace
 from helpers import TINY, sets
 from processes import Command, answers, free_port
 from sweeps import HERE, assert_accounted_for, scripted, trial_runs
 
 
-def test_training_goes_on_without_mlflow_and_the_mirror_catches_up(pack, tmp_path, monkeypatch):
+def test_training_goes_on_without_mlflow_and_the_mirror_catches_up(
+    in_process, pack, tmp_path, monkeypatch
+):
     port, gates = free_port(), tmp_path / "gates"
     gates.mkdir()
     uri = f"http://127.0.0.1:{port}"

@@ -1,7 +1,12 @@
+import math
 import os
 import signal
 import time
+from types import SimpleNamespace
 
+from fewsweep.pipeline.search import signals
+from fewsweep.pipeline.search.lookup import read_sweep
+from fewsweep.pipeline.workspace import Workspace
 from helpers import TINY, sets
 from processes import Command
 from sweeps import HERE, assert_accounted_for, scripted, trial_runs
@@ -9,7 +14,7 @@ from sweeps import HERE, assert_accounted_for, scripted, trial_runs
 LIMIT = 15
 
 
-def test_stopping_resuming_and_extending(cli, pack, tmp_path):
+def test_stopping_resuming_and_extending(cli, pack, tmp_path, request, monkeypatch):
     hold = tmp_path / "hold"
     hold.touch()
     # In mid-step, which is the slowest moment to stop in.
@@ -38,18 +43,29 @@ def test_stopping_resuming_and_extending(cli, pack, tmp_path):
     # Ray's start is not cut short, and other tests slow it.
     assert_stopped(starting, 128 + signal.SIGTERM, start_up + LIMIT)
 
-    timed = Command(*arguments, "--trials", 3, "--time-budget", f"{start_up:.0f}s", cwd=tmp_path)
-    assert_stopped(timed, 0, 2 * start_up + LIMIT)
+    hold.unlink()
+    request.getfixturevalue("in_process")
+
+    def clock():
+        """The time is up once the first trial has made four evaluations."""
+        return math.inf if read_sweep(Workspace(HERE), "s").trials[0].episodes >= 4 else 0
+
+    with monkeypatch.context() as patch:
+        patch.setattr(signals, "time", SimpleNamespace(monotonic=clock))
+        timed = cli(*arguments, "--trials", 3, "--time-budget", "1h")
+    assert timed.code == 0 and "same command again to resume" in timed.err
+    assert "trial 0: 1 episodes" not in timed.err
+    assert timed.json()["trials"][0]["episodes_trained"] == 4
     assert {trial["state"] for trial in timed.json()["trials"]} == {"unfinished"}
     assert {run.info.status for run in trial_runs(HERE, "s")[1]} == {"KILLED"}
 
-    hold.unlink()
-    resumed = Command(*arguments, "--trials", 3, cwd=tmp_path).finish()
-    assert "trial 0: 1 episodes" not in resumed.err
+    assert cli(*arguments, "--trials", 3).code == 0
     before = assert_accounted_for(HERE, "s", 3)
 
     more = ["sweep", "--name", "s", "--trials", 5, "--workspace", HERE.resolve()]
-    Command(*more, cwd=tmp_path / "elsewhere").finish()
+    with monkeypatch.context() as patch:
+        patch.chdir(pack.folder.parent)
+        assert cli(*more).code == 0
     after = assert_accounted_for(HERE, "s", 5)
     assert after.trials[:3] == before.trials
     assert len({trial.params["lr"] for trial in after.trials}) == 5

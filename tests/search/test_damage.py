@@ -7,10 +7,9 @@ import pytest
 
 from fewsweep.models.errors import Replaced
 from fewsweep.pipeline.data.pack import SplitImages
-from fewsweep.pipeline.search.storage.lookup import read_sweep
+from fewsweep.pipeline.search.lookup import read_sweep
 from fewsweep.pipeline.workspace import Workspace
 from helpers import TINY, make_pack, make_trainer, sets
-from processes import Command
 from sweeps import HERE, assert_accounted_for, scripted, sweep_here
 
 QUICK = {"method": "protonet", "eval_every": 8}
@@ -70,8 +69,7 @@ def test_an_open_pack_notices_that_it_was_packed_again(images, caplog):
         SplitImages(first, "val")
 
 
-@pytest.mark.slow
-def test_packing_again_stops_a_sweep_and_costs_no_trial(images, tmp_path):
+def test_packing_again_stops_a_sweep_and_costs_no_trial(cli, in_process, images, tmp_path):
     """Its one worker also has no share of a GPU, and a trial's error only mentions CUDA."""
     first = make_pack(images, tmp_path / "pack", splits="10/5/5")
     make_pack(images, tmp_path / "second", splits="10/5/5", seed=1)
@@ -87,11 +85,10 @@ def test_packing_again_stops_a_sweep_and_costs_no_trial(images, tmp_path):
         tmp_path, swap, "sampler: grid\nsettings: {act: [well, cuda], lr: [1e-3, 2e-3, 3e-3]}"
     )
     words = ["sweep", space, "--pack", "pack", "--name", "birds", *sets(**TINY, eval_every=8)]
-    words += ["--cpus-per-trial", 2, "--gpus-per-trial", 0]
-    stopped = Command(*words, cwd=tmp_path).finish(1)
-    assert f"and not {first.manifest.digest[:12]}" in stopped.err
+    stopped = cli(*words, "--gpus-per-trial", 0)
+    assert stopped.code == 1 and f"and not {first.manifest.digest[:12]}" in stopped.err
     states = [trial.state for trial in read_sweep(Workspace(HERE), "birds").trials]
     assert states == ["complete", "unfinished"]
     make_pack(images, tmp_path / "pack", splits="10/5/5")
-    Command(*words, cwd=tmp_path).finish()
+    assert cli(*words, "--gpus-per-trial", 0).code == 0
     assert assert_accounted_for(HERE, "birds", 6).count("failed") == 3

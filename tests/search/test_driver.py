@@ -1,4 +1,4 @@
-"""The driver on a real study and Tune's real ASHA, fed reports by hand."""
+"""The driver on a real study, fed reports by hand."""
 
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,29 +9,34 @@ from optuna.trial import TrialState
 
 from fewsweep.models.errors import InputError
 from fewsweep.pipeline.search.driver import Driver
-from fewsweep.pipeline.search.ray_tune.messages import TrialReport, WorkerInfo
-from fewsweep.pipeline.search.storage.locking import lock_study
-from fewsweep.pipeline.search.storage.lookup import read_sweep
-from fewsweep.pipeline.search.study.pruning import Pruner
-from fewsweep.pipeline.search.study.records import TrialRecord
-from fewsweep.pipeline.search.study.spec import SweepSpec
+from fewsweep.pipeline.search.jobs import TrialReport, WorkerInfo
+from fewsweep.pipeline.search.launch import lock_study
+from fewsweep.pipeline.search.lookup import read_sweep
+from fewsweep.pipeline.search.records import SweepSpec
+from fewsweep.pipeline.search.study import NewTrial
 from fewsweep.pipeline.workspace import Workspace, sqlite_uri
 from fewsweep.search_spaces.reader import read_space
-from fewsweep.search_spaces.space import Space
-from helpers import evaluation
+from helpers import TINY, evaluation
+from sweeps import HERE, assert_as_if_undisturbed, opened, run_here, study_in_memory
 
 
 def home():
     return Workspace(Path("work space %41?"))
 
 
+def joint(**overrides):
+    return read_space("joint", {"episodes": 8} | overrides).model_copy(update={"start": []})
+
+
 @contextmanager
-def launch(trials, space=None, digest="digest", **overrides):
-    space = space or read_space("joint", {"episodes": 8} | overrides).model_copy(
-        update={"start": []}
-    )
-    with lock_study(home(), SweepSpec("s", space, "pack", digest, trials)) as (study, sync):
+def launch(trials, digest="digest", **overrides):
+    spec = SweepSpec("s", joint(**overrides), "pack", digest, trials)
+    with lock_study(home(), spec) as (study, sync):
         yield Driver(study, sync)
+
+
+def in_memory(trials, space=None, **overrides):
+    return Driver(study_in_memory(space or joint(**overrides), trials), lambda sweep: None)
 
 
 def play(driver, trial, accuracy, steps=8):
@@ -46,7 +51,7 @@ def play(driver, trial, accuracy, steps=8):
 def play_all(driver, objective=lambda trial: 0.5):
     while trial := driver.next_trial():
         play(driver, trial, objective(trial))
-    return read_sweep(home(), "s").trials
+    return driver.study.snapshot().trials
 
 
 def optuna_study():
@@ -54,31 +59,13 @@ def optuna_study():
 
 
 def test_defaults_come_first_and_each_trial_has_only_its_methods_settings():
-    with launch(5, episodes=1) as driver:
-        trials = play_all(driver)
+    driver = in_memory(5, episodes=1)
+    trials = play_all(driver)
     lrpabn, ndpnet = (trial.params for trial in trials[:2])
     assert [lrpabn[key] for key in ("bilinear_dim", "alignment_loss", "lr")] == [512, "cpt", 1e-3]
     assert [ndpnet[key] for key in ("k", "alpha", "beta", "lr")] == [1, 1, 1, 1e-3]
     assert [trial.is_default for trial in trials] == [True, True, False, False, False]
     assert all(("k" in t.params) != ("bilinear_dim" in t.params) for t in trials)
-
-
-def test_a_grid_visits_each_point_once_starting_nearest_the_defaults():
-    domains = {"k": [2, 3, 5], "learn_factors": [False, True]}
-    with launch(
-        6, Space(sampler="grid", settings={"episodes": 1}, methods={"ndpnet": domains})
-    ) as d:
-        points = [(t.params["k"], t.params["learn_factors"]) for t in play_all(d)]
-    assert points[0] == (2, True)
-    assert sorted(points) == [(k, learn) for k in (2, 3, 5) for learn in (False, True)]
-
-
-def test_tpe_closes_in_on_an_ordered_list():
-    space = Space(settings={"episodes": 1}, methods={"ndpnet": {"k": list(range(1, 101))}})
-    with launch(30, space) as driver:
-        trials = play_all(driver, lambda trial: 1 - abs(trial.params["k"] - 70) / 100)
-    distances = sorted(abs(trial.params["k"] - 70) for trial in trials[-11:])
-    assert distances[5] <= 10
 
 
 def test_extending_repeats_no_point():
@@ -102,12 +89,12 @@ def test_rungs_are_per_method_and_outlive_a_launch():
 
 
 def test_defaults_and_listed_points_are_never_pruned():
-    with launch(4, read_space("joint", {"episodes": 8, "method": "ndpnet"})) as driver:
-        *others, best = iter(driver.next_trial, None)
-        play(driver, best, 0.9)
-        for trial in others:
-            play(driver, trial, 0.1)
-    states = [trial.state for trial in read_sweep(home(), "s").trials]
+    driver = in_memory(4, read_space("joint", {"episodes": 8, "method": "ndpnet"}))
+    *others, best = iter(driver.next_trial, None)
+    play(driver, best, 0.9)
+    for trial in others:
+        play(driver, trial, 0.1)
+    states = [trial.state for trial in driver.study.snapshot().trials]
     assert states == ["complete", "complete", "pruned", "complete"]
 
 
@@ -171,100 +158,113 @@ def lose_worker(driver, node, live_nodes):
 
 
 def test_lost_nodes_are_not_held_against_a_trial():
-    with launch(1) as driver:
-        for node in "abcdef":
-            lose_worker(driver, node, live_nodes={node})  # Ray has not noticed yet
-        assert [trial.state for trial in play_all(driver)] == ["complete"]
+    driver = in_memory(1)
+    for node in "abcdef":
+        lose_worker(driver, node, live_nodes={node})  # Ray has not noticed yet
+    assert [trial.state for trial in play_all(driver)] == ["complete"]
 
 
 def test_a_trial_fails_when_its_worker_keeps_dying_without_progress():
-    with launch(1) as driver:
-        for _ in range(2):
-            lose_worker(driver, "a", {"a"})
-        play(driver, driver.next_trial(), 0.5, steps=1)
-        driver.on_worker_lost(0, "", set("a"))
-        for _ in range(3):
-            lose_worker(driver, "a", {"a"})
-        assert driver.next_trial() is None
-    trial = read_sweep(home(), "s").trials[0]
+    driver = in_memory(1)
+    for _ in range(2):
+        lose_worker(driver, "a", {"a"})
+    play(driver, driver.next_trial(), 0.5, steps=1)
+    driver.on_worker_lost(0, "", set("a"))
+    for _ in range(3):
+        lose_worker(driver, "a", {"a"})
+    assert driver.next_trial() is None
+    trial = driver.study.snapshot().trials[0]
     assert (trial.state, trial.traceback) == ("failed", "Ray's account")
 
 
 def test_workers_that_cannot_start_stop_the_sweep_and_cost_no_trial():
-    with launch(5) as driver:
-        for _ in range(3):
-            lose_worker(driver, None, set())
-        assert "Ray's account" in str(driver.error)
-        assert driver.next_trial() is None
-    assert [trial.state for trial in read_sweep(home(), "s").trials] == ["unfinished"]
+    driver = in_memory(5)
+    for _ in range(3):
+        lose_worker(driver, None, set())
+    assert "Ray's account" in str(driver.error)
+    assert driver.next_trial() is None
+    assert [trial.state for trial in driver.study.snapshot().trials] == ["unfinished"]
 
 
 def fail_all(driver, reason=lambda number: f"no room for {number * 1000:,} bytes"):
     while trial := driver.next_trial():
         driver.on_report(TrialReport(number=trial.number, failure=reason(trial.number)))
-    return len(read_sweep(home(), "s").trials)
+    return len(driver.study.trials)
 
 
 def test_failures_of_one_kind_stop_a_launch_and_the_next_tries_again():
-    for total in (4, 8):
-        with launch(20) as driver:
-            assert fail_all(driver) == total
-    with launch(20) as driver:
-        assert fail_all(driver, lambda number: "ab"[number % 2]) == 20
+    def launched_again():
+        return Driver(study, lambda sweep: None)
+
+    study = study_in_memory(joint(), 20)
+    assert [fail_all(launched_again()) for _ in range(2)] == [4, 8]
+    assert fail_all(launched_again(), lambda number: "ab"[number % 2]) == 20
 
 
 def test_a_slow_trial_that_works_overrules_quick_failures():
-    with launch(10) as driver:
-        slow = driver.next_trial()
-        assert fail_all(driver) == 5
-        play(driver, slow, 0.5, steps=1)
-        assert fail_all(driver) == 10
+    driver = in_memory(10)
+    slow = driver.next_trial()
+    assert fail_all(driver) == 5
+    play(driver, slow, 0.5, steps=1)
+    assert fail_all(driver) == 10
 
 
 def test_a_broken_gpu_does_not_use_up_the_trials():
-    with launch(20) as driver:
-        play(driver, driver.next_trial(), 0.5)
-        while trial := driver.next_trial():
-            driver.on_report(
-                TrialReport(number=trial.number, start=WorkerInfo(node="a", host="h", device=""))
-            )
-            driver.on_report(
-                TrialReport(number=trial.number, failure="CUDA error", is_gpu_error=True)
-            )
+    driver = in_memory(20)
+    play(driver, driver.next_trial(), 0.5)
+    while trial := driver.next_trial():
+        driver.on_report(
+            TrialReport(number=trial.number, start=WorkerInfo(node="a", host="h", device=""))
+        )
+        driver.on_report(TrialReport(number=trial.number, failure="CUDA error", is_gpu_error=True))
     assert "a GPU of h" in str(driver.error)
-    assert read_sweep(home(), "s").count("failed") == 3
+    assert driver.study.snapshot().count("failed") == 3
 
 
-@pytest.mark.parametrize(("place", "encoders"), [(0, {"frae"}), (1, {"frae", "conv64"})])
-def test_a_sweep_of_a_presets_former_space_resumes_with_that_space(place, encoders):
-    former = read_space("joint", {"episodes": 8}).former[place]
-    assert ("encoder" in former.methods["ndpnet"]) == (len(encoders) > 1)
-    with launch(2, former) as driver:
-        play_all(driver)
-    with launch(12) as driver:
-        trials = play_all(driver)
-    assert {t.params["encoder"] for t in trials if t.method == "ndpnet"} == encoders
-    assert {t.params["schedule"] for t in trials} == {"halving"}
-    with pytest.raises(InputError, match="another space"), launch(12, shot=5):
-        pass
+class TakingTurns:
+    """Pauses each trial at its third episode, and then goes on with the latest first."""
+
+    def suggest(self, study):
+        if (number := len(study.trials)) < study.record.target:
+            return NewTrial("protonet", {"lr": 1e-3 * (number + 1)})
+        return max((t.number for t in study.trials.values() if t.paused), default=None)
+
+    def decide(self, study, trial):
+        return "pause" if trial.episodes == 3 else "continue"
 
 
-@pytest.mark.parametrize(("pruning", "episodes"), [("asha", [8, 8, 8]), ("strict", [1, 2, 4])])
-def test_strict_pruning_wants_the_best_quarter_at_each_rung(pruning, episodes):
-    def stopped_at(slump):
-        pruner = Pruner(pruning == "strict")
+class NeverResuming(TakingTurns):
+    def suggest(self, study):
+        suggested = super().suggest(study)
+        return suggested if isinstance(suggested, NewTrial) else None
 
-        def enter(number, score):
-            trial = TrialRecord(number=number, params=params, is_default=False, started=0)
-            for step in range(1, 9):
-                trial = trial.model_copy(update={"history": [evaluation(step, score(step))]})
-                if pruner.should_stop(trial) and number == 5:
-                    break
-            return step
 
-        for number in range(5):
-            enter(number, lambda step, number=number: number / 10)
-        return enter(5, lambda step: 0.25 if step >= slump else 0.9)
+def test_a_paused_trial_keeps_its_checkpoint_and_goes_on_only_when_it_is_suggested(pack, tmp_path):
+    space = read_space("ndpnet", TINY | {"method": "protonet", "lr": {"low": 1e-4, "high": 1e-2}})
+    scored = []
 
-    params = {"method": "ndpnet", "episodes": 8}
-    assert [stopped_at(slump) for slump in (1, 2, 3)] == episodes
+    def launch_with(scheduler, trials):
+        spec = SweepSpec("s", space, str(pack.folder), pack.manifest.digest, trials, keep=3)
+        with opened(HERE, spec, pack) as (usual, _):
+
+            def observe(sweep):
+                scored.extend((t.number, t.episodes) for t in sweep.trials if t.history)
+                usual.observe(sweep)
+
+            run_here(Driver(usual.study, observe, "me", usual.requirements, scheduler))
+        return read_sweep(Workspace(HERE), "s")
+
+    for _ in range(2):  # a new launch does not take a paused trial for one that was cut off
+        paused = launch_with(NeverResuming(), 2)
+        assert [(t.state, t.paused, t.episodes) for t in paused.trials] == [
+            ("unfinished", True, 3)
+        ] * 2
+    assert len(list(HERE.glob("sweeps/s/trials/*/resume.safetensors"))) == 2
+
+    done = launch_with(TakingTurns(), 3)
+    assert list(dict.fromkeys(scored)) == [
+        *((number, episode) for number in (0, 1, 2) for episode in (1, 2, 3)),
+        *((number, episode) for number in (2, 1, 0) for episode in range(4, 9)),
+    ]
+    assert done.count("complete") == 3 and done.trials[0].history[:3] == paused.trials[0].history
+    assert_as_if_undisturbed(HERE, done, 0, pack, tmp_path / "plain")

@@ -9,18 +9,18 @@ import pytest
 from benchmarks import pruning
 from fewsweep.models.errors import InputError
 from fewsweep.pipeline.reporting.report.leaderboards import saved_by_pruning
+from fewsweep.pipeline.search.checks import check_space
 from fewsweep.pipeline.search.driver import Driver
-from fewsweep.pipeline.search.ray_tune.messages import TrialReport
-from fewsweep.pipeline.search.ray_tune.options import ClusterOptions
-from fewsweep.pipeline.search.request import SweepRequest
+from fewsweep.pipeline.search.jobs import TrialReport
+from fewsweep.pipeline.search.launch import lock_study
+from fewsweep.pipeline.search.points import start_points, trial_config
+from fewsweep.pipeline.search.records import SweepRequest
 from fewsweep.pipeline.search.resolve import resolve_request
-from fewsweep.pipeline.search.space_checks import check_space
-from fewsweep.pipeline.search.storage.locking import lock_study
+from fewsweep.pipeline.search.resources import ClusterOptions
 from fewsweep.pipeline.workspace import Workspace
-from fewsweep.search_spaces.points import start_points, trial_config
 from fewsweep.search_spaces.reader import read_space
 from helpers import evaluation
-from sweeps import HERE
+from sweeps import HERE, study_in_memory
 
 TWO = """
 pruning: none
@@ -52,16 +52,24 @@ def resolve(pack):
 
 
 def played(spec, score=lambda trial: 0.5):
-    """With made-up scores, at the episodes where a trainer would report."""
     with lock_study(Workspace(HERE), spec) as (study, sync):
-        driver = Driver(study, sync)
-        while trial := driver.next_trial():
-            done, goes_on = 0, True
-            while goes_on:
-                done = min(done + trial.params["eval_every"], trial.budget)
-                scored = evaluation(done, score(trial))
-                goes_on = driver.on_report(TrialReport(number=trial.number, evaluation=scored))
-        return study.snapshot()
+        return play(study, sync, score)
+
+
+def played_in_memory(spec, score=lambda trial: 0.5):
+    return play(study_in_memory(spec.space, spec.trials), lambda sweep: None, score)
+
+
+def play(study, observe, score):
+    """With made-up scores, at the episodes where a trainer would report."""
+    driver = Driver(study, observe)
+    while trial := driver.next_trial():
+        done, goes_on = 0, True
+        while goes_on:
+            done = min(done + trial.params["eval_every"], trial.budget)
+            scored = evaluation(done, score(trial))
+            goes_on = driver.on_report(TrialReport(number=trial.number, evaluation=scored))
+    return study.snapshot()
 
 
 def near(rate, trial):
@@ -74,7 +82,7 @@ def test_a_trailing_method_gets_its_turns_and_finds_its_own_best_rate(resolve):
             0.9 + near(1e-2, trial) / 20 if trial.method == "dn4" else 0.3 + near(5e-5, trial) / 20
         )
 
-    trials = played(resolve(TWO, trials=40), score).trials
+    trials = played_in_memory(resolve(TWO, trials=40), score).trials
     for method, rate in (("dn4", 1e-2), ("protonet", 5e-5)):
         own = [trial for trial in trials if trial.method == method]
         # At random, the median is a factor of ten off, or more.
@@ -83,7 +91,7 @@ def test_a_trailing_method_gets_its_turns_and_finds_its_own_best_rate(resolve):
 
 def test_a_method_that_searches_nothing_gets_no_turns(resolve):
     space = "settings: {episodes: 1}\nmethods: {protonet: {}, dn4: {k: {low: 1, high: 9}}}"
-    assert {t.method for t in played(resolve(space, trials=12)).trials[8:]} == {"dn4"}
+    assert {t.method for t in played_in_memory(resolve(space, trials=12)).trials[8:]} == {"dn4"}
 
 
 def test_unlike_episodes_are_pruned_after_as_many_images(resolve):

@@ -6,9 +6,10 @@ import pytest
 from fewsweep.models.errors import InputError
 from fewsweep.models.network import Network
 from fewsweep.models.registry import METHODS
-from fewsweep.search_spaces.points import default_point, trial_config
-from fewsweep.search_spaces.reader import MAX_BYTES, presets, read_space
+from fewsweep.pipeline.search.points import default_point, trial_config
+from fewsweep.search_spaces.reader import presets, read_space
 from fewsweep.search_spaces.space import Range, Space, is_ordered
+from fewsweep.search_spaces.spellings import MAX_BYTES
 
 
 def read(text, **overrides):

@@ -11,15 +11,15 @@ import yaml
 from fewsweep.models import devices
 from fewsweep.models.devices import cpu_only
 from fewsweep.models.errors import InputError
-from fewsweep.pipeline.search.ray_tune import cluster_probe
-from fewsweep.pipeline.search.ray_tune.node_info import gpu_memory_gib
-from fewsweep.pipeline.search.ray_tune.options import ClusterOptions
-from fewsweep.pipeline.search.ray_tune.resources import (
+from fewsweep.pipeline.search import ray_executor
+from fewsweep.pipeline.search.node import gpu_memory_gib
+from fewsweep.pipeline.search.resources import (
+    ClusterOptions,
     TrialResources,
     plan_resources,
     planned_nodes,
 )
-from fewsweep.pipeline.search.ray_tune.worker import trial_device
+from fewsweep.pipeline.search.worker import trial_device
 
 ROOT = Path(__file__).parents[2]
 CLUSTER_FILE = (ROOT / "ray_cluster.yaml").read_text()
@@ -101,10 +101,10 @@ def test_the_cluster_file_and_the_image_get_all_that_is_installed_and_no_more():
 
 def test_a_gpu_that_ray_counts_and_pytorch_cannot_use_leaves_trials_the_cores(monkeypatch):
     """As on Apple silicon."""
-    monkeypatch.setattr(cluster_probe, "live_nodes", lambda: {"mac": {"CPU": 8, "GPU": 1}})
+    monkeypatch.setattr(ray_executor, "live_nodes", lambda: {"mac": {"CPU": 8, "GPU": 1}})
     with cpu_only():
-        probe = cluster_probe.ClusterProbe(ClusterOptions(), None, 20, lambda: False)
-    assert (probe.resources, probe.max_concurrent()) == (TrialResources(1, 0), 8)
+        executor = ray_executor.RayExecutor(ClusterOptions(), [], 20, Path(), lambda: False)
+    assert (executor.resources, executor.max_concurrent()) == (TrialResources(1, 0), 8)
 
 
 @pytest.mark.parametrize(("share", "device"), [(0, "cpu"), (0.25, "cuda")])

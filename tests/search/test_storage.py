@@ -8,22 +8,16 @@ from pathlib import Path
 
 import pytest
 
-from fewsweep.models.errors import InputError, StorageError
+from fewsweep.models.errors import FewsweepError, InputError, StorageError
 from fewsweep.pipeline.data.storage import open_folder
+from fewsweep.pipeline.search import lease
 from fewsweep.pipeline.search.driver import Driver
-from fewsweep.pipeline.search.ray_tune.leased_folder import LeasedFolder
-from fewsweep.pipeline.search.ray_tune.messages import TrialJob, TrialReport
-from fewsweep.pipeline.search.ray_tune.node_requirements import (
-    NodeRequirements,
-    check_node,
-    installed_versions,
-)
-from fewsweep.pipeline.search.ray_tune.resources import TrialResources
-from fewsweep.pipeline.search.storage import lease
-from fewsweep.pipeline.search.storage.locking import lock_study
-from fewsweep.pipeline.search.storage.lookup import read_sweep
-from fewsweep.pipeline.search.storage.sync import StorageSync
-from fewsweep.pipeline.search.study.spec import SweepSpec
+from fewsweep.pipeline.search.jobs import TrialJob, TrialReport
+from fewsweep.pipeline.search.launch import StorageSync, lock_study
+from fewsweep.pipeline.search.lookup import read_sweep
+from fewsweep.pipeline.search.node import NodeRequirements, check_node, installed_versions
+from fewsweep.pipeline.search.records import SweepSpec
+from fewsweep.pipeline.search.worker import LeasedFolder
 from fewsweep.pipeline.tracking.mirror import MlflowMirror
 from fewsweep.pipeline.workspace import Workspace, trial_path
 from fewsweep.search_spaces.reader import read_space
@@ -76,7 +70,7 @@ def test_a_launch_that_cannot_save_costs_no_trial(monkeypatch):
     run("a", [0.1])
     lagging = (STORED / "study.db").read_bytes()
     with launch("a") as (driver, sync), monkeypatch.context() as patch:
-        patch.setattr(StorageSync, "_save", full)
+        patch.setattr(StorageSync, "_copy_study", full)
         driver.on_report(
             TrialReport(number=driver.next_trial().number, evaluation=evaluation(1, 0.9))
         )
@@ -84,7 +78,7 @@ def test_a_launch_that_cannot_save_costs_no_trial(monkeypatch):
         until(lambda: lease.read_lease(sync.location.folder).renewed > renewed, 30)
     (STORED / "study.db").write_bytes(lagging)
     with monkeypatch.context() as patch, pytest.raises(StorageError):
-        patch.setattr(StorageSync, "_save", full)
+        patch.setattr(StorageSync, "_copy_study", full)
         run("a", [])
     run("a", [0.8])
     assert scores("b", "shared") == [0.1, 0.9, 0.8]
@@ -139,16 +133,8 @@ def requirements_of(sync, pack):
 
 
 def test_a_replaced_driver_and_its_workers_write_nothing(pack):
-    with launch("a") as (driver, sync):
-        requirements = requirements_of(sync, pack)
-        job = TrialJob(
-            number=0,
-            params={},
-            code=None,
-            resources=TrialResources(1, 0),
-            requirements=requirements,
-            cache=None,
-        )
+    with pytest.raises(FewsweepError, match="has taken over"), launch("a") as (driver, sync):
+        job = TrialJob(number=0, params={}, code=None, requirements=requirements_of(sync, pack))
         usurper = lease.Lease(id="other", host="h", pid=1, renewed=0)
         usurper.write(sync.location.folder, {})
         driver.next_trial()

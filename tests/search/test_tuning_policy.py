@@ -1,4 +1,4 @@
-"""The order of a sweep that tunes its encoder. Its trials' scores are made up."""
+"""The order of a sweep that fine-tunes its encoder. Its trials' scores are made up."""
 
 from pathlib import Path
 
@@ -6,14 +6,11 @@ import pytest
 
 from fewsweep.models.errors import InputError
 from fewsweep.pipeline.search.driver import Driver
-from fewsweep.pipeline.search.ray_tune.messages import TrialReport
-from fewsweep.pipeline.search.storage.locking import lock_study
-from fewsweep.pipeline.search.study.spec import SweepSpec
-from fewsweep.pipeline.workspace import Workspace
-from fewsweep.search_spaces.points import start_points, trial_config
+from fewsweep.pipeline.search.jobs import TrialReport
+from fewsweep.pipeline.search.points import start_points, trial_config
 from fewsweep.search_spaces.reader import read_space
 from helpers import evaluation
-from sweeps import HERE
+from sweeps import study_in_memory
 
 
 def tuning(trial):
@@ -26,25 +23,24 @@ def end(driver, trial):
 
 
 def test_cheap_trials_come_first_and_the_last_wait_for_the_best_tuning():
-    spec = SweepSpec("birds", read_space("pretrained"), "pack", "digest", 20)
-    with lock_study(Workspace(HERE), spec) as (study, sync):
-        driver, slow = Driver(study, sync), []
-        while trial := driver.next_trial():
-            if trial.params["tune_blocks"] == 4:
-                slow.append(trial)
-            else:
-                end(driver, trial)
-        trials = list(study.trials.values())
-        assert len(trials) == 14
-        costs = [blocks * epochs for blocks, epochs, _ in map(tuning, trials[:6])]
-        assert costs == sorted(costs) and costs[:4] == [0] * 4 and costs[4]
-        for new in (9, 13):
-            assert tuning(trials[new])[0] and tuning(trials[new]) not in map(tuning, trials[:new])
-        assert len({tuning(trial) for trial in trials[6:]}) <= 3
-        for trial in slow:
+    study = study_in_memory(read_space("pretrained"), 20)
+    driver, slow = Driver(study, lambda sweep: None), []
+    while trial := driver.next_trial():
+        if trial.params["tune_blocks"] == 4:
+            slow.append(trial)
+        else:
             end(driver, trial)
-        last = list(iter(driver.next_trial, None))
-        assert [tuning(trial) for trial in last] == [tuning(slow[0])] * 6
+    trials = list(study.trials.values())
+    assert len(trials) == 14
+    costs = [blocks * epochs for blocks, epochs, _ in map(tuning, trials[:6])]
+    assert costs == sorted(costs) and costs[:4] == [0] * 4 and costs[4]
+    for new in (9, 13):
+        assert tuning(trials[new])[0] and tuning(trials[new]) not in map(tuning, trials[:new])
+    assert len({tuning(trial) for trial in trials[6:]}) <= 3
+    for trial in slow:
+        end(driver, trial)
+    last = list(iter(driver.next_trial, None))
+    assert [tuning(trial) for trial in last] == [tuning(slow[0])] * 6
 
 
 def test_listed_points_are_brought_into_the_space():
@@ -66,7 +62,7 @@ def test_listed_points_are_brought_into_the_space():
     ("depths", "started"),
     [("2", [2, 2, 2]), ("[0, all]", [0, "all", "all"]), ("[0, 9]", [0, 9, 9])],
 )
-def test_each_of_a_list_of_encoders_is_tuned_from_the_start(depths, started):
+def test_each_of_a_list_of_encoders_is_fine_tuned_from_the_start(depths, started):
     Path("s.yaml").write_text(
         f"settings: {{method: prototypes, encoder: ['timm:a', 'timm:b'], tune_blocks: {depths}}}\n"
         "start: [{}, {tune_blocks: 2}, {tune_blocks: 4}]"
