@@ -6,7 +6,7 @@ from rich.console import Console
 
 from fewsweep.pipeline.reporting.live import SweepDisplay, duration, images_left
 from fewsweep.pipeline.reporting.status import describe_sweep
-from fewsweep.pipeline.search.study.records import Sweep, SweepRecord, TrialRecord
+from fewsweep.pipeline.search.records import Sweep, SweepRecord, TrialRecord
 from fewsweep.pipeline.workspace import Workspace
 from fewsweep.search_spaces.space import Space
 from helpers import evaluation

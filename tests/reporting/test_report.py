@@ -16,9 +16,9 @@ from browser import chromium
 from fewsweep.pipeline.data.demo_images import draw_species
 from fewsweep.pipeline.data.splits import _PUBLISHED
 from fewsweep.pipeline.search.driver import Driver
-from fewsweep.pipeline.search.ray_tune.messages import TrialReport
-from fewsweep.pipeline.search.storage.locking import lock_study
-from fewsweep.pipeline.search.study.spec import SweepSpec
+from fewsweep.pipeline.search.jobs import TrialReport
+from fewsweep.pipeline.search.launch import lock_study
+from fewsweep.pipeline.search.records import SweepSpec
 from fewsweep.pipeline.workspace import Workspace
 from fewsweep.search_spaces.reader import read_space
 from helpers import TINY, evaluation, make_pack, noise_folders

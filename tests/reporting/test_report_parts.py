@@ -27,7 +27,7 @@ from fewsweep.pipeline.reporting.report.parts import Table
 from fewsweep.pipeline.reporting.report.photographs import matches
 from fewsweep.pipeline.reporting.report.search_curves import compute_at_ends
 from fewsweep.pipeline.reporting.report.table_files import comma_separated, markdown
-from fewsweep.pipeline.search.study.own_trials import final_score
+from fewsweep.pipeline.search.scheduler import final_score
 from fewsweep.pipeline.training.config import TrialConfig
 from fewsweep.search_spaces.reader import read_space
 from fewsweep.search_spaces.space import Range
