@@ -23,8 +23,6 @@ log = logging.getLogger(__name__)
 
 # Our own table in a SQLite file: which MLflow brought it to which revision of the schema.
 _UPGRADES = "fewsweep_upgrades"
-# The first release recorded none, and could be installed with this MLflow.
-_UNRECORDED = {"a8f7c2d654e9": "3.19.0"}
 
 
 def sqlite_path(uri: str) -> Path | None:
@@ -54,7 +52,7 @@ def _revisions() -> list[str]:
 
 
 def _read_file(path: Path) -> tuple[str, dict[str, str]]:
-    upgrades = dict(_UNRECORDED)
+    upgrades: dict[str, str] = {}
     try:
         with closing(sqlite3.connect(path, timeout=30)) as database:
             if database.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
@@ -141,7 +139,7 @@ def _require_servers_schema(uri: str) -> None:
         cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
         raise FewsweepError(f"{name} cannot be reached: {cause}") from None
     if revision and revision not in _revisions():
-        raise _too_new(name, _UNRECORDED.get(revision))
+        raise _too_new(name, None)
     if revision and revision != _revisions()[0]:
         raise InputError(
             f"{name} is in the format of an earlier MLflow than {mlflow.__version__}. Install that "
