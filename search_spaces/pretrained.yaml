@@ -1,5 +1,5 @@
-# A pretrained encoder, frozen and tuned, under three heads. Pack at --size 224; `--set encoder=...`
-# takes another. Trial 0 is plain cosine prototypes, the score to beat.
+# A pretrained encoder, frozen and fine-tuned, under three heads. Pack at --size 224.
+# `--set encoder=...` takes another. Trial 0 is plain cosine prototypes, the score to beat.
 sampler: tpe
 settings:
   encoder: hf:facebook/dinov2-small

@@ -31,7 +31,7 @@ class Choice(BaseModel):
     """The settings that a cell's search chose, with an account of that search."""
 
     trial: int  # the best on validation
-    tuned: Params  # every setting of that trial, but for the runtime's
+    tuned: Params  # every setting of that trial, apart from the runtime's
     untuned: Params  # and of the first, which ran the method's defaults
     runtime: Params
     encoders: tuple[PretrainedIdentity, ...] = ()

@@ -18,6 +18,7 @@ def test_training_goes_on_without_mlflow_and_the_mirror_catches_up(
     server = servers.mlflow(tmp_path / "server", port)
     script = f"while step in (2, 8) and not os.path.exists(f'{gates}/{{step}}'): time.sleep(.05)"
     arguments = ["sweep", scripted(tmp_path, script), "--pack", pack.folder, "--name", "s"]
+    server.wait_for("Application startup complete")
     sweep = Command(
         *arguments, "--trials", 3, *sets(**TINY), cwd=tmp_path, env={"MLFLOW_TRACKING_URI": uri}
     )
@@ -28,7 +29,6 @@ def test_training_goes_on_without_mlflow_and_the_mirror_catches_up(
         except (AttributeError, IndexError, AssertionError):
             return None
 
-    server.wait_for("Application startup complete")
     sweep.wait_for("trial 0: 1 episodes")
     sweep.wait_until(mirrored)
 
