@@ -15,6 +15,7 @@ from torch import Tensor
 import fewsweep
 from fewsweep.models.calibration import KEEP_KNOWN
 from fewsweep.models.checkpoint import Model
+from fewsweep.models.devices import choose_device
 from fewsweep.models.gallery import MANIFEST, read_class, read_manifest
 from fewsweep.models.labelling.examples import Examples
 from fewsweep.models.labelling.judge import Judge
@@ -151,7 +152,7 @@ def main() -> None:
     parser.add_argument("--test", action="store_true", help="Read the test classes.")
     parser.add_argument("--galleries", type=int, default=600, help="Drawn for each figure.")
     given, workspace = parser.parse_args(), Workspace.at(None)
-    model = open_model(workspace, given.model)
+    model = open_model(workspace, given.model, choose_device())
     if not model.card.calibration:
         parser.error("The model has no calibration. Give one that `promote` or `train` wrote.")
     split: Split = "test" if given.test else "val"

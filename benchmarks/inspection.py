@@ -24,6 +24,7 @@ from sklearn.model_selection import cross_val_predict
 from torch import Tensor
 
 import fewsweep
+from fewsweep.models.devices import choose_device
 from fewsweep.pipeline.data.pack import Pack
 from fewsweep.pipeline.data.progress import no_progress
 from fewsweep.pipeline.data.shards import open_shard
@@ -109,7 +110,7 @@ def labels_found(embeddings: Tensor, labels: Tensor) -> dict[str, float]:
 def genuine(folder: Path) -> tuple[Tensor, Tensor]:
     """The stored embeddings and labels, without the planted copies."""
     (pack,) = map(Pack.open, folder.glob("cache/inspected/*/*"))
-    embeddings = Embedder.pretrained(ENCODER, SIZE, False).embed(
+    embeddings = Embedder.pretrained(ENCODER, SIZE, False, choose_device()).embed(
         pack, folder / "cache", no_progress
     )
     shards = (shard for split in pack.manifest.splits.values() for shard in split.shards)

@@ -43,11 +43,12 @@ def _link(files: list[Path], folders: list[Path]) -> None:
 
 def _predict(folder: Path, count: int) -> tuple[float, int]:
     """Seconds and peak bytes."""
-    from fewsweep.pipeline.cli.serving import predict
+    from fewsweep.pipeline.cli.app import app
 
     began, printed = time.perf_counter(), folder / "printed.csv"
     with printed.open("w") as out, redirect_stdout(out):
-        predict(str(folder), [folder / str(count)], folder / "support", as_csv=True)
+        words = ["predict", folder, folder / str(count), "--support", folder / "support", "--csv"]
+        app(list(map(str, words)), standalone_mode=False)
     result = time.perf_counter() - began, resident()
     if len(printed.read_text().splitlines()) != count + 1:
         sys.exit("Not every query was labelled.")

@@ -7,6 +7,7 @@ The same command resumes those runs. Add --test only once nothing more is to be 
 import argparse
 import statistics
 
+from fewsweep.models.devices import choose_device
 from fewsweep.pipeline.commands.sweep_runner import run_and_show_sweep
 from fewsweep.pipeline.reporting.report.final_scores import score_on_test
 from fewsweep.pipeline.reporting.report.leaderboards import described, saved_by_pruning
@@ -43,7 +44,7 @@ def main(name: str, test: bool) -> None:
         scores["test"] = [
             [
                 score_on_test(
-                    runs, pack, t, trial_model(work_dir, runs, t), work_dir.cache
+                    runs, pack, t, trial_model(work_dir, runs, t, choose_device()), work_dir.cache
                 ).test.accuracy
                 for t in runs.trials
             ]

@@ -6,20 +6,22 @@ import re
 import shutil
 import subprocess
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
 import torch
 
+from .errors import InputError
+
 log = logging.getLogger(__name__)
+
+CPU = torch.device("cpu")
 
 _OLDEST_DRIVERS = {12: 525, 13: 580}  # by CUDA's major version
 _CUDA_13_CARDS = 75  # the lowest compute capability that it builds for
 _CUDA_12_6_CARDS = range(50, 100)
-_cpu_only = ContextVar("cpu_only", default=False)
+_ON_THE_CPU = "The GPU is not used, so this runs on the CPU."
 
 
 class Gpu(NamedTuple):
@@ -28,19 +30,20 @@ class Gpu(NamedTuple):
     driver: int
 
 
-def best_device() -> torch.device:
-    """A GPU that PyTorch can use, or else the CPU."""
-    return torch.device("cuda" if not _cpu_only.get() and _has_usable_gpu() else "cpu")
-
-
-@contextmanager
-def cpu_only(is_wanted: bool = True) -> Iterator[None]:
-    """While it is open, `best_device` passes over any GPU."""
-    token = _cpu_only.set(is_wanted or _cpu_only.get())
-    try:
-        yield
-    finally:
-        _cpu_only.reset(token)
+def choose_device(name: str | None = None) -> torch.device:
+    """Give the device that the user named or, without one, a GPU that works or else the CPU."""
+    if name is None:
+        return torch.device("cuda") if _has_usable_gpu() else CPU
+    if not (named := re.fullmatch(r"cpu|cuda(?::(\d+))?", name.strip().lower())):
+        raise InputError(f"--device {name} must be cpu, cuda, or a card's number such as cuda:1.")
+    if named[0] != "cpu":
+        if problem := gpu_problem():
+            raise InputError(problem.replace(_ON_THE_CPU, f"--device {name} cannot be used."))
+        if int(named[1] or 0) >= (count := torch.cuda.device_count()):
+            raise InputError(
+                f"--device {name} is not there: PyTorch sees {count} GPUs. Give another."
+            )
+    return torch.device(named[0])
 
 
 @cache
@@ -51,7 +54,7 @@ def _has_usable_gpu() -> bool:
 
 
 def gpu_problem() -> str | None:
-    """If this PyTorch cannot use the machine's NVIDIA card: why, and what to install."""
+    """Say why this PyTorch cannot use the machine's NVIDIA card, if so, and what to install."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not (gpus := _listed_gpus()):
         return None
     with warnings.catch_warnings(action="ignore"):
@@ -66,7 +69,7 @@ def gpu_problem() -> str | None:
     if is_available and not 0 < gpu.capability < min(builds, default=0):
         return None
     return (
-        f"The GPU is not used, so this runs on the CPU. {_cause(gpu, builds)} pytorch.org gives "
+        f"{_ON_THE_CPU} {_cause(gpu, builds)} pytorch.org gives "
         "each build's command, for torch and torchvision together."
     )
 
@@ -98,7 +101,7 @@ def _cause(gpu: Gpu, builds: list[int]) -> str:
 
 
 def _listed_gpus() -> list[Gpu]:
-    """From nvidia-smi, since PyTorch sees no card whose driver is too old for it."""
+    """Ask nvidia-smi, since PyTorch sees no card whose driver is too old for it."""
     if not shutil.which("nvidia-smi"):
         return []
     rows = re.findall(r"^(.+), (\d+)\.(\d), (\d+)\.", _query("compute_cap,"), re.MULTILINE)

@@ -14,7 +14,6 @@ import torch
 from pydantic import BaseModel, Field
 
 from .checkpoint import CARD, ENCODER, Model, load_model
-from .devices import best_device
 from .errors import Damaged, InputError
 from .files import parse_versioned
 from .labelling.examples import Examples
@@ -91,8 +90,8 @@ def stored_features(rows: pa.RecordBatch) -> torch.Tensor:
 class GalleryReader:
     """It keeps what it has read, so that reading again costs only what has changed."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, device: torch.device) -> None:
+        self.folder, self._device = folder, device
         self._models: dict[str, Model] = {}
         self._classes: dict[tuple[str, str], tuple[Examples, list[str]]] = {}
         self._labeller: Labeller | None = None
@@ -101,7 +100,7 @@ class GalleryReader:
         if manifest.model not in self._models:
             folder = self.folder / MODEL / manifest.model
             read_checked(folder / CARD, manifest.model, "build it again")
-            self._models = {manifest.model: load_model(folder, best_device(), folder / ENCODER)}
+            self._models = {manifest.model: load_model(folder, self._device, folder / ENCODER)}
         return self._models[manifest.model]
 
     def read(self) -> LoadedGallery:

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import torch
+
 from ..models.checkpoint import Card, Model, load_model
-from ..models.devices import best_device
 from ..models.errors import InputError
 from ..models.gallery import is_gallery
 from .data.pack import Pack
@@ -15,9 +16,9 @@ from .training.training_record import training_record
 from .workspace import Workspace
 
 
-def open_model(workspace: Workspace, reference: str) -> Model:
+def open_model(workspace: Workspace, reference: str, device: torch.device) -> Model:
     with model_folder(workspace, reference) as folder:
-        return load_model(folder, best_device())
+        return load_model(folder, device)
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from pathlib import Path
 import optuna
 
 from fewsweep.models.checkpoint import load_model
+from fewsweep.models.devices import CPU
 from fewsweep.pipeline.data.progress import no_progress
 from fewsweep.pipeline.search.jobs import Pool
 from fewsweep.pipeline.search.launch import open_sweep
@@ -109,7 +110,7 @@ def trial_runs(workspace, name):
 
 def checkpoint(workspace, sweep, number):
     with tempfile.TemporaryDirectory() as folder:
-        return fetch_checkpoint(Workspace(workspace), sweep, number, Path(folder))
+        return fetch_checkpoint(Workspace(workspace), sweep, number, Path(folder), CPU)
 
 
 def assert_accounted_for(workspace, name, trials):

@@ -1,19 +1,16 @@
 """A gallery that stays loaded."""
 
 import threading
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
-
-from pydantic import SkipValidation
+from typing import Self, Unpack
 
 from ...models.calibration import KEEP_KNOWN
+from ...models.devices import choose_device
 from ...models.gallery import GalleryReader
 from ..commands import gallery as commands
 from ..commands import gallery_check
-from ..commands.arguments import Location, Share, as_texts, public
-from ..commands.source import Labels, label_options, path_text
-from ..data.prediction_inputs import SupportSet
+from ..commands import options as opt
+from ..commands.arguments import public
 from ..gallery.editing import Change
 from ..workspace import local_path
 from .model import Classifier
@@ -26,49 +23,41 @@ class Gallery(Classifier):
     changed only when it makes a change itself, or is opened again.
     """
 
-    def __init__(self, gallery: Location) -> None:
+    def __init__(self, gallery: opt.Location, device: str | None = None) -> None:
         folder = local_path(Path(gallery))
         self.gallery = str(folder)
         self.encoded = 0  # images, by its latest `build`, `add` or `remove`
-        self._reader, self._changing = GalleryReader(folder), threading.Lock()
+        self._reader, self._changing = (
+            GalleryReader(folder, choose_device(device)),
+            threading.Lock(),
+        )
         self._read()
         commands.warn_of_model(self._labeller.model.card)
 
     @classmethod
     @public
-    def open(cls, gallery: Location) -> Self:
+    def open(cls, gallery: opt.Gallery, *, device: opt.Device = None) -> Self:
         """Load a gallery's folder. It needs no workspace and no network."""
-        return cls(gallery)
+        return cls(gallery, device)
 
     @classmethod
     @public
     def build(
         cls,
-        model: Location,
-        examples: SkipValidation[SupportSet],
-        gallery: Location,
+        model: opt.Model,
+        examples: opt.Examples,
+        gallery: opt.Gallery,
         *,
-        pack: Location | None = None,
-        labels: Labels | None = None,
-        label_column: str | None = None,
-        depth: int | None = None,
-        exclude: Labels | None = None,
-        workspace: Location | None = None,
+        pack: opt.CalibrationPack = None,
+        device: opt.Device = None,
+        workspace: opt.Workspace = None,
+        **layout: Unpack[opt.Layout],
     ) -> Self:
-        """Encode some examples into a gallery. One that is there already keeps its own too.
-
-        Args:
-            model: A model folder, or a URI such as "models:/birds@champion".
-            examples: Any layout that `pack` reads, a gallery, or a dict from each class's name to
-                its image or images.
-            gallery: The folder to write.
-            pack: Calibrate the model on this pack's validation classes, in place of its own.
-            labels, label_column, depth, exclude: Where the classes are, as in `pack`.
-            workspace: The default is $FEWSWEEP_WORKSPACE or ./fewsweep-workspace.
-        """
-        layout = (labels, label_column, depth, exclude)
-        result = commands.build(model, examples, gallery, pack, workspace, layout, warn=False)
-        built = cls.open(result)
+        """Encode some examples into a gallery. One that is there already keeps its own too."""
+        result = commands.gallery_build(
+            model, examples, gallery, pack=pack, device=device, workspace=workspace, **layout
+        )
+        built = cls(result, device)
         built.encoded = result.encoded
         return built
 
@@ -78,49 +67,27 @@ class Gallery(Classifier):
         return self._loaded.manifest.counts
 
     @public
-    def add(
-        self,
-        examples: SkipValidation[SupportSet],
-        *,
-        labels: Labels | None = None,
-        label_column: str | None = None,
-        depth: int | None = None,
-        exclude: Labels | None = None,
-    ) -> commands.GalleryResult:
+    def add(self, examples: opt.Examples, **layout: Unpack[opt.Layout]) -> commands.GalleryResult:
         """Add classes or examples, given as to `build`. Only new files are encoded."""
         with self._changing:
-            layout = (labels, label_column, depth, exclude)
             return self._changed(commands.add(self._reader, examples, layout))
 
     @public
-    def remove(self, *classes: str | Sequence[str]) -> commands.GalleryResult:
+    def remove(self, *classes: opt.Classes) -> commands.GalleryResult:
         """Remove classes, with their examples."""
         with self._changing:
-            return self._changed(commands.remove(self._reader.folder, as_texts(classes)))
+            return self._changed(commands.gallery_remove(self, *classes))
 
     @public
     def check(
         self,
-        queries: SkipValidation[SupportSet | None] = None,
+        queries: opt.LabelledQueries = None,
         *,
-        keep_known: Share = KEEP_KNOWN,
-        labels: Labels | None = None,
-        label_column: str | None = None,
-        depth: int | None = None,
-        exclude: Labels | None = None,
+        keep_known: opt.KeepKnown = KEEP_KNOWN,
+        **layout: Unpack[opt.Layout],
     ) -> gallery_check.CheckResult:
-        """Score the gallery on its own examples, each left out in turn.
-
-        Args:
-            queries: Labelled photographs to score in their place, given as to `build`. Those of
-                other classes count as strangers.
-            keep_known: As in `predict`.
-            labels, label_column, depth, exclude: Where the queries' classes are, as in `pack`.
-        """
-        command = ["gallery", "check", self.gallery, "--queries", path_text(queries)]
-        command += ["--keep-known", str(keep_known)] if keep_known != KEEP_KNOWN else []
-        options = label_options(command, labels, label_column, depth, exclude)
-        return gallery_check.check(self._loaded, queries, keep_known, options)
+        """Score the gallery on labelled queries, or on its own examples, each left out in turn."""
+        return gallery_check.check(self._loaded, queries, keep_known or KEEP_KNOWN, layout)
 
     def __fspath__(self) -> str:
         return self.gallery

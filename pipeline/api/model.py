@@ -6,15 +6,16 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import SkipValidation
 
 from ...models.calibration import KEEP_KNOWN
 from ...models.checkpoint import Model
+from ...models.devices import choose_device
 from ...models.errors import InputError
 from ...models.images import ImageSource
 from ...models.labelling.examples import decoded, embeddings, encode_support, encoded, numbered
 from ...models.labelling.labeller import Labeller, Prediction
-from ..commands.arguments import Count, Location, Share, checked, public
+from ..commands import options as opt
+from ..commands.arguments import checked, public
 from ..data.prediction_inputs import Images, SupportSet, checked_image, each_image, support_images
 from ..model_lookup import open_model
 from ..workspace import Workspace
@@ -47,10 +48,10 @@ class Classifier:
 
     @checked
     def predict_many(
-        self, images: SkipValidation[Images], *, top: Count = 1, keep_known: Share = KEEP_KNOWN
+        self, images: opt.Queries, *, top: opt.Top = 1, keep_known: opt.KeepKnown = KEEP_KNOWN
     ) -> Iterator[Prediction]:
         """Label any number, or a folder's, in order. They are read a batch at a time."""
-        return self._labeller.label(each_image(images), None, keep_known, top)
+        return self._labeller.label(each_image(images), None, keep_known or KEEP_KNOWN, top or 1)
 
     def embed(self, images: Images) -> NDArray[np.float32]:
         """As `FewShotModel.embed`."""
@@ -81,6 +82,10 @@ class FewShotModel:
 
 
 @public
-def load_model(model: Location, workspace: Location | None = None) -> FewShotModel:
-    """`model` is a folder, or a URI such as `models:/birds@champion` in `workspace`."""
-    return FewShotModel(open_model(Workspace.at(workspace), os.fspath(model)))
+def load_model(
+    model: opt.Model, workspace: opt.Workspace = None, *, device: opt.Device = None
+) -> FewShotModel:
+    """Load a model, to label images of any classes from a few examples of each."""
+    return FewShotModel(
+        open_model(Workspace.at(workspace), os.fspath(model), choose_device(device))
+    )

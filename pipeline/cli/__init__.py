@@ -1,4 +1,4 @@
-"""The commands. Heavy imports are made inside them, so that --help is instant."""
+"""The command line."""
 
 import sys
 

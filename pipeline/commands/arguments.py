@@ -3,12 +3,14 @@
 import inspect
 import os
 import re
+import textwrap
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextvars import ContextVar
 from datetime import timedelta
 from functools import cache, wraps
 from tempfile import gettempdir
-from typing import Annotated, Any, ParamSpec, TypeVar
+from typing import Annotated, Any, ForwardRef, ParamSpec, TypeVar, get_args
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
@@ -23,34 +25,30 @@ from ...models.errors import (
 )
 from ...models.settings import describe_problem
 from ..environment import library_settings
-from ..workspace import MAX_SEEDS
+from .options import Location, Locations, declared, flag, option_of
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-Location = str | os.PathLike[str]  # a path or, where the manual says so, a URI
-Count = Annotated[int, Field(ge=1)]
-TwoOrMore = Annotated[int, Field(ge=2)]
-Index = Annotated[int, Field(ge=0)]
-Amount = Annotated[float, Field(ge=0)]
-Share = Annotated[float, Field(gt=0, le=1)]
-SeedCount = Annotated[int, Field(ge=2, le=MAX_SEEDS)]
-Duration = str | timedelta  # a number of seconds becomes a timedelta
-GivenSettings = Mapping[str, Any]
+# The outermost command that is running, with its arguments.
+_call: ContextVar[tuple[str, inspect.BoundArguments] | None] = ContextVar("call", default=None)
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _SPAN = r"(\d+(?:\.\d+)?)\s*(s(?:ec|econds?)?|m(?:in|inutes?)?|h(?:ours?)?|d(?:ays?)?)\s*"
 
 
 def checked(function: Callable[P, T]) -> Callable[P, T]:
-    """Check the arguments against their annotations."""
-    signature = inspect.signature(function)
+    """Check a function's arguments against their options, and describe them in its docstring."""
+    signature = declared(function)
 
     @cache
     def adapter(name: str) -> TypeAdapter[Any]:
         annotation = signature.parameters[name].annotation
-        annotation = Any if annotation is inspect.Parameter.empty else annotation  # `self`
-        return TypeAdapter(annotation, config=ConfigDict(arbitrary_types_allowed=True))
+        if not get_args(annotation) or isinstance(get_args(annotation)[0], ForwardRef):
+            return TypeAdapter(Any)
+        option = option_of(annotation)
+        limited: Any = Annotated[get_args(annotation)[0], Field(ge=option.min, le=option.max)]
+        return TypeAdapter(limited, config=ConfigDict(arbitrary_types_allowed=True))
 
     def valid(name: str, value: object) -> object:
         try:
@@ -62,29 +60,50 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
                 problem = f"{name} cannot be a {type(value).__name__}"
             raise InputError(f"{problem}. See help(fewsweep.{function.__qualname__}).") from None
 
-    def bound(*arguments: object, **keywords: object) -> inspect.BoundArguments:
+    @wraps(function)
+    def call(*arguments: P.args, **keywords: P.kwargs) -> T:
         try:
-            return signature.bind(*arguments, **keywords)
+            given = signature.bind(*arguments, **keywords)
         except TypeError as error:
             is_setting = "settings" in signature.parameters and "unexpected" in str(error)
             hint = ". A setting goes in settings={...}." if is_setting else ""
             raise TypeError(f"{function.__name__}() {error}{hint}") from None
-
-    @wraps(function)
-    def call(*arguments: P.args, **keywords: P.kwargs) -> T:
-        given = bound(*arguments, **keywords)
         for name, value in given.arguments.items():
             if signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL:
                 given.arguments[name] = tuple(valid(name, each) for each in value)
             else:
                 given.arguments[name] = valid(name, value)
-        return function(*given.args, **given.kwargs)
+        given.apply_defaults()
+        token = _call.set(_call.get() or (function.__qualname__, given))
+        try:
+            return function(*given.args, **given.kwargs)
+        finally:
+            _call.reset(token)
 
+    # What `help` shows has the types alone, since the docstring has the rest.
+    plain = (
+        p.replace(annotation=[*get_args(p.annotation), p.empty][0])
+        for p in signature.parameters.values()
+    )
+    vars(call)["__signature__"] = signature.replace(parameters=list(plain))
+    call.__doc__ = f"{inspect.getdoc(function)}\n\nArgs:\n{_described(signature)}"
     return call
 
 
+def _described(signature: inspect.Signature) -> str:
+    options = {
+        n: option_of(p.annotation)
+        for n, p in signature.parameters.items()
+        if get_args(p.annotation)
+    }
+    lines = (f"{name}: {option.help} {option.in_python}" for name, option in options.items())
+    return "\n".join(
+        textwrap.fill(line, 96, initial_indent=" " * 4, subsequent_indent=" " * 8) for line in lines
+    )
+
+
 def public(function: Callable[P, T]) -> Callable[P, T]:
-    """A command: its arguments are `checked`, and any bad input is raised as `InputError`."""
+    """Make a function a command: its arguments are `checked`, and bad input is an `InputError`."""
     function = checked(function)
 
     @wraps(function)
@@ -102,8 +121,39 @@ def public(function: Callable[P, T]) -> Callable[P, T]:
     return call
 
 
+def command_line(without: Collection[str]) -> list[str]:
+    """Spell the running command as the user would type it, without some of its options."""
+    name, given = _call.get() or ("", inspect.Signature().bind())
+    paths, options = [], {}
+    for key, value in given.arguments.items():
+        parameter = given.signature.parameters[key]
+        if parameter.kind is parameter.KEYWORD_ONLY or parameter.default is not parameter.empty:
+            if key not in without and value != parameter.default:
+                options[key] = value
+        elif isinstance(value, str | os.PathLike):
+            paths.append(os.fspath(value))
+    return ["fewsweep", *re.split("[._]", name.lower()), *paths, *option_words(options)]
+
+
+def option_words(options: Mapping[str, object]) -> list[str]:
+    """Spell keywords as the command line does. None and False are left out."""
+    words: list[str] = []
+    for key, value in options.items():
+        if isinstance(value, Mapping):
+            value = [f"{k}={each}" for k, each in value.items()]
+        for each in value if isinstance(value, list | tuple) else [value]:
+            if each is True:
+                words.append(flag(key))
+            elif each is not None and each is not False:
+                words += [
+                    flag(key),
+                    os.fspath(each) if isinstance(each, os.PathLike) else str(each),
+                ]
+    return words
+
+
 def _as_lack_of_room(error: Exception) -> FewsweepError | None:
-    """A full disk or memory can surface in any library, as an error of any kind."""
+    """Explain a full disk or memory, which any library may report as an error of any kind."""
     if is_full_disk(error) and not isinstance(error, StorageError):
         where = getattr(error, "filename", None) or f"the workspace, the output or {gettempdir()}"
         return StorageError(f"No space is left on the disk of {where}. {FREE_SPACE}")
@@ -116,14 +166,14 @@ def location_text(location: Location | None) -> str | None:
     return None if location is None else os.fspath(location)
 
 
-def as_texts(given: Iterable[Location | Sequence[Location]]) -> list[str]:
-    """Names or paths, given as several arguments or as a list."""
+def as_texts(given: Iterable[Locations]) -> list[str]:
+    """List names or paths that were given as several arguments or as a list."""
     lists = ([item] if isinstance(item, str | os.PathLike) else item for item in given)
     return [os.fspath(each) for items in lists for each in items]
 
 
-def read_settings(settings: GivenSettings | None) -> dict[str, Any]:
-    """With values as text, so that each is read as it would be in `--set` or in a space."""
+def read_settings(settings: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Turn each value into text, so that it is read as it would be in `--set` or in a space."""
     return {k.strip().lower().replace("-", "_"): _as_text(v) for k, v in (settings or {}).items()}
 
 
@@ -141,8 +191,8 @@ def parse_duration(text: str) -> float:
     return sum(float(count) * _SECONDS[unit[0]] for count, unit in re.findall(_SPAN, text.lower()))
 
 
-def deadline_after(budget: Duration | None) -> float | None:
-    """When a time budget that starts now is spent, by time.monotonic."""
+def deadline_after(budget: str | timedelta | None) -> float | None:
+    """Give the time, by `time.monotonic`, at which a budget that starts now is spent."""
     if budget is None:
         return None
     seconds = budget.total_seconds() if isinstance(budget, timedelta) else parse_duration(budget)

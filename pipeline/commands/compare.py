@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Annotated, Unpack
 
 from ...models.errors import FewsweepError, InputError
 from ..comparison.records import ComparisonState, Progress
@@ -13,48 +14,34 @@ from ..reporting.comparison.status import describe_comparison
 from ..reporting.console import progress_console
 from ..search.resources import ClusterOptions
 from ..workspace import Workspace, check_name, local_path
-from .arguments import Amount, Location, location_text, public
+from . import options as opt
+from .arguments import location_text, public
 from .comparison_result import ComparisonResult
+from .options import Option
 from .result import result_on_error
-from .sweep_runner import run_driver
+from .sweep_runner import cluster_options, run_driver
 
 
 @public
 def compare(
-    file: Location,
+    file: Annotated[
+        opt.Location, Option("YAML that lists packs and methods, or an earlier repeat.yaml.")
+    ],
     *,
-    name: str,
-    out: Location,
-    address: str | None = None,
-    storage: Location | None = None,
-    gpus_per_trial: Amount | None = None,
-    cpus_per_trial: Amount | None = None,
-    workspace: Location | None = None,
+    name: Annotated[str, Option("Names the comparison and its MLflow experiment.")],
+    out: opt.Out,
+    workspace: opt.Workspace = None,
+    **options: Unpack[opt.Cluster],
 ) -> ComparisonResult:
-    """Tune every method equally on every pack and shot, and write a paper's main table.
+    """Search several methods equally, and write a paper's main table.
 
-    The same call resumes it, and whatever is added to the file costs only what is new. Like a
-    sweep, it runs in a process of its own.
-
-    Args:
-        file: YAML with `packs` and `methods`, and optionally `shots`, `trials`, `seeds`,
-            `transfer`, `settings` and `pruning`. Or the `repeat.yaml` of an earlier comparison,
-            whose final runs are trained again without searching.
-        name: Names the comparison and its MLflow experiment.
-        out: The folder to write.
-        address: A Ray cluster. The default is $RAY_ADDRESS, or else a private one on this machine.
-        storage: A shared path or an S3 URI, for checkpoints and copies of the studies and packs.
-        gpus_per_trial: From 0 to 1. By default 0.25 to 1, if there are GPUs.
-        cpus_per_trial: By default, an equal share.
-        workspace: The default is $FEWSWEEP_WORKSPACE or ./fewsweep-workspace.
+    The same command resumes it, and whatever is added to the file costs only what is new.
     """
     work_dir, path, folder = Workspace.at(workspace), local_path(Path(file)), local_path(Path(out))
     if not path.is_file():
         raise InputError(f"The comparison's file {path} does not exist, or is a folder.")
-    cluster = ClusterOptions.of(address, cpus_per_trial, gpus_per_trial)
-    work = partial(
-        _drive, work_dir, path, check_name(name), folder, location_text(storage), cluster
-    )
+    cluster, storage = cluster_options(options), location_text(options["storage"])
+    work = partial(_drive, work_dir, path, check_name(name), folder, storage, cluster)
     with ComparisonDisplay(progress_console()) as display:
         state, files = run_driver(work, display, display.progress)
     text = [*describe_comparison(work_dir, state), f"The page, with its files, is {files[-1]}"]

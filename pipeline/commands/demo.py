@@ -2,6 +2,7 @@
 
 import tempfile
 from pathlib import Path
+from typing import Annotated
 
 from ...models.files import write_whole
 from ...search_spaces.reader import read_space
@@ -11,7 +12,9 @@ from ..reporting.console import progress_console, say
 from ..reporting.progress import progress_bars
 from ..training.settings import overridden
 from ..workspace import Workspace
-from .arguments import Count, GivenSettings, Location, public, read_settings
+from . import options as opt
+from .arguments import public, read_settings
+from .options import Option
 from .run import RunResult, run
 
 _SPACE, _SIZE = "joint", 32
@@ -21,15 +24,15 @@ _EXAMPLE_CLASSES = 5
 
 @public
 def demo(
-    *, trials: Count = 8, settings: GivenSettings | None = None, workspace: Location | None = None
+    *,
+    trials: Annotated[int, Option("Trials in all, with those already run.", "N", min=1)] = 8,
+    settings: opt.Settings = None,
+    device: opt.Device = None,
+    workspace: opt.Workspace = None,
 ) -> RunResult:
     """`run` on birds that fewsweep draws itself. It needs no download.
 
     The workspace's `demo` folder then has the `images`, and `support` and `queries` for `predict`.
-
-    Args:
-        trials, settings: As in `sweep`.
-        workspace: The default is $FEWSWEEP_WORKSPACE or ./fewsweep-workspace.
     """
     work_dir, given = Workspace.at(workspace), overridden(_SETTINGS, read_settings(settings))
     read_space(_SPACE, given)  # so that a bad setting is refused before anything is drawn
@@ -51,6 +54,7 @@ def demo(
         settings=given,
         size=_SIZE,
         address="local",  # whatever $RAY_ADDRESS says
+        device=device,
         workspace=work_dir.root,
     )
     _copy_examples(images, result.pack.splits["test"][:_EXAMPLE_CLASSES])

@@ -3,10 +3,11 @@
 import logging
 import os
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Annotated, Any, Self, cast
 
 from ...models.calibration import KEEP_KNOWN
 from ...models.checkpoint import Card
+from ...models.devices import choose_device
 from ...models.errors import InputError
 from ..data.manifest import SplitOrigin
 from ..data.names import SPELLINGS, Split
@@ -21,11 +22,13 @@ from ..training.gallery_calibration import with_calibration
 from ..training.process import tune_process_if_dedicated
 from ..training.protocols import PROTOCOLS, Testing
 from ..training.scores import Score, UnknownScore
-from ..training.settings import Recipe, Way, episode_shape
+from ..training.settings import Recipe, Task, Way, episode_shape
 from ..training.strangers import leaving_strangers, score_unknown
 from ..training.training_record import training_record
 from ..workspace import Workspace
-from .arguments import Count, Index, Location, Share, TwoOrMore, public
+from . import options as opt
+from .arguments import public
+from .options import Option
 from .result import Result
 
 log = logging.getLogger(__name__)
@@ -85,57 +88,66 @@ class EvaluateResult(Result):
 
 @public
 def evaluate(
-    model: Location,
+    model: opt.Model,
     *,
-    pack: Location,
-    split: str = "test",
-    way: Way | None = None,
-    shot: Count | None = None,
-    queries: Count | None = None,
-    episodes: TwoOrMore | None = None,
-    seed: Index | None = None,
-    repeats: Count | None = None,
-    protocol: str | None = None,
-    transductive: bool = False,
-    unknown: bool = False,
-    keep_known: Share | None = None,
-    workspace: Location | None = None,
+    pack: opt.Pack,
+    split: Annotated[str, Option("train, val or test.")] = "test",
+    way: Annotated[
+        int | str | None,
+        Option("Classes in an episode. By default, as the model was validated.", "N|all"),
+    ] = None,
+    shot: Annotated[
+        int | None,
+        Option("Examples of each class. By default, as the model was validated.", "N", min=1),
+    ] = None,
+    queries: Annotated[
+        int | None,
+        Option("Queries of each class. By default, as the model was validated.", "N", min=1),
+    ] = None,
+    episodes: Annotated[
+        int | None, Option("How many to score. By default 600.", "N", min=2)
+    ] = None,
+    seed: Annotated[
+        int | None,
+        Option("Seeds the episodes. By default, as the model was validated.", "N", min=0),
+    ] = None,
+    repeats: Annotated[
+        int | None, Option("Series of episodes to pool, from successive seeds.", "N", min=1)
+    ] = None,
+    protocol: Annotated[
+        str | None,
+        Option("Take a paper's queries, episodes and repeats, such as ndpnet's.", "NAME"),
+    ] = None,
+    transductive: Annotated[
+        bool, Option("Use each episode's batch statistics, and not the stored ones.")
+    ] = False,
+    unknown: Annotated[
+        bool, Option("Also measure how well it refuses the split's other classes.")
+    ] = False,
+    keep_known: opt.KeepKnown = None,
+    device: opt.Device = None,
+    workspace: opt.Workspace = None,
 ) -> EvaluateResult:
-    """Measure a model's accuracy on a pack's classes, with its 95% interval.
-
-    Args:
-        model: A model folder, or a URI such as "models:/birds@champion".
-        pack: What `pack` wrote: a folder, or an S3 URI.
-        split: "train", "val" or "test".
-        way, shot, queries, seed: Of the episodes. By default, as the model was validated.
-            The way "all" is every class of the split.
-        episodes: How many, 600 by default.
-        repeats: Series of episodes, from successive seeds, which are pooled.
-        protocol: A paper's queries, episodes and repeats, such as "lrpabn-1" or "ndpnet".
-        transductive: Use each episode's batch statistics, and not the stored ones.
-        unknown: Also measure how well it refuses strangers, from the split's other classes. A way
-            that would leave none becomes two thirds of the classes, unless it is given as a number.
-        keep_known: The share of known photographs that must then be accepted, 0.95 by default.
-        workspace: The default is $FEWSWEEP_WORKSPACE or ./fewsweep-workspace.
-    """
+    """Measure a model's accuracy on a pack's classes."""
     if (part := SPELLINGS.get(split.lower())) is None:
         raise InputError(f"--split {split} must be train, val or test.")
+    asked = Task.coerce("way", way) if way is not None else None
     if keep_known and not unknown:
         raise InputError("--keep-known acts only with --unknown. Add that.")
     if unknown and transductive:
         raise InputError("A gallery scores each query alone. Give --unknown or --transductive.")
     tune_process_if_dedicated()
     work_dir = Workspace.at(workspace)
-    data, loaded = (
-        open_pack(os.fspath(pack), work_dir.cache),
-        open_model(work_dir, os.fspath(model)),
-    )
+    data = open_pack(os.fspath(pack), work_dir.cache)
+    loaded = open_model(work_dir, os.fspath(model), choose_device(device))
     task = training_record(loaded.card).task
     shot = shot or task.shot
     paper = str(Recipe.coerce("protocol", protocol or "none"))
     defaults = Testing(task.queries) if paper == "none" else PROTOCOLS[paper](shot).testing
-    shape = episode_shape(way or task.way, shot, queries or defaults.queries, data, part)
-    if unknown and not isinstance(way, int):
+    shape = episode_shape(
+        cast(Way, asked or task.way), shot, queries or defaults.queries, data, part
+    )
+    if unknown and not isinstance(asked, int):
         shape = leaving_strangers(shape, data, part)
     with progress_bars() as progress:
         options: dict[str, Any] = {

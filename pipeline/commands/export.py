@@ -3,14 +3,17 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 from ...models.errors import InputError
 from ...models.gallery import is_gallery
 from ..model_lookup import model_folder
 from ..tracking import bundle
 from ..workspace import Workspace, local_path
-from .arguments import Location, public
+from . import options as opt
+from .arguments import public
 from .gallery import warn_of_model
+from .options import Option
 from .result import Result
 
 
@@ -26,17 +29,17 @@ class ExportResult(Result):
 
 @public
 def export(
-    model: Location, folder: Location, *, pictures: bool = False, workspace: Location | None = None
+    model: opt.ModelOrGallery,
+    folder: opt.Out,
+    *,
+    pictures: Annotated[
+        bool, Option("Include a thumbnail of each of a gallery's examples.")
+    ] = False,
+    workspace: opt.Workspace = None,
 ) -> ExportResult:
     """Write a model or a gallery as a folder that MLflow loads and serves without fewsweep.
 
     It holds no path of this machine, and no file that fewsweep does not need.
-
-    Args:
-        model: A model folder, a URI such as "models:/birds@champion", or a gallery.
-        folder: The folder to write. Nothing is ever written over.
-        pictures: Include a thumbnail of each of a gallery's examples, for `predict`'s page.
-        workspace: The default is $FEWSWEEP_WORKSPACE or ./fewsweep-workspace.
     """
     target = local_path(Path(folder))
     if is_gallery(gallery := Path(model).expanduser()):

@@ -2,22 +2,20 @@
 
 import logging
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
-
-from pydantic import SkipValidation
+from typing import Any, Self, Unpack
 
 from ...models.checkpoint import Card, Model, load_model, read_card
-from ...models.devices import best_device
+from ...models.devices import choose_device
 from ...models.errors import InputError, listing
 from ...models.gallery import MODEL, GalleryReader, is_gallery, read_manifest
 from ...models.registry import stored_method
 from ..data.prediction_inputs import SupportSet
 from ..data.progress import ProgressCallback
 from ..data.transfer import open_pack
+from ..environment import is_dedicated_process
 from ..gallery import editing
 from ..gallery.sources import photographs
 from ..model_lookup import model_folder, pack_of
@@ -25,9 +23,10 @@ from ..reporting.progress import progress_bars
 from ..reporting.tables import printable
 from ..training.gallery_calibration import why_not_calibrated_on, with_calibration
 from ..workspace import Workspace, local_path
-from .arguments import Location, public
+from . import options as opt
+from .arguments import as_texts, public
 from .result import Result
-from .source import Layout, label_options, option_words, path_text
+from .source import label_options
 
 log = logging.getLogger(__name__)
 
@@ -61,38 +60,48 @@ class GalleryResult(Result):
 
 
 @public
-def build(
-    model: Location,
-    examples: SkipValidation[SupportSet],
-    gallery: Location,
-    pack: Location | None,
-    workspace: Location | None,
-    layout: Layout,
-    warn: bool = True,
+def gallery_build(
+    model: opt.Model,
+    examples: opt.Examples,
+    gallery: opt.Gallery,
+    *,
+    pack: opt.CalibrationPack = None,
+    device: opt.Device = None,
+    workspace: opt.Workspace = None,
+    **layout: Unpack[opt.Layout],
 ) -> GalleryResult:
-    """Without `warn`, the notes on its model are left to whatever opens it next."""
+    """Encode examples into a gallery. One that exists keeps its own, and takes the model."""
     folder, work_dir = local_path(Path(gallery)), Workspace.at(workspace)
-    given_too = option_words({"pack": pack, "workspace": workspace})
-    command = ["gallery", "build", os.fspath(model), path_text(examples), os.fspath(gallery)]
-    options = label_options([*command, *given_too], *layout)
     with (
         progress_bars() as progress,
-        photographs(examples, options, progress, one_will_do=is_gallery(folder)) as given,
+        photographs(
+            examples, label_options(layout), progress, one_will_do=is_gallery(folder)
+        ) as given,
         model_folder(work_dir, os.fspath(model)) as source,
     ):
-        loaded = load_model(source, best_device())
+        loaded = load_model(source, choose_device(device))
         _require_any_way(loaded.card)
         loaded = _calibrated(_as_calibrated_in(folder, loaded), pack, work_dir, progress)
-        if warn:
+        if is_dedicated_process():  # in Python, opening the gallery says it
             warn_of_model(loaded.card)
         return GalleryResult.of(folder, editing.build(folder, source, loaded, given, progress))
 
 
 @public
-def add(
-    reader: GalleryReader, examples: SkipValidation[SupportSet], layout: Layout
+def gallery_add(
+    gallery: opt.Gallery,
+    examples: opt.Examples,
+    *,
+    device: opt.Device = None,
+    workspace: opt.UnusedWorkspace = None,
+    **layout: Unpack[opt.Layout],
 ) -> GalleryResult:
-    options = label_options(["gallery", "add", str(reader.folder), path_text(examples)], *layout)
+    """Add classes to a gallery, or examples to its classes."""
+    return add(GalleryReader(local_path(Path(gallery)), choose_device(device)), examples, layout)
+
+
+def add(reader: GalleryReader, examples: SupportSet, layout: opt.Layout) -> GalleryResult:
+    options = label_options(layout)
     with (
         progress_bars() as progress,
         photographs(examples, options, progress, one_will_do=True) as given,
@@ -104,9 +113,12 @@ def add(
 
 
 @public
-def remove(gallery: Location, classes: Iterable[str]) -> GalleryResult:
+def gallery_remove(
+    gallery: opt.Gallery, *classes: opt.Classes, workspace: opt.UnusedWorkspace = None
+) -> GalleryResult:
+    """Remove classes from a gallery, with their examples."""
     folder = local_path(Path(gallery))
-    return GalleryResult.of(folder, editing.remove(folder, classes))
+    return GalleryResult.of(folder, editing.remove(folder, as_texts(classes)))
 
 
 def warn_of_model(card: Card, *, judges: bool = True) -> None:
@@ -144,7 +156,7 @@ def _as_calibrated_in(folder: Path, model: Model) -> Model:
 
 
 def _calibrated(
-    model: Model, pack: Location | None, workspace: Workspace, progress: ProgressCallback
+    model: Model, pack: opt.Location | None, workspace: Workspace, progress: ProgressCallback
 ) -> Model:
     """A trial's model, or one of an earlier release, is calibrated on its sweep's pack."""
     if pack is not None:

@@ -4,20 +4,27 @@ import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, Unpack
 
 from rich.console import RenderableType
 from rich.text import Text
 
+from ...models.calibration import KEEP_KNOWN
+from ...models.devices import choose_device
 from ...models.errors import listing
-from ...models.gallery import LoadedGallery
+from ...models.gallery import GalleryReader, LoadedGallery
 from ..data.prediction_inputs import SupportSet
-from ..data.sources.base import LabelOptions
 from ..gallery import checking
 from ..gallery.sources import photographs
 from ..reporting.progress import progress_bars
 from ..reporting.tables import marked, pretrained_note, printable, table
+from ..workspace import local_path
+from . import options as opt
+from .arguments import public
+from .gallery import warn_of_model
 from .result import Result
+from .source import label_options
 
 _SHOWN_CLASSES, _SHOWN_PAIRS, _SHOWN_NEEDY = 40, 10, 5
 
@@ -94,9 +101,26 @@ class CheckResult(Result):
         ]
 
 
-def check(
-    gallery: LoadedGallery, queries: SupportSet | None, keep_known: float, options: LabelOptions
+@public
+def gallery_check(
+    gallery: opt.Gallery,
+    *,
+    queries: opt.LabelledQueries = None,
+    keep_known: opt.KeepKnown = None,
+    device: opt.Device = None,
+    workspace: opt.UnusedWorkspace = None,
+    **layout: Unpack[opt.Layout],
 ) -> CheckResult:
+    """Score a gallery on labelled queries, or on its own examples, each left out in turn."""
+    loaded = GalleryReader(local_path(Path(gallery)), choose_device(device)).read()
+    warn_of_model(loaded.labeller.model.card)
+    return check(loaded, queries, keep_known or KEEP_KNOWN, layout)
+
+
+def check(
+    gallery: LoadedGallery, queries: SupportSet | None, keep_known: float, layout: opt.Layout
+) -> CheckResult:
+    options = label_options(layout)
     with (
         progress_bars() as progress,
         nullcontext() if queries is None else photographs(queries, options, progress) as given,

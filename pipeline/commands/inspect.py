@@ -5,12 +5,13 @@ import shlex
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Unpack
 
 from filelock import FileLock
 
+from ...models.devices import choose_device
 from ...models.errors import InputError
 from ...models.pretrained.names import PRETRAINED_SIZE
 from ..data.destinations import Destination
@@ -25,9 +26,11 @@ from ..reporting.inspection import FIXES, PAGE, describe_findings, write_finding
 from ..reporting.progress import progress_bars
 from ..training.process import tune_process_if_dedicated
 from ..workspace import Workspace, local_path
-from .arguments import Location, public
+from . import options as opt
+from .arguments import option_words, public
+from .options import Option
 from .result import Result
-from .source import Labels, SourceRequest, option_words
+from .source import planned, source_name
 
 _ENCODER = "hf:facebook/dinov2-small"
 
@@ -49,67 +52,50 @@ class InspectResult(Result):
 
 @public
 def inspect(
-    images: Location,
+    images: opt.Images,
     *,
-    out: Location,
-    encoder: Location | None = None,
-    model: Location | None = None,
-    size: int | None = None,
-    splits: Location | None = None,
-    crop: bool = False,
-    seed: int = 0,
-    skip_bad: bool = False,
-    labels: Labels | None = None,
-    label_column: str | None = None,
-    depth: int | None = None,
-    exclude: Labels | None = None,
-    fixes: Location | None = None,
-    workspace: Location | None = None,
+    out: opt.Out,
+    encoder: Annotated[
+        opt.Location | None, Option("A pretrained encoder. By default DINOv2-small.", "NAME")
+    ] = None,
+    model: Annotated[
+        opt.Location | None, Option("A model of yours, in place of the encoder.", "MODEL")
+    ] = None,
+    size: Annotated[
+        int | None, Option("The side of the input. By default 224, or the model's.", "N")
+    ] = None,
+    device: opt.Device = None,
+    workspace: opt.Workspace = None,
+    **source: Unpack[opt.Source],
 ) -> InspectResult:
-    """Find wrong labels and near-copies, and write a page of them and a CSV for `pack`'s `fixes`.
+    """Find wrong labels and near-copies.
 
-    Args:
-        images, splits, crop, seed, skip_bad, labels, label_column, depth, exclude, fixes:
-            As in `pack`.
-        out: The folder to write.
-        encoder: A pretrained encoder. By default DINOv2-small, which is downloaded once.
-        model: A model folder, or a URI such as "models:/birds@champion", in place of that.
-        size: The side of the network's input. By default 224, or the model's.
-        workspace: The default is $FEWSWEEP_WORKSPACE or ./fewsweep-workspace.
+    It writes a page of them and a CSV of fixes, and changes none of your images.
     """
     work_dir, folder = Workspace.at(workspace), local_path(Path(out))
     if encoder and model:
         raise InputError("Give --encoder or --model, and not both.")
     destination = Destination(folder, "inspect", [PAGE, FIXES])
     tune_process_if_dedicated()
-    own = open_model(work_dir, os.fspath(model)) if model else None
+    chosen = choose_device(device)
+    own = open_model(work_dir, os.fspath(model), chosen) if model else None
     if own and size not in (None, own.card.preprocessing.size):
         raise InputError(f"The model takes {own.card.preprocessing.size} px. Leave --size out.")
     size = own.card.preprocessing.size if own else size or PRETRAINED_SIZE
-    source = SourceRequest(
-        images=Path(images).expanduser(),
-        size=size,
-        splits=splits,
-        crop=crop,
-        seed=seed,
-        skip_bad=skip_bad,
-        labels=labels,
-        label_column=label_column,
-        depth=depth,
-        exclude=exclude,
-        fixes=fixes,
-    )
-    given = {"out": out, "encoder": encoder, "model": model, "workspace": workspace}
-    command = ["inspect", os.fspath(images), *option_words(given)]
-    with progress_bars() as progress, source.planned(command, progress) as plan:
+    name = source_name(images)
+    with progress_bars() as progress, planned(images, size, source, progress) as plan:
         if own:
             embedder = Embedder.of_model(own)
         else:
-            embedder = Embedder.pretrained(os.fspath(encoder or _ENCODER), size, crop)
-        with _packed(plan, source.name, work_dir, progress) as pack:
+            embedder = Embedder.pretrained(
+                os.fspath(encoder or _ENCODER), size, source["crop"], chosen
+            )
+        with _packed(plan, name, work_dir, progress) as pack:
             found = inspect_pack(plan, pack, embedder, work_dir.cache, progress)
-        fixing = replace(source, fixes=Path(out, FIXES)).options()
-        repack = shlex.join(["fewsweep", "pack", os.fspath(images), f"{source.name}.pack", *fixing])
+        fixing = option_words(
+            {"size": size, **source, "seed": source["seed"] or None, "fixes": Path(out, FIXES)}
+        )
+        repack = shlex.join(["fewsweep", "pack", os.fspath(images), f"{name}.pack", *fixing])
         write_findings(found, destination, repack)
     return InspectResult(
         images=pack.manifest.images,

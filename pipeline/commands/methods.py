@@ -1,16 +1,18 @@
 """`methods`."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 from ...models.errors import InputError
 from ...models.images import require_size
 from ...models.paper_rows import ROWS
 from ...models.registry import METHODS
 from ..reporting.methods import MethodInfo, describe_choices, describe_methods, method_info
-from .arguments import Location, as_texts, public
+from . import options as opt
+from .arguments import as_texts, public
+from .options import Option
 from .result import Result
 
 log = logging.getLogger(__name__)
@@ -28,15 +30,13 @@ class MethodsResult(Result):
 
 @public
 def methods(
-    *names: Location | Sequence[Location], size: int = 84, workspace: Location | None = None
+    *names: Annotated[
+        opt.Locations, Option("Methods, rows or files to show with their choices.", "[METHOD]...")
+    ],
+    size: opt.Size = 84,
+    workspace: opt.UnusedWorkspace = None,
 ) -> MethodsResult:
-    """List the methods and the papers' rows, with their settings and sizes.
-
-    Args:
-        names: Methods, rows or files of your own, to show with each setting's choices.
-        size: The side of the network's input, at which parameters are counted.
-        workspace: Not used. Every function takes it.
-    """
+    """List the methods and the papers' rows, with their settings and sizes."""
     require_size(size)
     named = as_texts(names)
     found = [method_info(name, size) for name in named] or _those_that_fit(METHODS, size)

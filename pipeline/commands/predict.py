@@ -6,18 +6,19 @@ from dataclasses import dataclass
 from itertools import chain, count, islice
 from operator import length_hint
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import SkipValidation
+import torch
 from rich.console import RenderableType
 
 from ...models.calibration import KEEP_KNOWN
+from ...models.devices import choose_device
 from ...models.errors import InputError
 from ...models.gallery import GalleryReader, is_gallery
 from ...models.labelling.examples import encode_support
 from ...models.labelling.labeller import Labeller, Prediction
 from ..data.destinations import PageDestination
-from ..data.prediction_inputs import Images, SupportSet, each_image, support_images
+from ..data.prediction_inputs import SupportSet, each_image, support_images
 from ..data.progress import LABELLING
 from ..model_lookup import open_model
 from ..reporting.console import progress_console
@@ -25,8 +26,10 @@ from ..reporting.predictions import Columns, describe_predictions
 from ..reporting.predictions_page import PredictionsPage
 from ..reporting.progress import PlainProgress
 from ..workspace import Workspace, local_path
-from .arguments import Count, Location, Share, public
+from . import options as opt
+from .arguments import public
 from .gallery import warn_of_model
+from .options import Option
 from .result import Result, result_on_error
 
 if TYPE_CHECKING:
@@ -69,37 +72,35 @@ class PredictResult(Result):
 
 @public
 def predict(
-    model: Location,
-    *queries: SkipValidation[Images],
-    support: SkipValidation[SupportSet | None] = None,
-    top: Count | None = None,
-    keep_known: Share | None = None,
-    html: Location | None = None,
-    stream: bool = False,
-    workspace: Location | None = None,
+    model: opt.ModelOrGallery,
+    *queries: opt.Queries,
+    support: opt.Support = None,
+    top: opt.Top = None,
+    keep_known: opt.KeepKnown = None,
+    html: Annotated[
+        opt.Location | None,
+        Option("Also write a page of each query beside its nearest examples.", "FILE"),
+    ] = None,
+    stream: Annotated[
+        bool,
+        Option(
+            "Make `predictions` an iterator, so that memory does not grow.", is_python_only=True
+        ),
+    ] = False,
+    device: opt.Device = None,
+    workspace: opt.Workspace = None,
 ) -> PredictResult:
     """Label images, from a gallery, or from a model and one or more examples of each class.
 
-    An image is a path, a file's bytes, a PIL image or a NumPy array. If some queries cannot be
-    read, the others are labelled, and then `InputError` is raised with the result as `result`.
-
-    Args:
-        model: A gallery, a model folder, or a URI such as "models:/birds@champion".
-        queries: Images, folders of them, or lists of them.
-        support: For a model: a folder with a subfolder of examples for each class, or a dict from
-            each class's name to its image or images.
-        top: How many of the best classes to list.
-        keep_known: The share of the classes' photographs that must count as `known`: 0.95.
-        html: A file to write, with each query beside its nearest examples.
-        stream: Make `predictions` an iterator, so that memory does not grow with the queries.
-        workspace: The default is $FEWSWEEP_WORKSPACE or ./fewsweep-workspace.
+    In Python, if some queries cannot be read, the others are labelled, and then `InputError` is
+    raised with the result as its `result`.
     """
     if not queries:
         raise InputError("There is no query. Give images to label, or folders of them.")
     out = None if html is None else PageDestination(local_path(Path(html)), "predict")
     groups = list(map(each_image, queries))
     total = sum(map(length_hint, groups)) if all(isinstance(g, Sized) for g in groups) else 0
-    labeller = _labeller(os.fspath(model), support, Workspace.at(workspace))
+    labeller = _labeller(os.fspath(model), support, Workspace.at(workspace), choose_device(device))
     # A table from `support` alone keeps the columns that programs already read.
     columns = Columns(
         labeller.classes, support is None or bool(top or keep_known or html), top or 1
@@ -130,20 +131,22 @@ def predict(
     return result(found, [])
 
 
-def _labeller(model: str, support: SupportSet | None, workspace: Workspace) -> Labeller:
+def _labeller(
+    model: str, support: SupportSet | None, workspace: Workspace, device: torch.device
+) -> Labeller:
     if is_gallery(folder := Path(model).expanduser()):
         if support is not None:
             raise InputError(
                 f"{folder} is a gallery, which has its own examples. Leave --support out, or add "
                 "to it with `fewsweep gallery add`."
             )
-        return GalleryReader(folder).read().labeller
+        return GalleryReader(folder, device).read().labeller
     if support is None:
         raise InputError(
             f"{model} is not a gallery. For a model, give a folder of each class's examples with "
             "--support, or keep them with `fewsweep gallery build`."
         )
-    examples, loaded = support_images(support), open_model(workspace, model)
+    examples, loaded = support_images(support), open_model(workspace, model, device)
     return Labeller(loaded, encode_support(loaded, examples))
 
 

@@ -2,9 +2,9 @@
 
 import logging
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Annotated, Any, Self, Unpack
 
-from ...models.devices import cpu_only
+from ...models.devices import choose_device
 from ..reporting.progress import progress_bars
 from ..reporting.promotion import describe_champion, describe_promotion
 from ..reporting.tables import pretrained_note
@@ -17,9 +17,11 @@ from ..training.process import tune_process_if_dedicated
 from ..training.scores import Score
 from ..training.training_record import training_record
 from ..workspace import Workspace
-from .arguments import Amount, Location, SeedCount, location_text, public
+from . import options as opt
+from .arguments import location_text, public
+from .options import Option
 from .result import Result, result_on_error
-from .sweep_runner import run_and_show_sweep
+from .sweep_runner import cluster_options, run_and_show_sweep
 
 log = logging.getLogger(__name__)
 
@@ -104,36 +106,25 @@ class RollbackResult(_ChampionResult):
 
 @public
 def promote(
-    name: str,
+    name: Annotated[str, Option("The sweep.")],
     *,
-    model: str | None = None,
-    force: bool = False,
-    seeds: SeedCount | None = None,
-    pack: Location | None = None,
-    storage: Location | None = None,
-    address: str | None = None,
-    gpus_per_trial: Amount | None = None,
-    cpus_per_trial: Amount | None = None,
-    workspace: Location | None = None,
+    pack: Annotated[
+        opt.Location | None, Option("The sweep's pack, if it has moved.", "PACK")
+    ] = None,
+    device: opt.Device = None,
+    workspace: opt.Workspace = None,
+    **options: Unpack[opt.Promoting],
 ) -> PromoteResult:
-    """Make a sweep's best checkpoint the champion, if it beats the present one.
-
-    Args:
-        name: The sweep.
-        model: The registered model. By default, the sweep's name.
-        force: Promote the winner whatever the comparison says.
-        seeds: Afterwards, train the winner's settings again under this many seeds.
-        pack: The sweep's pack, if it has moved.
-        storage: A shared path or an S3 URI, if the workspace does not know the sweep.
-        address, gpus_per_trial, cpus_per_trial: For the seeds, as in `sweep`.
-        workspace: The default is $FEWSWEEP_WORKSPACE or ./fewsweep-workspace.
-    """
+    """Make a sweep's best checkpoint the champion, if it beats the present one."""
     work_dir = Workspace.at(workspace)
-    cluster = ClusterOptions.of(address, cpus_per_trial, gpus_per_trial)
+    cluster, seeds = cluster_options(options, device), options["seeds"]
+    chosen = choose_device(device or ("cpu" if cluster.gpus_per_trial == 0 else None))
     tune_process_if_dedicated()
-    with progress_bars() as progress, cpu_only(gpus_per_trial == 0):
-        places = location_text(pack), location_text(storage)
-        outcome = promotion.promote(work_dir, name, model, *places, force, progress)
+    places = location_text(pack), location_text(options["storage"])
+    with progress_bars() as progress:
+        outcome = promotion.promote(
+            work_dir, name, options["model"], *places, options["force"], chosen, progress
+        )
     # The decision stands, whatever becomes of the seeds.
     with result_on_error(lambda _: PromoteResult.of(outcome)):
         summary = _train_seeds(work_dir, outcome, seeds, cluster) if seeds else None
@@ -167,13 +158,12 @@ def _train_seeds(
 
 
 @public
-def rollback(model: str, *, workspace: Location | None = None) -> RollbackResult:
-    """Return to the champion before the present one.
-
-    Args:
-        model: The registered model.
-        workspace: The default is $FEWSWEEP_WORKSPACE or ./fewsweep-workspace.
-    """
+def rollback(
+    model: Annotated[str, Option("The registered model.", "MODEL_NAME")],
+    *,
+    workspace: opt.Workspace = None,
+) -> RollbackResult:
+    """Return to the champion before the present one."""
     was, now = versions.rollback(Workspace.at(workspace), model)
     text = describe_champion(now, f"was version {was.number}, and is now")
     text += pretrained_note([now.pretrained])

@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from ...models.checkpoint import bundled_encoder, load_model, read_card
-from ...models.devices import best_device
+from ...models.devices import CPU, choose_device
 from ...models.errors import InputError
 from ...models.files import is_taken, require_writable
 from ..data.pack import Pack
@@ -21,7 +21,8 @@ from ..training import refitting
 from ..training.process import keeping_random_state, tune_process_if_dedicated
 from ..training.training_record import training_record
 from ..workspace import Workspace, local_path
-from .arguments import Location, public
+from . import options as opt
+from .arguments import public
 from .result import Result
 
 
@@ -41,24 +42,24 @@ class RefitResult(Result):
 
 @public
 def refit(
-    model: Location, *, pack: Location, out: Location, workspace: Location | None = None
+    model: opt.Model,
+    *,
+    pack: opt.Pack,
+    out: opt.Out,
+    device: opt.Device = None,
+    workspace: opt.Workspace = None,
 ) -> RefitResult:
-    """Train a model's settings again on all of a pack's classes. The same call resumes it.
+    """Train a model's settings again on all of a pack's classes. The same command resumes it.
 
     No class is left to score the result on, so its card gives the original's scores. It is not
     registered, and no alias moves.
-
-    Args:
-        model: A model folder, or a URI such as "models:/birds@champion".
-        pack: What `pack` wrote, at the model's size: a folder, or an S3 URI.
-        out: The folder to write, as `export` does. Nothing is ever written over.
-        workspace: The default is $FEWSWEEP_WORKSPACE or ./fewsweep-workspace.
     """
     work_dir, target = Workspace.at(workspace), local_path(Path(out))
     data = open_pack(os.fspath(pack), work_dir.cache)
+    chosen = choose_device(device)
     tune_process_if_dedicated()
-    with model_folder(work_dir, os.fspath(model)) as source, keeping_random_state():
-        card = load_model(source, best_device()).card
+    with model_folder(work_dir, os.fspath(model)) as source, keeping_random_state(chosen):
+        card = load_model(source, CPU).card
         if not _holds_refit(target, training_record(card).refit_of or card.digest, data):
             require_writable(target)
             if target.is_relative_to(source.resolve()):
@@ -67,7 +68,9 @@ def refit(
             folder = work_dir.cache / "refits" / key
             with FileLock(f"{folder}.lock"), progress_bars() as progress:
                 encoder = bundled_encoder(source)
-                trained = refitting.refit(card, encoder, data, folder, work_dir.cache, progress)
+                trained = refitting.refit(
+                    card, encoder, data, folder, work_dir.cache, chosen, progress
+                )
                 bundle.write_refit(folder, trained, target, original=source)
                 shutil.rmtree(folder)
     manifest = data.manifest
@@ -92,6 +95,6 @@ def _holds_refit(target: Path, original: str, pack: Pack) -> bool:
     with suppress(InputError):
         record = training_record(read_card(target))
         if (record.refit_of, record.pack_digest) == (original, pack.manifest.digest):
-            load_model(target, best_device())
+            load_model(target, CPU)
             return True
     raise InputError(f"{target} exists, and does not hold this refit. Give a new folder.")

@@ -1,16 +1,17 @@
 """`report`."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from ...models.errors import InputError
 from ..data.transfer import open_pack
 from ..reporting.progress import progress_bars
 from ..search.lookup import read_sweep
 from ..workspace import Workspace, local_path
-from .arguments import Location, as_texts, location_text, public
+from . import options as opt
+from .arguments import as_texts, location_text, public
+from .options import Option
 from .result import Result
 
 
@@ -44,29 +45,29 @@ class ReportResult(Result):
 
 @public
 def report(
-    *names: str | Sequence[str],
-    out: Location,
-    test: bool | None = None,
-    pack: Location | Sequence[Location] | None = None,
-    storage: Location | None = None,
-    workspace: Location | None = None,
+    *names: Annotated[opt.Locations, Option("One sweep, or several.", "NAME")],
+    out: opt.Out,
+    test: Annotated[
+        bool | None,
+        Option(
+            "Score each method's best trial on the test classes. By default, for several sweeps."
+        ),
+    ] = None,
+    pack: Annotated[
+        opt.Locations | None, Option("A sweep's pack, if it has moved. It can be repeated.", "PACK")
+    ] = None,
+    storage: opt.Storage = None,
+    device: opt.Device = None,
+    workspace: opt.Workspace = None,
 ) -> ReportResult:
-    """Write a page about sweeps, with its figures and tables as files for a paper.
-
-    Args:
-        names: One sweep, or several.
-        out: The folder to write.
-        test: Score each method's best trial on the test classes. By default, for several sweeps.
-        pack: A sweep's pack, or a list of them, if they have moved.
-        storage: A shared path or an S3 URI, if the workspace does not know the sweeps.
-        workspace: The default is $FEWSWEEP_WORKSPACE or ./fewsweep-workspace.
-    """
+    """Write a page about sweeps, with its figures and tables as files for a paper."""
     work_dir, folder = Workspace.at(workspace), local_path(Path(out))
     root = location_text(storage)
     sweeps = [read_sweep(work_dir, name, root) for name in dict.fromkeys(as_texts(names))]
     if not sweeps:
         raise InputError("Name at least one sweep to report on.")
     # Imported late, so that a wrong name is refused at once.
+    from ...models.devices import choose_device
     from ..reporting.report.writing import write_report
     from ..training.process import tune_process_if_dedicated
 
@@ -74,7 +75,9 @@ def report(
     moved = [open_pack(each, work_dir.cache) for each in as_texts([pack or []])]
     test = len(sweeps) > 1 if test is None else test
     with progress_bars() as progress:
-        written = write_report(work_dir, sweeps, folder, moved, test, progress)
+        written = write_report(
+            work_dir, sweeps, folder, moved, test, choose_device(device), progress
+        )
     scores = [
         ReportedScore(
             sweep=each.sweep.name,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from rich.console import RenderableType
 
@@ -16,8 +16,10 @@ from ..reporting.tables import pretrained_note, sweeps_table
 from ..search.lookup import read_sweep_or_local_copy, sweep_names
 from ..search.records import State, Sweep, TrialRecord
 from ..workspace import Workspace
-from .arguments import Index, Location, location_text, public
+from . import options as opt
+from .arguments import location_text, public
 from .comparison_result import ComparisonResult
+from .options import Option
 from .result import Result
 
 
@@ -95,21 +97,17 @@ class SweepsResult(Result):
 
 @public
 def status(
-    name: str | None = None,
+    name: Annotated[
+        str | None, Option("A sweep or a comparison. Without one, all are listed.")
+    ] = None,
     *,
-    trial: Index | None = None,
-    storage: Location | None = None,
-    workspace: Location | None = None,
+    trial: Annotated[
+        int | None, Option("Show one trial: its settings, scores and traceback.", "N", min=0)
+    ] = None,
+    storage: opt.Storage = None,
+    workspace: opt.Workspace = None,
 ) -> SweepResult | ComparisonResult | SweepsResult:
-    """Show a sweep's trials or a comparison's cells, while it runs or afterwards.
-
-    Args:
-        name: A sweep or a comparison. Without one, the result has all of them, as `sweeps` and
-            `comparisons`.
-        trial: Print this trial's settings, scores and traceback in place of the table.
-        storage: A shared path or an S3 URI, if the workspace does not know the sweep.
-        workspace: The default is $FEWSWEEP_WORKSPACE or ./fewsweep-workspace.
-    """
+    """Show a sweep's trials or a comparison's cells, while it runs or afterwards."""
     work_dir, root = Workspace.at(workspace), location_text(storage)
     if name is None:
         if trial is not None:

@@ -9,11 +9,20 @@ from ..reporting.console import progress_console, say
 from ..reporting.live import SweepDisplay
 from ..search.driver_process import Outcome, Shown, Work, run_in_driver_process
 from ..search.records import Observer, Sweep, SweepRequest
-from ..search.resources import is_in_process
+from ..search.resources import ClusterOptions, is_in_process
 from ..search.signals import Interrupted
 from ..workspace import Workspace
+from . import options as opt
 
 _RESUME = "Run the same command again to resume."
+
+
+def cluster_options(options: opt.Cluster, device: str | None = None) -> ClusterOptions:
+    """Say where trials run. With `--device cpu` they get no GPU, unless they are given a share."""
+    gpus = options["gpus_per_trial"]
+    if gpus is None and device == "cpu":
+        gpus = 0
+    return ClusterOptions.of(options["address"], options["cpus_per_trial"], gpus)
 
 
 def run_driver(

@@ -9,7 +9,7 @@ from typing import Self
 import safetensors.torch
 
 from ...models.checkpoint import CARD, WEIGHTS, Model, card_json, read_card
-from ...models.devices import best_device
+from ...models.devices import choose_device
 from ...models.errors import InputError
 from ...models.files import require_writable
 from ...models.network import Network, checked_network
@@ -31,7 +31,8 @@ from ..training.resume_file import RESUME_FILE
 from ..training.scores import best_evaluation, episodes_per_second
 from ..training.trainer import Trainer
 from ..workspace import Workspace, local_path
-from .arguments import GivenSettings, Location, public, read_settings
+from . import options as opt
+from .arguments import public, read_settings
 from .result import Result
 
 log = logging.getLogger(__name__)
@@ -91,19 +92,13 @@ class TrainResult(Result):
 @public
 def train(
     *,
-    pack: Location,
-    out: Location,
-    settings: GivenSettings | None = None,
-    workspace: Location | None = None,
+    pack: opt.Pack,
+    out: opt.Out,
+    settings: opt.Settings = None,
+    device: opt.Device = None,
+    workspace: opt.Workspace = None,
 ) -> TrainResult:
-    """Train one model, without Ray or MLflow. The same call resumes it.
-
-    Args:
-        pack: What `pack` wrote: a folder, or an S3 URI.
-        out: The model folder to write.
-        settings: Keys and their values, such as {"method": "lrpabn", "episodes": 1500}.
-        workspace: Where caches live. The default is $FEWSWEEP_WORKSPACE or ./fewsweep-workspace.
-    """
+    """Train one model, without Ray or MLflow. The same command resumes it."""
     config, cache = TrialConfig.parse(read_settings(settings)), Workspace.at(workspace).cache
     folder = local_path(Path(out))
     destination = _destination(folder)
@@ -111,8 +106,8 @@ def train(
     check_episodes(data, config)
     warn_of_unused_settings([config])
     tune_process_if_dedicated()
-    console, device = progress_console(), best_device()
-    with keeping_random_state(), progress_bars(console) as progress:
+    console, chosen = progress_console(), choose_device(device)
+    with keeping_random_state(chosen), progress_bars(console) as progress:
         network = checked_network(
             config.method, data.manifest.size, config.task.usual_way, config.pinned
         )
@@ -120,12 +115,12 @@ def train(
             raise InputError(f"{folder} is the encoder's own folder. Give another --out.")
         warn_of_encoders(data, [network.pretrained.identity] if network.pretrained else [])
         del network
-        trainer = build_trainer(config, data, destination, cache, device, progress)
+        trainer = build_trainer(config, data, destination, cache, chosen, progress)
         if trainer.damage:
             log.warning("%s", trainer.damage)
         for step in trainer.prepare():
             progress(*step)
-        stage = f"Training {config.method.name} on {device.type}"
+        stage = f"Training {config.method.name} on {chosen.type}"
         for episodes, evaluation in trainer.run():
             progress(stage, episodes, trainer.record.budget)
             if evaluation:

@@ -6,13 +6,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Annotated, Self
 
-from pydantic import Field
-
 from ...models.errors import FewsweepError
 from ..reporting.console import progress_console, say
 from ..tracking.ui import serve_ui, view_links
 from ..workspace import Workspace
-from .arguments import Location, public
+from . import options as opt
+from .arguments import public
+from .options import Option
 from .result import Result
 
 # MLflow applies a saved view once, and keeps its mode in the browser, where no server can set it.
@@ -53,13 +53,13 @@ class UiResult(Result):
 
 @public
 def ui(
-    *, port: Annotated[int, Field(ge=1, le=65535)] = 5000, workspace: Location | None = None
+    *,
+    port: Annotated[int, Option("The port on 127.0.0.1.", "N", min=1, max=65535)] = 5000,
+    workspace: opt.Workspace = None,
 ) -> UiResult:
-    """Serve MLflow's UI on this machine only, and return once it answers.
+    """Compare the trials in MLflow's UI, on this machine only.
 
-    Args:
-        port: On 127.0.0.1.
-        workspace: The default is $FEWSWEEP_WORKSPACE or ./fewsweep-workspace.
+    In Python, it returns once the UI answers.
     """
     work_dir = Workspace.at(workspace)
     say(progress_console(), "Starting MLflow's UI")

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ...models.devices import best_device, cpu_only
 from ...models.errors import InputError
 from ...models.method_files import describe_failure
 from ...models.network import Network, checked_network, split_episode
@@ -22,6 +21,7 @@ from ..search.checks import check_sweep, space_to_resume
 from ..search.points import default_point, start_points, trial_config
 from ..search.resources import ClusterOptions
 from ..search.tuning_policy import fine_tuning_epochs
+from ..search.worker import local_device
 from ..training.config import TrialConfig
 from ..training.evaluation import final_task
 from ..training.optimiser import Optimisers
@@ -97,8 +97,7 @@ def _timed(config: TrialConfig, pack: Pack, cluster: ClusterOptions) -> Cost:
     threads = torch.get_num_threads()
     torch.set_num_threads(max(1, int(cluster.cpus_per_trial or 1)))
     try:
-        with cpu_only(cluster.gpus_per_trial == 0):
-            return _measure(config, pack, best_device())
+        return _measure(config, pack, local_device(cluster))
     except Exception as error:
         if (code := config.method.method_code) is None:
             raise

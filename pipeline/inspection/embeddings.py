@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from ...models.checkpoint import Card, Model
-from ...models.devices import best_device
 from ...models.errors import InputError
 from ...models.images import stored_size
 from ...models.methods.prototypes import Prototypes
@@ -39,14 +38,14 @@ class Embedder:
         return cls(model.network, model.card.preprocessing, model.card)
 
     @classmethod
-    def pretrained(cls, name: str, size: int, crop: bool) -> Self:
+    def pretrained(cls, name: str, size: int, crop: bool, device: torch.device) -> Self:
         """It sees the whole image, as the preset `pretrained` does, whose features it shares."""
         if pretrained_name(name) is None:
             raise InputError(
                 f"--encoder {name} is not pretrained. Give one such as timm:resnet18.a1_in1k, or a "
                 "trained model with --model."
             )
-        network = Network(Prototypes.parse({"encoder": name}), size).to(best_device()).eval()
+        network = Network(Prototypes.parse({"encoder": name}), size).to(device).eval()
         return cls(
             network,
             Preprocessing(size=size, stored_size=stored_size(size), view="resize", crop=crop),

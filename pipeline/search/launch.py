@@ -8,8 +8,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from ...models import VERSION
-from ...models.devices import best_device, cpu_only
 from ...models.errors import FewsweepError
 from ...models.files import write_whole
 from ...models.network import Network
@@ -39,7 +40,7 @@ from .resources import ClusterOptions, is_in_process
 from .signals import StopRequest
 from .study import Study, create_study, quiet_optuna
 from .tuning_policy import fine_tuned_depths
-from .worker import InProcessExecutor
+from .worker import InProcessExecutor, local_device
 
 log = logging.getLogger(__name__)
 
@@ -260,17 +261,22 @@ def _store_features(
 ) -> None:
     """Store the frozen encoders' features for this machine. A cluster's nodes encode their own."""
     for config in checked.frozen if cluster.is_private else []:
-        with cpu_only(cluster.gpus_per_trial == 0):
-            _fill_store(config, fine_tuned_depths(checked.spec.space), pack, cache, progress)
+        depths = fine_tuned_depths(checked.spec.space)
+        _fill_store(config, depths, pack, cache, local_device(cluster), progress)
         release_backbones()  # the trials need the GPU's memory
         release_memory()
 
 
 def _fill_store(
-    config: TrialConfig, depths: Sequence[int], pack: Pack, cache: Path, progress: ProgressCallback
+    config: TrialConfig,
+    depths: Sequence[int],
+    pack: Pack,
+    cache: Path,
+    device: torch.device,
+    progress: ProgressCallback,
 ) -> None:
     """Store one encoder's features, and in the same pass the inputs of its fine-tuned blocks."""
-    network = Network(config.method, pack.manifest.size, config.pinned).to(best_device())
+    network = Network(config.method, pack.manifest.size, config.pinned).to(device)
     assert network.frozen_encoder
     preprocessing = pack_preprocessing(pack, config.recipe.eval_view)
     store = EncoderStore(network.frozen_encoder, preprocessing, pack, cache, network.device)

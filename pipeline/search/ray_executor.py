@@ -20,13 +20,13 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ...models.devices import best_device, gpu_problem
+from ...models.devices import gpu_problem
 from ...models.errors import InputError, listing
 from ..training.process import release_memory, tune_process
 from .jobs import Pool, ScoringJob, TrialJob, TrialReport
 from .node import GpuInfo, NodeRequirements, autoscaler_config, check_node, gpu_info, gpu_memory_gib
 from .resources import ClusterOptions, Resources, TrialResources, plan_resources, planned_nodes
-from .worker import run_job
+from .worker import local_device, run_job
 
 log = logging.getLogger(__name__)
 
@@ -58,9 +58,10 @@ class RayExecutor:
         self._gpu_problems: set[str] = set()  # that the user has been told of
         nodes = live_nodes()
         if options.is_private:
-            if options.gpus_per_trial != 0 and best_device().type != "cuda":
-                self._gpu_problems = {*filter(None, [gpu_problem()])}  # `best_device` has said it
-            if options.gpus_per_trial is None and best_device().type != "cuda":
+            is_on_cpu = local_device(options).type != "cuda"
+            if is_on_cpu and options.gpus_per_trial != 0:
+                self._gpu_problems = {*filter(None, [gpu_problem()])}  # which has just been said
+            if is_on_cpu and options.gpus_per_trial is None:
                 options = replace(options, gpus_per_trial=0)
             self.resources = plan_resources(list(nodes.values()), options, trials, gpu_memory_gib())
             return

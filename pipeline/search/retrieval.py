@@ -7,7 +7,6 @@ from pathlib import Path
 import torch
 
 from ...models.checkpoint import CARD, WEIGHTS, Card, Model, load_model, read_card
-from ...models.devices import best_device
 from ...models.errors import Damaged, InputError
 from ...models.settings import Value
 from ..data.pack import Pack
@@ -43,7 +42,9 @@ def sweep_pack(workspace: Workspace, sweep: Sweep) -> tuple[str, Pack]:
     )
 
 
-def fetch_checkpoint(workspace: Workspace, sweep: Sweep, number: int, target: Path) -> Model:
+def fetch_checkpoint(
+    workspace: Workspace, sweep: Sweep, number: int, target: Path, device: torch.device
+) -> Model:
     """Copy a trial's model, which a live driver may delete at any time, and load the copy.
 
     It raises `Damaged` unless that is the very model that the sweep recorded.
@@ -52,7 +53,7 @@ def fetch_checkpoint(workspace: Workspace, sweep: Sweep, number: int, target: Pa
     with explain_storage_errors(folder):
         files = model_contents(folder)
     params, digest = sweep.trials[number].params, sweep.record.pack_digest
-    return load_trial(files, folder, params, digest, target, best_device())
+    return load_trial(files, folder, params, digest, target, device)
 
 
 def model_contents(folder: Folder) -> dict[str, bytes]:

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import torch
 
-from ...models.devices import best_device, gpu_problem
+from ...models.devices import CPU, choose_device, gpu_problem
 from ...models.errors import (
     FREE_SPACE,
     Damaged,
@@ -50,7 +50,7 @@ class InProcessExecutor:
     """Runs jobs one after another in this process, with no Ray. It is for tests and debugging."""
 
     def __init__(self, options: ClusterOptions) -> None:
-        has_gpu = options.gpus_per_trial != 0 and best_device().type == "cuda"
+        has_gpu = local_device(options).type == "cuda"
         self._resources = TrialResources(1, (options.gpus_per_trial or 1) if has_gpu else 0)
 
     def workers(self) -> int:
@@ -66,7 +66,12 @@ class InProcessExecutor:
 
 def trial_device(resources: TrialResources) -> torch.device:
     """Choose a job's device. Ray does not hide the GPUs from one that has no share of them."""
-    return best_device() if resources.gpus else torch.device("cpu")
+    return choose_device() if resources.gpus else CPU
+
+
+def local_device(options: ClusterOptions) -> torch.device:
+    """Choose the device for a launch's own work, such as storing features or timing a trial."""
+    return CPU if options.gpus_per_trial == 0 else choose_device()
 
 
 def run_job(job: TrialJob | ScoringJob, share: TrialResources, node: str) -> Iterator[TrialReport]:

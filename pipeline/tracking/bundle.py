@@ -18,7 +18,7 @@ from mlflow.types.schema import ColSpec, Map, ParamSchema, ParamSpec, Schema
 
 from ...models.calibration import KEEP_KNOWN
 from ...models.checkpoint import CARD, MODEL_CARD, Card, Model, load_model, read_card
-from ...models.devices import best_device
+from ...models.devices import CPU
 from ...models.errors import InputError
 from ...models.files import is_taken, new_folder, parse_versioned
 from ...models.gallery import MANIFEST, MODEL, GalleryReader, is_gallery, read_manifest
@@ -70,7 +70,7 @@ def write_bundle(
 def _require_loads(copy: Path, card: Card) -> None:
     """A user's method may read a file whose path the copy no longer holds."""
     try:
-        load_model(copy, best_device())
+        load_model(copy, CPU)
     except OSError as error:
         if not (card.code and card.source_digest):
             raise
@@ -99,7 +99,7 @@ def _write_loader(
 
 def export_gallery(source: Path, target: Path, pictures: bool) -> Card:
     """Export a gallery, and return its model's card. The result is a gallery too."""
-    reader = GalleryReader(source)
+    reader = GalleryReader(source, CPU)
     model = reader.read().labeller.model
     if is_taken(target):
         with tempfile.TemporaryDirectory() as scratch:
@@ -108,7 +108,7 @@ def export_gallery(source: Path, target: Path, pictures: bool) -> Card:
         if is_gallery(target) and _is_bundle(target):
             held = read_manifest(target)
             if (held.model, held.classes) == (wanted.model, wanted.classes):
-                return GalleryReader(target).read().labeller.model.card
+                return GalleryReader(target, CPU).read().labeller.model.card
         raise InputError(
             f"{target} exists, and does not hold this gallery as it would be exported now. An "
             "export is never written over, since a server may be reading it. Give a new folder."
@@ -116,7 +116,7 @@ def export_gallery(source: Path, target: Path, pictures: bool) -> Card:
     with _whole_or_absent(source, target) as partial:
         _write_loader(model, partial, _GALLERY_SIGNATURE, None)
         copy_gallery(reader, partial, pictures)
-        copied = GalleryReader(partial).read()
+        copied = GalleryReader(partial, CPU).read()
         card, manifest = copied.labeller.model.card, copied.manifest
         text = stored_model_card(partial / MODEL / manifest.model, card) or model_card(card, None)
         (partial / MODEL_CARD).write_text(gallery_card(manifest.counts, card, text), "utf-8")
@@ -125,12 +125,12 @@ def export_gallery(source: Path, target: Path, pictures: bool) -> Card:
 
 def export(source: Path, target: Path) -> None:
     """Export a model. One that was exported or registered keeps its model card and its code."""
-    model, record = load_model(source, best_device()), _portable_record(source)
+    model, record = load_model(source, CPU), _portable_record(source)
     if is_taken(target):
         if not is_gallery(target) and _is_bundle(target) and _stored_record(target) == record:
             with tempfile.TemporaryDirectory() as scratch:
                 if read_card(target) == copy_model(source, model, Path(scratch)):
-                    load_model(target, best_device())
+                    load_model(target, CPU)
                     return
         raise InputError(
             f"{target} exists, and does not hold this model as it would be exported now. Give a "

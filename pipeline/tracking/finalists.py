@@ -4,6 +4,8 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+
 from ...models.checkpoint import Card, Model
 from ...models.errors import Damaged, InputError, listing
 from ..data.pack import Pack
@@ -26,7 +28,7 @@ class Finalist:
 
 
 def fetch_finalists(
-    workspace: Workspace, name: str, storage: str | None, scratch: Path
+    workspace: Workspace, name: str, storage: str | None, scratch: Path, device: torch.device
 ) -> tuple[Sweep, list[Finalist]]:
     """Copy the best trials' checkpoints, best first. Those that are damaged are passed over.
 
@@ -38,7 +40,7 @@ def fetch_finalists(
         for trial in sweep.ranking[: min(FINALISTS, sweep.record.keep)]:
             folder = scratch / str(trial.number)
             try:
-                model = fetch_checkpoint(workspace, sweep, trial.number, folder)
+                model = fetch_checkpoint(workspace, sweep, trial.number, folder, device)
                 finalists.append(Finalist(trial, folder, model))
             except Damaged as error:
                 faults[trial.number] = error

@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from ...models import VERSION
 from ...models.checkpoint import Model
+from ...models.devices import CPU
 from ...models.errors import InputError
 from ..data.episodes import require_fit
 from ..data.pack import Pack
@@ -61,12 +63,13 @@ def promote(
     pack: str | None = None,
     storage: str | None = None,
     force: bool = False,
+    device: torch.device = CPU,
     progress: ProgressCallback = no_progress,
 ) -> Promotion:
     """Validation alone decides. The test classes are read afterwards, for a new version only."""
     model_name = check_name(model_name or name)
     with tempfile.TemporaryDirectory() as scratch:
-        sweep, finalists = fetch_finalists(workspace, name, storage, Path(scratch))
+        sweep, finalists = fetch_finalists(workspace, name, storage, Path(scratch), device)
         promoter = _Promoter(workspace, sweep, _pack(workspace, sweep, pack), finalists, progress)
         with locked_registry(workspace, model_name) as versions:
             return promoter.run(versions, force, Path(scratch, "bundle"))
@@ -99,7 +102,7 @@ class _Promoter:
         champion, champion_model, obstacle = versions.champion(), None, None
         if champion:
             try:
-                champion_model = versions.load(champion)
+                champion_model = versions.load(champion, self._finalists[0].model.network.device)
                 obstacle = why_incomparable(
                     self._finalists[0].model.card, champion_model.card, self._pack
                 )

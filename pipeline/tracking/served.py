@@ -10,7 +10,7 @@ from mlflow.exceptions import MlflowException
 
 from ...models.calibration import KEEP_KNOWN
 from ...models.checkpoint import load_model
-from ...models.devices import best_device
+from ...models.devices import choose_device
 from ...models.errors import InputError
 from ...models.gallery import GalleryReader, is_gallery
 from ...models.labelling.examples import encode_support
@@ -19,7 +19,7 @@ from ...models.labelling.labeller import Labeller
 
 class Served:
     def __init__(self, folder: Path) -> None:
-        self._model = load_model(folder, best_device())
+        self._model = load_model(folder, choose_device())
 
     def predict(self, table: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """Rows with a `label` are the support set, and the others are queries.
@@ -47,7 +47,7 @@ class Served:
 
 class ServedGallery:
     def __init__(self, folder: Path) -> None:
-        self._labeller = GalleryReader(folder).read().labeller
+        self._labeller = GalleryReader(folder, choose_device()).read().labeller
 
     def predict(self, table: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         """Every row is a query."""

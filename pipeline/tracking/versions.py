@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+import torch
 from filelock import FileLock
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from ...models.checkpoint import Card, Model, load_model
-from ...models.devices import best_device
+from ...models.devices import CPU
 from ...models.errors import FewsweepError, InputError, suggest
 from ..training.scores import Score
 from ..workspace import Workspace, check_name
@@ -77,9 +78,9 @@ class Versions:
                 return self._get(int(number))
         return None
 
-    def load(self, version: Version) -> Model:
+    def load(self, version: Version, device: torch.device = CPU) -> Model:
         with downloaded_model(self._workspace, f"models:/{self.name}/{version.number}") as folder:
-            return load_model(folder, best_device())
+            return load_model(folder, device)
 
     def find(self, card: Card) -> Version | None:
         """The version that is this very model, if it was registered before and still loads."""

@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager
 
 import torch
 
-from ...models.devices import best_device
 from ...models.errors import InputError
 from ..environment import is_dedicated_process
 from .settings import Runtime
@@ -38,9 +37,9 @@ def random_generator(device: torch.device) -> torch.Generator:
     return torch.cuda.default_generators[device.index] if is_gpu else torch.default_generator
 
 
-def keeping_random_state() -> AbstractContextManager[None]:
+def keeping_random_state(device: torch.device) -> AbstractContextManager[None]:
     """Training seeds PyTorch's generators, which are the caller's too."""
-    return torch.random.fork_rng(range(torch.cuda.device_count() * (best_device().type == "cuda")))
+    return torch.random.fork_rng(range(torch.cuda.device_count() if device.type == "cuda" else 0))
 
 
 def has_broken_cuda(error: BaseException, device: torch.device) -> bool:

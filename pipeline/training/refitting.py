@@ -5,8 +5,9 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
+import torch
+
 from ...models.checkpoint import Card, Model, load_model
-from ...models.devices import best_device
 from ...models.errors import InputError
 from ..data.episodes import require_fit, warn_of_small_classes
 from ..data.manifest import SplitContents
@@ -29,11 +30,12 @@ def refit(
     pack: Pack,
     folder: Path,
     cache: Path,
+    device: torch.device,
     progress: ProgressCallback,
 ) -> Model:
     """It trains in `folder`, and resumes from there. The result has the original's scores."""
     _require_same_images(original, pack)
-    merged, config, device = all_classes(pack), _config(original), best_device()
+    merged, config = all_classes(pack), _config(original)
     _require_same_classes(original, merged)
     require_fit(merged, "train", config.recipe.shape, prefix="train_")
     warn_of_small_classes(merged, "train", config.recipe.shape)

@@ -55,27 +55,18 @@ def assert_is_the_commands(result, printed):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_a_function_has_its_commands_arguments_and_options(name):
     function, given = getattr(fewsweep, name), COMMANDS[name].params
-    parameters = inspect.signature(function).parameters.values()
-    keywords = {each.name: each.default for each in parameters if each.kind is each.KEYWORD_ONLY}
-    options = {
-        each.opts[0].removeprefix("--").replace("-", "_"): each.default
-        for each in given
-        if each.param_type_name == "option" and each.opts[0] not in ("--json", "--csv")
-    }
-    assert len(parameters) - len(keywords) == sum(p.param_type_name == "argument" for p in given)
-    assert keywords.keys() - {"stream"} == {"settings" if o == "set" else o for o in options}
-    for option, default in options.items():
-        if option != "workspace" and default is not None:
-            assert keywords[option] == default
-    assert all(each.name in function.__doc__ for each in parameters)
+    parameters = inspect.signature(function).parameters
+    options = {each.name for each in given} - {"as_json", "as_csv"}
+    assert parameters.keys() - {"stream"} == options
+    assert all(f"    {each}: " in function.__doc__ for each in parameters)
 
 
 @pytest.mark.parametrize("name", OF_GALLERIES)
 def test_a_gallerys_command_is_its_method(name):
-    """All but `build` have the gallery itself for their first argument, and need no workspace."""
-    given = [each.name for each in OF_GALLERIES[name].params if each.name != "as_json"]
-    expected = given if name == "build" else ["self", *given[1:-1]]
-    assert list(inspect.signature(getattr(fewsweep.Gallery, name)).parameters) == expected
+    """All but `build` act on a gallery that is open already."""
+    given = {each.name for each in OF_GALLERIES[name].params} - {"as_json"}
+    expected = given if name == "build" else given - {"gallery", "device", "workspace"} | {"self"}
+    assert inspect.signature(getattr(fewsweep.Gallery, name)).parameters.keys() == expected
 
 
 def test_importing_fewsweep_loads_nothing_else():

@@ -46,17 +46,21 @@ def test_a_card_that_cannot_be_used_is_explained_once(
     machine, caplog, listed, is_available, cuda, words
 ):
     machine(listed, is_available, cuda)
-    assert devices.best_device() == devices.best_device() == CPU
+    assert devices.choose_device() == devices.choose_device() == CPU
     (said,) = caplog.messages
     assert all(word in said for word in words)
 
 
 def test_a_usable_card_is_used_unless_it_is_not_wanted(machine, caplog):
     machine("NVIDIA H100, 9.0, 580.65.06", True)
-    with devices.cpu_only():
-        assert devices.best_device() == CPU
-    assert devices.best_device().type == "cuda"
+    assert (devices.choose_device("CPU"), devices.choose_device().type) == (CPU, "cuda")
     assert not caplog.messages
+
+
+@pytest.mark.parametrize(("name", "cause"), [("gpu", "must be cpu"), ("cuda:9", "is not there")])
+def test_a_device_that_cannot_be_used_is_refused(cli, model, pack, name, cause):
+    refused = cli("evaluate", model, "--pack", pack.folder, "--device", name)
+    assert refused.code == 2 and cause in refused.err
 
 
 def test_only_a_real_cuda_error_counts_as_one():

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from fewsweep.models import devices
-from fewsweep.models.devices import cpu_only
+from fewsweep.models.devices import CPU
 from fewsweep.models.errors import InputError
 from fewsweep.pipeline.search import ray_executor
 from fewsweep.pipeline.search.node import gpu_memory_gib
@@ -102,8 +102,8 @@ def test_the_cluster_file_and_the_image_get_all_that_is_installed_and_no_more():
 def test_a_gpu_that_ray_counts_and_pytorch_cannot_use_leaves_trials_the_cores(monkeypatch):
     """As on Apple silicon."""
     monkeypatch.setattr(ray_executor, "live_nodes", lambda: {"mac": {"CPU": 8, "GPU": 1}})
-    with cpu_only():
-        executor = ray_executor.RayExecutor(ClusterOptions(), [], 20, Path(), lambda: False)
+    monkeypatch.setattr(worker, "choose_device", lambda: CPU)
+    executor = ray_executor.RayExecutor(ClusterOptions(), [], 20, Path(), lambda: False)
     assert (executor.resources, executor.max_concurrent()) == (TrialResources(1, 0), 8)
 
 

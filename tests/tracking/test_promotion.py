@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
+from fewsweep.models.devices import CPU
 from fewsweep.pipeline import api
 from fewsweep.pipeline.model_lookup import model_folder, open_model
 from fewsweep.pipeline.tracking.store import open_client
@@ -184,7 +185,7 @@ def test_a_version_carries_its_record_and_names_stay_text(promote, images, tmp_p
 
 def test_a_champion_has_a_temperature_for_each_shot_that_validation_fills(promote, images):
     promote("good")
-    card = open_model(Workspace(HERE), "models:/birds@champion").card
+    card = open_model(Workspace(HERE), "models:/birds@champion", CPU).card
     fitted = card.temperatures
     assert (sorted(fitted), fitted[1], len({*fitted.values()})) == ([1, 2, 5], card.temperature, 3)
     assert min(fitted[2], fitted[5]) < card.temperature_at(3) < max(fitted[2], fitted[5])
@@ -241,7 +242,7 @@ def killed_at(moment, work):
     work()
 
 def report():
-    print(open_model(home, "models:/birds@champion").card.method, flush=True)
+    print(open_model(home, "models:/birds@champion", "cpu").card.method, flush=True)
 
 def again(work):
     work()

@@ -34,7 +34,11 @@ PackOrReason = Pack | str
 
 
 def sweep_chapter(
-    workspace: Workspace, sweep: Sweep, pack: PackOrReason, progress: ProgressCallback
+    workspace: Workspace,
+    sweep: Sweep,
+    pack: PackOrReason,
+    device: torch.device,
+    progress: ProgressCallback,
 ) -> Chapter:
     sections = study_sections(sweep)
     if sweep.best and isinstance(pack, str):
@@ -49,19 +53,23 @@ def sweep_chapter(
         stage = f"Looking into the models of {sweep.name}"
         progress(stage, 0, len(shown))
         sections.append(
-            Section("Size and time", costs(sweep, pack, sweep_encoders(workspace, sweep)))
+            Section("Size and time", costs(sweep, pack, sweep_encoders(workspace, sweep), device))
         )
         for done, trial in enumerate(shown, 1):
-            parts = _model_parts(workspace, sweep, pack, trial)
+            parts = _model_parts(workspace, sweep, pack, trial, device)
             sections.append(Section(f"The best {method_of(trial)}: trial {trial.number}", parts))
             progress(stage, done, len(shown))
     return Chapter(f"{sweep.name}/", sweep.name, sections)
 
 
 @torch.no_grad()
-def _model_parts(workspace: Workspace, sweep: Sweep, pack: Pack, trial: TrialRecord) -> list[Part]:
+def _model_parts(
+    workspace: Workspace, sweep: Sweep, pack: Pack, trial: TrialRecord, device: torch.device
+) -> list[Part]:
     try:
-        validation = ValidationModel.of(trial_model(workspace, sweep, trial), pack, workspace.cache)
+        validation = ValidationModel.of(
+            trial_model(workspace, sweep, trial, device), pack, workspace.cache
+        )
     except InputError as error:
         return [_log_and_show(f"Trial {trial.number} of {sweep.name} is not shown. {error}")]
     parts = [part for look in (episode, embedding, patches, confusion) for part in look(validation)]
@@ -78,7 +86,10 @@ def _model_parts(workspace: Workspace, sweep: Sweep, pack: Pack, trial: TrialRec
 
 
 def comparison_chapter(
-    workspace: Workspace, sweeps: Sequence[tuple[Sweep, PackOrReason]], progress: ProgressCallback
+    workspace: Workspace,
+    sweeps: Sequence[tuple[Sweep, PackOrReason]],
+    device: torch.device,
+    progress: ProgressCallback,
 ) -> tuple[Chapter, list[ScoredTrial]]:
     results: list[ScoredTrial] = []
     missing = [f"{sweep.name} has no complete trial." for sweep, _ in sweeps if not sweep.best]
@@ -90,7 +101,7 @@ def comparison_chapter(
         try:
             if isinstance(pack, str):
                 raise InputError(pack)
-            model = trial_model(workspace, sweep, trial)
+            model = trial_model(workspace, sweep, trial, device)
             results.append(score_on_test(sweep, pack, trial, model, workspace.cache))
         except InputError as error:
             missing.append(f"The best {method_of(trial)} of {sweep.name} is not tested. {error}")

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import torch
 
-from ....models.devices import best_device
 from ....models.errors import InputError
 from ....models.heads.base import Support
 from ....models.network import Network
@@ -27,10 +26,10 @@ _ROUNDS, _MAX_SECONDS = 5, 2.0
 
 
 @torch.no_grad()
-def cost(config: TrialConfig, pack: Pack) -> tuple[int, float]:
+def cost(config: TrialConfig, pack: Pack, device: torch.device) -> tuple[int, float]:
     """Parameters, and seconds for a query. Neither needs the trial's checkpoint."""
     task, recipe, size = config.task.shape(pack, "val"), config.recipe, pack.manifest.size
-    network = Network(config.method, size, config.pinned).to(best_device()).eval()
+    network = Network(config.method, size, config.pinned).to(device).eval()
     batch = min(task.way * task.queries, pack_preprocessing(pack, recipe.eval_view).batch_size)
     examples, queries = (
         torch.rand(count, 3, size, size, device=network.device)
@@ -50,7 +49,9 @@ def cost(config: TrialConfig, pack: Pack) -> tuple[int, float]:
     return parameters, statistics.median(times[1:]) / batch
 
 
-def costs(sweep: Sweep, pack: Pack, encoders: Sequence[PretrainedIdentity]) -> list[Part]:
+def costs(
+    sweep: Sweep, pack: Pack, encoders: Sequence[PretrainedIdentity], device: torch.device
+) -> list[Part]:
     wanted = [*sweep.best_by_method, *(t for t in sweep.ranking if t.is_default), *sweep.ranking]
     numbers = [*dict.fromkeys(trial.number for trial in wanted)][:_MAX_ROWS]
     trials = [trial for trial in sweep.ranking if trial.number in numbers]
@@ -61,15 +62,19 @@ def costs(sweep: Sweep, pack: Pack, encoders: Sequence[PretrainedIdentity]) -> l
             config = TrialConfig.from_stored(
                 trial.params, sweep.record.space.code.get(trial.method)
             ).with_encoders(encoders)
-            measured.append((trial, *cost(config, pack)))
+            measured.append((trial, *cost(config, pack, device)))
         except InputError as error:
             faults.append(f"Trial {trial.number} was not timed. {error}")
     return (
-        [_table(sweep, pack, measured), _figure(sweep, measured), *faults] if measured else faults
+        [_table(sweep, pack, measured, device), _figure(sweep, measured), *faults]
+        if measured
+        else faults
     )
 
 
-def _table(sweep: Sweep, pack: Pack, measured: list[tuple[TrialRecord, int, float]]) -> Table:
+def _table(
+    sweep: Sweep, pack: Pack, measured: list[tuple[TrialRecord, int, float]], device: torch.device
+) -> Table:
     rows: list[dict[str, str]] = []
     records: list[dict[str, Value | None]] = []
     for trial, size, seconds in measured:
@@ -95,9 +100,11 @@ def _table(sweep: Sweep, pack: Pack, measured: list[tuple[TrialRecord, int, floa
                 "seconds_per_query": seconds,
             }
         )
-    is_cpu = best_device().type == "cpu"
+    is_cpu = device.type == "cpu"
     where = (
-        f"a CPU (threads: {torch.get_num_threads()})" if is_cpu else torch.cuda.get_device_name()
+        f"a CPU (threads: {torch.get_num_threads()})"
+        if is_cpu
+        else torch.cuda.get_device_name(device)
     )
     notes = [
         "Validation accuracy in percent. Parameters include a frozen encoder's. The time is of "

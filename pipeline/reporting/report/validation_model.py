@@ -24,9 +24,11 @@ from ...training.training_record import training_record
 from ...workspace import Workspace
 
 
-def trial_model(workspace: Workspace, sweep: Sweep, trial: TrialRecord) -> Model:
+def trial_model(
+    workspace: Workspace, sweep: Sweep, trial: TrialRecord, device: torch.device
+) -> Model:
     with tempfile.TemporaryDirectory() as scratch:
-        return fetch_checkpoint(workspace, sweep, trial.number, Path(scratch))
+        return fetch_checkpoint(workspace, sweep, trial.number, Path(scratch), device)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+
 from ....models.errors import InputError, listing
 from ...data.destinations import Destination
 from ...data.pack import Pack
@@ -40,6 +42,7 @@ def write_report(
     folder: Path,
     moved_packs: Sequence[Pack],
     test: bool,
+    device: torch.device,
     progress: ProgressCallback,
 ) -> ReportFiles:
     patterns = [PAGE, *part_patterns("", ["comparison"] if test else [])]
@@ -47,14 +50,15 @@ def write_report(
         patterns += part_patterns(f"{sweep.name}/", _TABLES, _FIGURES)
     out = Destination(folder, "report", patterns)
     given = {pack.manifest.digest: pack for pack in moved_packs}
-    for digest in given.keys() - {sweep.record.pack_digest for sweep in sweeps}:
-        raise InputError(f"No sweep that was named ran on {given[digest].folder}. Check --pack.")
+    if unused := given.keys() - {sweep.record.pack_digest for sweep in sweeps}:
+        folder = given[unused.pop()].folder
+        raise InputError(f"No sweep that was named ran on {folder}. Check --pack.")
     data = [(s, given.get(s.record.pack_digest) or _pack(workspace, s)) for s in sweeps]
     results: list[ScoredTrial] = []
     with styled():
-        chapters = [sweep_chapter(workspace, sweep, pack, progress) for sweep, pack in data]
+        chapters = [sweep_chapter(workspace, sweep, pack, device, progress) for sweep, pack in data]
         if test:
-            comparison, results = comparison_chapter(workspace, data, progress)
+            comparison, results = comparison_chapter(workspace, data, device, progress)
             chapters.insert(0, comparison)
         progress("Drawing", 0, 1)
         files = report_files(listing(sweep.name for sweep in sweeps), chapters)
