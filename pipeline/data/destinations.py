@@ -144,9 +144,7 @@ def replaceable_pack(folder: Path) -> Manifest | None:
     try:
         return read_manifest(folder)
     except InputError as error:
-        raise InputError(
-            f"{error} It is not replaced: delete {folder}, or give a new folder for the pack."
-        ) from None
+        raise InputError(f"{error} It is not replaced. Give a new folder for the pack.") from None
 
 
 def replacing(folder: Path) -> AbstractContextManager[Path]:

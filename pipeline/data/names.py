@@ -24,8 +24,8 @@ SPELLINGS: dict[str, Split] = {
 }
 # These go by their exact spelling, since `na` and `none` may be classes.
 _NULLS = {"", "-1", "-1.0", "?", "NA", "<NA>", "NaN", "nan", "None", "NULL", "null", "\\N"}
-_NO_CLASS = {"unknown", "unidentified", "unlabeled", "unlabelled", "n/a", "#n/a", "#nv", "#ref!"}
-_NO_CLASS |= {"#value!", "#name?", "#null!", "#num!", "#div/0!", "#error!", "#spill!"}
+_NO_CLASS = {"unknown", "unidentified", "unlabeled", "unlabelled", "n/a", "tbd", "-", "???"}
+_NO_CLASS |= {"#n/a", "#nv", "#ref!", "#value!", "#name?", "#null!", "#num!", "#div/0!", "#error!"}
 
 
 def class_name(text: str) -> str:

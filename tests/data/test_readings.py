@@ -86,9 +86,48 @@ def test_two_columns_that_look_like_classes(offered, classes, finer):
     if finer == "animal":
         rows = [row.replace(",", ",lynx ", 1) for row in rows]
     write(ROOT / "metadata.csv", f"path,{finer},species", *rows)
-    assert [len(each) for each in offered()] == [6, 2]
+    assert [len(each) for each in offered()] == ([6, 2] if finer == "identity" else [2, 6])
     write(ROOT / "metadata.csv", f"path,{finer},Label", *rows)
     assert classes() == {"a": 6, "b": 6}
+
+
+@pytest.mark.parametrize("heading", ["age_class", "type", "colour"])
+def test_a_heading_that_is_not_sure_does_not_decide(offered, heading):
+    rows = (f"{file},{'ab'[n % 2]},{'xyz'[n % 3]}" for n, file in enumerate(flat(12)))
+    write(ROOT / "metadata.csv", f"path,bird,{heading}", *rows)
+    assert [len(each) for each in offered()] == [3, 2]
+
+
+@pytest.mark.parametrize("rest", [None, "unknown"])
+def test_a_partial_sheet_is_not_lost_to_folders_of_days(offered, rest):
+    noise_folders(ROOT, {"day1": 8, "day2": 8})
+    labels = [*("abc" if rest is None else "aab"), *([rest] * 5 if rest else [])]
+    rows = (f"day{d}/{n}.png,{label}" for d in (1, 2) for n, label in enumerate(labels))
+    write(ROOT / "labels.csv", "filename,label", *rows)
+    assert "a" in offered()[0]
+
+
+def test_two_peoples_sheets_are_offered_together(offered):
+    rows = [f"{file},{'ab'[n % 2]}" for n, file in enumerate(flat(12))]
+    write(ROOT / "alice.csv", "filename,label", *rows[:8])
+    write(ROOT / "bob.csv", "filename,label", *rows[8:])
+    assert offered() == [{"a": 6, "b": 6}, {"a": 4, "b": 4}]
+
+
+def test_a_flat_test_folder_with_a_sheet_beside_class_folders(classes, offered):
+    noise_folders(ROOT, {"train/a": 3, "train/b": 3, "test": 4})
+    train = [f"train/{c}/{n}.png,{c}" for c in "ab" for n in range(3)]
+    write(ROOT / "all.csv", "id,breed", *train, *(f"test/{n}.png,{'ab'[n % 2]}" for n in range(4)))
+    assert classes() == {"a": 5, "b": 5}
+    write(ROOT / "all.csv", "id,breed", *(f"test/{n}.png,{'yz'[n % 2]}" for n in range(4)))
+    assert {"a": 3, "b": 3, "y": 2, "z": 2} in offered()
+
+
+@pytest.mark.parametrize("other", ["test", "masks"])
+def test_a_missing_image_is_not_its_namesake_in_a_folder_that_is_never_meant(refused, other):
+    noise_folders(ROOT, {"train": 3, other: 4})
+    write(ROOT / "train.csv", "id,label", *(f"{n}.png,{'ab'[n % 2]}" for n in range(4)))
+    assert "3.png (No such file" in refused()
 
 
 def test_columns_that_describe_the_photographs_raise_no_question(classes):
@@ -257,6 +296,7 @@ def test_a_format_that_is_not_read_is_named(refused, name, called):
 
 def test_a_label_file_that_cannot_be_read_is_not_passed_over(refused, classes):
     noise_folders(ROOT, {"a": 2, "b": 2})
+    (ROOT / "notes.txt").write_text("0.png is a Mésange", "latin-1")
     (ROOT / "birds.csv").write_text("file,species\na/0.png,Mésange", "utf-16")
     assert "not UTF-8" in refused() and classes("--exclude", "birds.csv") == {"a": 2, "b": 2}
 

@@ -5,6 +5,7 @@ file that looks like classes. One that leaves out most of the images is not plau
 taken if the user named it, or if all plausible ones divide the images alike. Otherwise we ask.
 """
 
+import math
 import re
 import shlex
 from collections import Counter
@@ -47,8 +48,8 @@ def read_source(
             f"{root} is not a folder. Give one with a subfolder for each class, or a zip or "
             "tar of it."
         )
-    if options.depth is not None and (options.files or options.column):
-        raise InputError("--depth takes the classes from folders, so it goes with no label file.")
+    if options.depth is not None and options.column and not options.files:
+        raise InputError("--depth takes the classes from folders, so it needs no --label-column.")
     options = options.within(root)
     source = _Source(Tree(root, options.exclude), options, boxes, fewest_classes)
     reading = source.choose()
@@ -57,6 +58,12 @@ def read_source(
     )
     if not options.files:
         dataset = with_listed_split(dataset, source.tables, source.index)
+    if reading.files and len(dataset.classes) < fewest_classes and not source.is_named:
+        raise InputError(
+            f"The images in {root} have only the class {dataset.classes[0]!r}, by the "
+            f"{dataset.layout}. Labels such as `unknown` and `-1` name no class, so rename them if "
+            "they do."
+        )
     if not dataset.ids:  # which would tell its classes apart
         require_distinct(dataset.classes, root)
     return dataset
@@ -86,7 +93,11 @@ class _Source:
     def choose(self) -> Reading:
         """Give the reading that the user named or the only plausible one, or raise the question."""
         if self.options.depth is not None:
-            return named_depth(self.tree, self.options.depth)
+            folders = named_depth(self.tree, self.options.depth)
+            return _joined(self.tree, folders, self._only()) if self.options.files else folders
+        return self._only()
+
+    def _only(self) -> Reading:
         found = self._readings()
         kept: list[Reading] = []
         for each in sorted(found if self.is_named else self._plausible(found), key=_precedence):
@@ -121,20 +132,30 @@ class _Source:
             labels = {image.path: image.label for image in download.images}
             options = [word for each in sets for path in each.files for word in ("--exclude", path)]
             folders = [Reading(f"The {download.layout}", labels, options, lambda: download)]
-        columns, last_resort = [], []
+        columns: list[Reading] = []
+        last_resort: list[Reading] = []
+        useful = []
         for each in sets:
             with self._reading(each.files[0]):
-                columns += each.readings(folders)
+                if own := each.readings(folders):
+                    columns += own
+                    useful.append(each)
+                    continue
                 last_resort += each.last_resort()
                 self.faults[each.files[0]] = (
                     f"No column of {self.tree.root / each.names} seems to give the images' classes."
                     " Add one, or name it with --label-column."
                 )
-        for number, reading in enumerate(folders):
-            for column in [each for each in columns if _adds_to(reading, each)]:
-                folders[number] = reading = _joined(reading, column)
-                columns.remove(column)
-        return folders + columns or last_resort
+        # Files that label different images may be meant together, and so may a file and folders.
+        named = [{entry.file for entry in each.entries} for each in useful]
+        if named[1:] and len(set().union(*named)) == sum(map(len, named)):
+            together = LabelSet([table for each in useful for table in each.tables], self.index)
+            columns += together.readings(folders)
+        pairs = ((f, c) for f in folders for c in columns if c.labels and not self.download)
+        joined = [
+            _joined(self.tree, f, c) for f, c in pairs if c.labels.keys().isdisjoint(f.labels)
+        ]
+        return folders + columns + joined or last_resort
 
     def _plausible(self, readings: Sequence[Reading]) -> list[Reading]:
         """Keep those that label half of the images, not counting an unlabelled `test/`."""
@@ -147,7 +168,14 @@ class _Source:
             for folder, images in tree.images.items()
             if folder in labelled or not (self.download or tree.is_in_container(folder))
         )
-        return [each for each in readings if 2 * len(each.labels) >= total and each.labels]
+        # Even a short list of species shows that fewer folders, such as days, may not be classes.
+        fewest = min((len(each.classes) for each in readings if not each.files), default=math.inf)
+        return [
+            each
+            for each in readings
+            if 2 * max(len(each.labels), each.listed) >= total
+            or (each.is_sure and len(each.classes) > fewest)
+        ]
 
     def _label_files(self) -> Iterator[Path]:
         """Yield the files that may be labels. Inside a class's folder, their names must say so."""
@@ -164,7 +192,7 @@ class _Source:
                 or self.index.names(path.stem)
             ):
                 continue
-            if "labels" in named or not tree.is_in_class(tree.folder_of(path)):
+            if named & {"labels", "metadata"} or not tree.is_in_class(tree.folder_of(path)):
                 yield path
 
     @contextmanager
@@ -176,15 +204,20 @@ class _Source:
             if self.options.files:
                 raise
             self.faults[path] = str(fault)
-            with path.open("rb") as file:
-                start = file.read(100_000).replace(b"\0", b"").decode("latin-1")
-            names = (word for word in re.findall(r"[\w.-]{4,}", start) if not word.isdecimal())
-            is_called_labels = path.suffix.lower() in _SPREADSHEETS and "label" in path.stem.lower()
-            if not self.is_named and (is_called_labels or any(map(self.index.names, names))):
+            if not self.is_named and self._seems_to_be_labels(path):
                 name = shlex.quote(str(path.relative_to(self.tree.root)))
                 raise InputError(
                     f"{fault} If it is not the labels, add --exclude {name}."
                 ) from None
+
+    def _seems_to_be_labels(self, path: Path) -> bool:
+        if (suffix := path.suffix.lower()) in _SPREADSHEETS and "label" in path.stem.lower():
+            return True
+        with path.open("rb") as file:
+            start = file.read(100_000).replace(b"\0", b"").decode("latin-1")
+        names = {word for word in re.findall(r"[\w.-]{4,}", start) if not word.isdecimal()}
+        count = sum(map(self.index.names, names))
+        return count > 0 if suffix in SHEETS else count > 4 and suffix in (*SUFFIXES, ".xml")
 
     def _why_no_images(self, path: Path) -> str | None:
         tables = (table for table in self.tables if table.path == path)
@@ -235,14 +268,9 @@ def _is_output(table: Table) -> bool:
 
 
 def _precedence(each: Reading) -> tuple[int, ...]:
-    """Order like readings: a `filename,label` sheet, then the folders, and then other files."""
-    return (
-        each.is_doubtful,
-        not each.is_declared,
-        bool(each.files),
-        -len(each.files),
-        -len(each.labels),
-    )
+    """Order like readings: a `filename,label` sheet, then the widest, and then the folders."""
+    files = each.files
+    return each.is_doubtful, not each.is_declared, -len(each.labels), bool(files), -len(files)
 
 
 def _named_column(sets: Sequence[LabelSet], wanted: str) -> list[Reading]:
@@ -254,16 +282,20 @@ def _named_column(sets: Sequence[LabelSet], wanted: str) -> list[Reading]:
     raise InputError(f"No file that names the images has a column {wanted!r}. {remedy}")
 
 
-def _adds_to(folders: Reading, column: Reading) -> bool:
-    """Whether a file puts other images into the folders' classes, as that of a flat `val/` does."""
-    is_apart = column.labels.keys().isdisjoint(folders.labels)
-    return is_apart and bool(column.labels) and set(column.classes) <= set(folders.classes)
+def _joined(tree: Tree, folders: Reading, column: Reading) -> Reading:
+    """Add the images that a file labels outside the class folders, such as a flat `val/`."""
 
-
-def _joined(folders: Reading, column: Reading) -> Reading:
     def dataset() -> Dataset:
         ours, theirs = folders.dataset(), column.dataset()
+        images = [i for i in ours.images if i.path not in column.labels] + theirs.images
         layout = f"{ours.layout}, and {theirs.layout}"
-        return replace(ours, images=ours.images + theirs.images, layout=layout, folders={})
+        return replace(ours, images=images, layout=layout, folders=tree.split_of(images))
 
-    return replace(folders, labels={**folders.labels, **column.labels}, dataset=dataset)
+    return replace(
+        folders,
+        what=f"{folders.what}, and t{column.what[1:]}",
+        labels={**folders.labels, **column.labels},
+        options=[*folders.options, *column.options],
+        dataset=dataset,
+        is_declared=column.is_declared,
+    )

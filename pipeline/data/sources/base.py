@@ -55,6 +55,8 @@ class Reading:
     options: Sequence[str | Path]  # that name it on the command line
     dataset: Callable[[], Dataset]  # which checks every row, so it is for the one that is taken
     files: tuple[Path, ...] = ()  # the label files, if it is a column of theirs
+    listed: int = 0  # the images that those files have a row for, with a class or without
+    is_sure: bool = False  # a column with a heading such as `species`
     is_declared: bool = False  # a sheet at the top, with headings such as filename,label
     is_doubtful: bool = False  # it is taken only if the user names it
 
@@ -62,10 +64,20 @@ class Reading:
     def classes(self) -> list[str]:
         return sorted(set(self.labels.values()))
 
+    def _overlap(self, other: "Reading") -> tuple[int, int, int]:
+        """Count, among the images that both label, the pairs of classes, ours and theirs."""
+        pairs = {(a, b) for path, a in self.labels.items() if (b := other.labels.get(path))}
+        return len(pairs), len({a for a, _ in pairs}), len({b for _, b in pairs})
+
     def agrees_with(self, other: "Reading") -> bool:
         """Whether both divide the images that they share alike, whatever they call the classes."""
-        pairs = {(a, b) for path, a in self.labels.items() if (b := other.labels.get(path))}
-        return 0 < len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs})
+        pairs, ours, theirs = self._overlap(other)
+        return 0 < pairs == ours == theirs
+
+    def is_nested_with(self, other: "Reading") -> bool:
+        """Whether one divides the other's classes, as species do a genus, but for a few slips."""
+        pairs, ours, theirs = self._overlap(other)
+        return pairs <= 1.2 * max(ours, theirs)
 
     def is_like(self, other: "Reading") -> bool:
         """Whether both give the same classes. Beside class folders, a file may skip some images."""
@@ -105,10 +117,7 @@ class LabelOptions:
     def offer(self, root: Path, readings: Iterable[Reading]) -> str:
         """Describe each reading, with a command that takes it, as lines that end a message."""
         lines = []
-        # The likeliest are files, and then the finest classes that have names of their own.
-        for each in sorted(
-            readings, key=lambda r: (not r.files, "/" in "".join(r.classes), -len(r.classes))
-        ):
+        for each in sorted(readings, key=_unlikelihood):
             count = f"{len(each.classes):,} classes, {len(each.labels):,} images"
             lines.append(f"\n  {each.what}: {count} ({listing(each.classes, 3)})")
             words = (self._word(root, word) for word in each.options)
@@ -119,3 +128,10 @@ class LabelOptions:
         if isinstance(word, Path) and self.images and word.is_relative_to(root):
             word = self.images / word.relative_to(root)
         return str(word)
+
+
+def _unlikelihood(each: Reading) -> tuple[int, ...]:
+    """Put sure columns first, folders without real names last, and otherwise the finest first."""
+    names = "".join(each.classes)
+    is_odd = not each.files and ("/" in names or not any(map(str.isalpha, names)))
+    return not each.is_sure, is_odd, -len(each.classes), not each.files, -len(each.labels)

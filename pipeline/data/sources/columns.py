@@ -28,15 +28,17 @@ from .index import ImageIndex
 from .tables import LABEL_HEADINGS, SHEETS, Table, has_usual_headings
 
 _ONE_HOT = "one-hot"
-_LABEL_WORDS = {
-    *("label", "labels", "class", "classes", "category", "taxon", "taxa", "diagnosis", "disease"),
-    *("kingdom", "phylum", "family", "genus", "species", "subspecies", "scientific", "breed"),
-    *("cultivar", "variety", "variant", "identity", "individual", "sku"),
+# A column with just one of these for its heading surely gives classes.
+_SURE_WORDS = {
+    *("label", "labels", "class", "classes", "category", "target", "taxon", "species", "breed"),
+    *("scientific", "cultivar", "variety", "identity", "individual", "diagnosis", "dx", "sku"),
 }
-# Only as the whole heading: `camera_model` and `mime_type` are not classes.
-_LABEL_HEADINGS = {"target", "order", "make", "model", "manufacturer", "type", "kind", "dx"}
+_LIKELY_WORDS = _SURE_WORDS | {
+    *("taxa", "kingdom", "phylum", "order", "family", "genus", "subspecies", "disease", "variant"),
+    *("make", "model", "manufacturer", "type", "kind"),
+}
 _OTHER_WORDS = {
-    *("split", "set", "subset", "fold", "url", "link", "licence", "license", "source", "md"),
+    *("split", "mime", "fold", "url", "link", "licence", "license", "source", "md"),
     *("date", "time", "year", "month", "latitude", "longitude", "lat", "lon", "location", "site"),
     *("size", "width", "height", "box", "bbox", "x", "y", "xmin", "xmax", "ymin", "ymax", "count"),
     *("note", "notes", "comment", "comments", "confidence", "annotator", "photographer", "author"),
@@ -56,6 +58,7 @@ class Entry(NamedTuple):
     row: int
     split: Split | None
     file: Path | None  # None if its cell is empty
+    is_named: bool  # whether any image has that name
     cells: dict[str, str]  # the others, by the set's headings
 
 
@@ -95,15 +98,18 @@ class LabelSet:
         if whole is None and "trainval" in words(table.path.stem):
             whole = None if "train" in (file_split(t, self.root) for t in self.tables) else "train"
         splits = None if whole and len(self.tables) > 1 else row_splits(table)
-        claimed = self.index.written_folders(names := table.columns[table.image_column])
-        for row, name in enumerate(names):
-            split, cells = splits[row] if splits else whole, {k: c[row] for k, c in columns.items()}
-            try:
-                file = name and self.index.find(name, table.path, split, cells.values(), claimed)
-            except InputError as error:
-                raise InputError(f"{table.where(row)}: {error}") from None
+        names = table.columns[table.image_column]
+        rows = [
+            (
+                name,
+                splits[n] if splits else whole,
+                {key: cells[n] for key, cells in columns.items()},
+            )
+            for n, name in enumerate(names)
+        ]
+        for n, file in enumerate(self.index.find_all(rows, table.path, table.where)):
             if file not in self.index.tree.excluded:
-                yield Entry(table, row, split, file or None, cells)
+                yield Entry(table, n, rows[n][1], file, self.index.names(names[n]), rows[n][2])
 
     @cached_property
     def columns(self) -> dict[str, list[str]]:
@@ -121,15 +127,18 @@ class LabelSet:
         if ranked and plain_heading(ranked[0]) == "label" and (cells[ranked[0]] or not likely):
             likely = ranked[:1]
         found = {heading: self.reading(heading) for heading in likely}
-        headed = [found[heading] for heading in found if _is_headed_as_label(heading)]
-        sure = headed + [each for each in found.values() if any(map(each.agrees_with, folders))]
-        most = max((len(each.classes) for each in headed), default=0)
+        sure = [each for heading, each in found.items() if _is_sure(heading)]
+        confirmed = [
+            each
+            for each in found.values()
+            if any(each.agrees_with(f) or {*each.classes} <= {*f.classes} for f in folders)
+        ]
 
-        def is_rival(heading: str, reading: Reading) -> bool:
-            # Beside a sure column, coarser ones and plain numbers only describe the photographs.
-            is_named = "id" in words(heading) or not _are_numbers(cells[heading])
-            is_finer = is_named and len(reading.classes) > most
-            return not sure or is_finer or reading in sure or any(map(reading.is_like, sure))
+        def is_attribute(heading: str, reading: Reading) -> bool:
+            # Such as a box's corner, or the weather, which cuts across the classes that are known.
+            if confirmed and _are_numbers(cells[heading]) and not _is_headed_as_label(heading):
+                return reading not in confirmed
+            return bool(sure) and not any(map(reading.is_nested_with, sure))
 
         def is_renumbered(reading: Reading) -> bool:
             # It gives the folders' classes, but numbers them anew in each split.
@@ -139,7 +148,9 @@ class LabelSet:
             )
             return any(apart.agrees_with(f) and not reading.agrees_with(f) for f in folders)
 
-        return [each for k, each in found.items() if is_rival(k, each) and not is_renumbered(each)]
+        return [
+            each for k, each in found.items() if not (is_attribute(k, each) or is_renumbered(each))
+        ]
 
     def last_resort(self) -> list[Reading]:
         """List the columns that could give one class, or one image of each."""
@@ -158,6 +169,8 @@ class LabelSet:
             [*options, *column],
             partial(self._dataset, heading),
             self.files,
+            listed=sum(e.is_named and heading in e.cells for e in self.entries),
+            is_sure=_is_sure(heading),
             is_declared=any(has_usual_headings(table.columns) for table in sheets),
         )
 
@@ -166,7 +179,7 @@ class LabelSet:
         placed: set[tuple[Split | None, str]] = set()
         left_out: dict[Path, str] = {}
         spellings: dict[str, str] = {}
-        for table, row, split, file, cells in self.entries:
+        for table, row, split, file, _, cells in self.entries:
             if (label := cells.get(heading)) is None:
                 continue
             if isinstance(label, _Unclear):
@@ -199,18 +212,9 @@ class LabelSet:
         self._require_one_numbering(placed)
         is_plain = plain_heading(heading) == "label" or len(self.columns) == 1
         layout = f"labels in {self.names}" + ("" if is_plain else f", column {heading!r}")
-        splits = as_split(placed) or self._split_by_folders(list(images))
+        splits = as_split(placed) or self.index.tree.split_of(images.values())
         source = Dataset(self.root, layout, [*images.values()], left_out=left_out)
         return replace(source, folders=splits, parts="label files")
-
-    def _split_by_folders(self, images: Sequence[tuple[Path, str]]) -> dict[Split, list[str]]:
-        """Give the split of `train/` and its siblings, if every class lies in just one of them."""
-        placed = set()
-        for folder, label in {(self.index.tree.folder_of(file), label) for file, label in images}:
-            above = filter(None, map(split_in, filter(is_container, folder)))
-            placed.add((next(above, None), label))
-        are_apart = len(placed) == len({label for _, label in placed})
-        return as_split(placed) if are_apart and all(split for split, _ in placed) else {}
 
     def _require_one_numbering(self, placed: set[tuple[Split | None, str]]) -> None:
         parts = as_split(placed).values()
@@ -272,10 +276,13 @@ def _is_other(heading: str) -> bool:
     return bool(_OTHER_WORDS.intersection(words(heading)))
 
 
+def _is_sure(heading: str) -> bool:
+    return heading == _ONE_HOT or re.sub("(id|name)$", "", plain_heading(heading)) in _SURE_WORDS
+
+
 def _is_headed_as_label(heading: str) -> bool:
-    plain = plain_heading(heading).removesuffix("id").removesuffix("name")
-    is_worded = bool(_LABEL_WORDS & {plain, *words(heading)}) and not _is_other(heading)
-    return is_worded or plain in _LABEL_HEADINGS or heading == _ONE_HOT
+    is_worded = bool(_LIKELY_WORDS.intersection(words(heading))) and not _is_other(heading)
+    return is_worded or _is_sure(heading)
 
 
 def _are_numbers(cells: Sequence[str]) -> bool:
@@ -291,11 +298,11 @@ def _rank(heading: str, cells: Sequence[str]) -> tuple[int, ...]:
 def _looks_like_classes(heading: str, cells: Sequence[str], rows: int) -> bool:
     """Whether a column's values repeat as classes do, and are not known to be something else."""
     distinct = {cell.lower() for cell in cells}
-    if _is_headed_as_label(heading):
+    if _is_sure(heading):
         return len(distinct) > 1
     return (
         not _is_other(heading)
-        and not distinct <= SPELLINGS.keys()
+        and not all(cell in SPELLINGS or is_container(cell) for cell in distinct)
         and any(_flag(cell) is None for cell in distinct)
         and len(cells) >= rows / 3
         and 1 < len(distinct) <= len(cells) / 2

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ....models.errors import InputError, listing
 from ....models.images import READABLE, UNREADABLE
-from ..names import Split, class_name, is_placeholder, split_in, words
+from ..names import Split, Splits, class_name, is_placeholder, split_in, words
 from .base import Dataset, LabelledImage, Reading, as_split
 
 Parts = tuple[str, ...]  # a folder's path from the root
@@ -151,6 +151,15 @@ class Tree:
             return False
         others = (other for other in self.children[parent] if not holds_no_photographs(other))
         return parent in self.images or any((*parent, o) in self.containers for o in others)
+
+    def split_of(self, images: Iterable[LabelledImage]) -> Splits:
+        """Give the split of `train/` and its siblings, if every class lies in just one of them."""
+        placed = set()
+        for folder, label in {(self.folder_of(image.path), image.label) for image in images}:
+            above = filter(None, map(split_in, filter(is_container, folder)))
+            placed.add((next(above, None), label))
+        are_apart = len(placed) == len({label for _, label in placed})
+        return as_split(placed) if are_apart and all(split for split, _ in placed) else {}
 
     def class_folders(self, depth: int) -> dict[Parts, Parts]:
         """Map each folder of images to its class's folder: at that depth, or with -1 itself."""

@@ -2,9 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -60,29 +61,59 @@ class ImageIndex:
         """Whether any image has that name, in whatever folder."""
         return ("", self._parse(written)[2]) in self._named
 
-    def written_folders(self, column: Sequence[str]) -> set[str]:
-        return {_key(folder) for written in column for folder in self._parse(written)[0]}
+    def find_all(
+        self,
+        rows: Sequence[tuple[str, Split | None, Mapping[str, str]]],
+        sheet: Path,
+        where: Callable[[int], str],
+    ) -> list[Path | None]:
+        """Find the image of each row, which is given as its written path, split and other cells.
 
-    def find(
+        A missing image still gets a path, and is later listed as unreadable.
+        """
+        root = self.tree.root
+        base = sheet.parent if sheet.is_relative_to(root) else root
+        claimed = {_key(folder) for name, *_ in rows for folder in self._parse(name)[0]}
+        ranked = [
+            self._fitting(name, split, cells.values(), base, claimed) for name, split, cells in rows
+        ]
+        # A folder whose images always lose to namesakes, as `test/` or `masks/` may, is not meant.
+        losers = {path.parent for best, *others in filter(None, ranked) for _, path in others}
+        losers -= {each[0][1].parent for each in ranked if each[1:]}
+        found: list[Path | None] = []
+        for row, ((name, *_), fitting) in enumerate(zip(rows, ranked, strict=True)):
+            if len(tied := [path for fit, path in fitting if fit == fitting[0][0]]) > 1:
+                paths = listing(str(path.relative_to(root)) for path in tied)
+                raise InputError(
+                    f"{where(row)}: {name!r} could be any of {paths}. Give its folder."
+                )
+            folders, last, _ = self._parse(name)
+            if tied and (folders or tied[0].parent not in losers):
+                found.append(tied[0])
+            else:
+                found.append(root.joinpath(*folders, last) if name else None)
+        return found
+
+    def _fitting(
         self,
         written: str,
-        sheet: Path,
         split: Split | None,
         cells: Collection[str],
+        base: Path,
         claimed: Collection[str],
-    ) -> Path:
-        """Find a row's image. A missing one still gets a path, and is later listed as unreadable.
+    ) -> list[tuple[tuple[int, ...], Path]]:
+        """List the images that a row could mean, with how well each fits, the best first.
 
-        Among namesakes it goes by the row's other `cells`, the label file's own folder and the
-        row's split. `claimed` are the folders that the file's rows spell out.
+        Among namesakes it goes by the row's other `cells`, the label file's own folder `base`, and
+        the row's split. `claimed` are the folders that the file's rows spell out.
         """
-        root, (folders, name, key) = self.tree.root, self._parse(written)
-        base = sheet.parent if sheet.is_relative_to(root) else root
-        for start in (base, root):
-            exact = start.joinpath(*folders, name)
-            if (folders or start != root) and exact in self.folders:
-                return exact
+        folders, name, key = self._parse(written)
+        for start in (base, self.tree.root) if folders else ():
+            if (exact := start.joinpath(*folders, name)) in self.folders:
+                return [((), exact)]
         wanted, is_elsewhere = tuple(map(_key, folders)), bool(_ELSEWHERE.match(written))
+        if base != self.tree.root and self.tree.folder_of(base / name) in self.tree.images:
+            cells = [base.name]  # a file among images speaks of those
         under = (self._named.get((_key(cell), key)) for cell in cells if cell)
         namesakes = self._named.get((wanted[-1], key)) if wanted else None
         namesakes = namesakes or min(filter(None, under), key=len, default=None)
@@ -94,15 +125,12 @@ class ImageIndex:
                     shared,
                     not any(map(holds_no_photographs, actual)),
                     path.is_relative_to(base),
+                    path.parent == base != self.tree.root,
                     split is not None and split in map(split_in, actual),
                     name in (path.name, path.stem),
                     len(actual) == len(wanted),
                 )
-        best = max(fits.values(), default=None)
-        if len(found := [path for path, fit in fits.items() if fit == best]) > 1:
-            paths = listing(str(path.relative_to(root)) for path in found)
-            raise InputError(f"{written!r} could be any of {paths}. Give its folder.")
-        return found[0] if found else root.joinpath(*folders, name)
+        return sorted(((fit, path) for path, fit in fits.items()), key=itemgetter(0), reverse=True)
 
     def _shared(
         self, wanted: Parts, actual: Parts, is_elsewhere: bool, claimed: Collection[str]
@@ -115,7 +143,9 @@ class ImageIndex:
         for count, ours in enumerate(reversed(wanted)):
             theirs = actual[-count - 1] if count < len(actual) else None
             if ours != theirs:
-                is_renamed = theirs is None or is_elsewhere or _is_plain_container(theirs)
+                is_renamed = (
+                    theirs is None or is_elsewhere or any(map(_is_plain_container, (ours, theirs)))
+                )
                 is_apart = ours in self._folder_names or theirs in claimed
                 return count if is_renamed and not is_apart else None
         return len(wanted)

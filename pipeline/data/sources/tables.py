@@ -22,7 +22,7 @@ from ..csv_tables import (
     tidy,
 )
 from ..names import split_in
-from .folders import is_picture
+from .folders import is_container, is_picture
 from .index import ImageIndex
 
 Record = dict[str, Any]
@@ -134,7 +134,7 @@ def _lists(path: Path, index: ImageIndex) -> list[Grid]:
         columns = list(zip(*rows, strict=True))
         columns.remove(max(columns, key=lambda cells: _evidence("", cells, index)))
         kinds = "".join(
-            "n" if all(map(_NUMBER.fullmatch, c)) else "s" if all(map(split_in, c)) else "w"
+            "n" if all(map(_NUMBER.fullmatch, c)) else "s" if all(map(is_container, c)) else "w"
             for c in columns
         )
         if kinds.count("w") <= 1 and "wn" not in kinds:

@@ -1,0 +1,83 @@
+"""Record learning curves of random points of `joint`: `python -m benchmarks.curves PACK CSV`.
+
+The CSV has a row for each run, with its settings and its eight validation accuracies in percent,
+`score_1` to `score_8`. The first rows are each method's defaults and listed points. A second
+file, ending in `.seconds`, has each run's processor time. The same command adds any missing runs.
+"""
+
+import argparse
+import csv
+import tempfile
+import time
+from pathlib import Path
+
+import optuna
+import torch
+
+from fewsweep.pipeline.data.pack import Pack
+from fewsweep.pipeline.data.storage import LocalFolder
+from fewsweep.pipeline.search.preset_fit import fit_preset
+from fewsweep.pipeline.search.study.distributions import suggest
+from fewsweep.pipeline.training.build import build_trainer
+from fewsweep.pipeline.training.config import TrialConfig
+from fewsweep.pipeline.training.process import tune_process
+from fewsweep.pipeline.training.scoring import Diverged
+from fewsweep.search_spaces.points import Point, known_points, trial_config
+from fewsweep.search_spaces.reader import read_space
+from fewsweep.search_spaces.space import Space
+
+_SCORES = [f"score_{number}" for number in range(1, 9)]
+
+
+def points(space: Space, count: int) -> list[tuple[str, Point]]:
+    """List the known points, and then uniform draws for each method in turn."""
+    found, methods = known_points(space), list(space.methods)
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=0))
+    while len(found) < count:
+        method, trial = methods[len(found) % len(methods)], study.ask()
+        searched = space.searched(method).items()
+        found.append((method, {key: suggest(trial, f"{method}.{key}", d) for key, d in searched}))
+    return found[:count]
+
+
+def curve(config: TrialConfig, pack: Pack, scratch: Path) -> list[float]:
+    """Train one point to its end. A run that diverges scores chance from there on."""
+    scores = []
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        device = torch.device("cpu")
+        trainer = build_trainer(config, pack, LocalFolder(Path(folder)), scratch, device)
+        try:
+            for _, evaluation in trainer.run():
+                if evaluation:
+                    scores.append(round(100 * evaluation.score.accuracy, 2))
+        except Diverged:
+            return scores + [100 / config.task.usual_way] * (len(_SCORES) - len(scores))
+    return scores
+
+
+def main(pack: Pack, table: Path, runs: int, images: int) -> None:
+    tune_process()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    space = fit_preset(read_space("joint", {"images": str(images), "val_episodes": "200"}), pack)
+    keys = dict.fromkeys(key for method in space.methods for key in space.searched(method))
+    if not table.exists():
+        table.write_text(",".join(["method", *keys, *_SCORES]) + "\n")
+    done = len(table.read_text().splitlines()) - 1
+    with tempfile.TemporaryDirectory() as scratch:
+        for method, point in points(space, runs)[done:]:
+            started = time.process_time()
+            scores = curve(trial_config(space, method, point), pack, Path(scratch))
+            with table.open("a") as rows, table.with_suffix(".seconds").open("a") as seconds:
+                cells = [method, *(point.get(key, "") for key in keys), *scores]
+                csv.writer(rows, lineterminator="\n").writerow(cells)
+                print(f"{time.process_time() - started:.1f}", file=seconds)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pack", type=Path)
+    parser.add_argument("csv", type=Path)
+    parser.add_argument("--runs", type=int, default=100)
+    parser.add_argument("--images", type=int, default=24_000, help="that each run trains on")
+    given = parser.parse_args()
+    main(Pack.open(given.pack), given.csv, given.runs, given.images)
