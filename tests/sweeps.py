@@ -7,7 +7,6 @@ from pathlib import Path
 import optuna
 
 from fewsweep.models.checkpoint import load_model
-from fewsweep.models.devices import CPU
 from fewsweep.pipeline.data.progress import no_progress
 from fewsweep.pipeline.search.jobs import Pool
 from fewsweep.pipeline.search.launch import open_sweep

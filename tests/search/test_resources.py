@@ -11,7 +11,7 @@ import yaml
 from fewsweep.models import devices
 from fewsweep.models.devices import CPU
 from fewsweep.models.errors import InputError
-from fewsweep.pipeline.search import ray_executor
+from fewsweep.pipeline.search import ray_executor, worker
 from fewsweep.pipeline.search.node import gpu_memory_gib
 from fewsweep.pipeline.search.resources import (
     ClusterOptions,
