@@ -45,9 +45,9 @@ def require_distinct(names: Iterable[str], where: object) -> None:
     for name in names:
         if (first := spellings.setdefault(folded(name), name)) != name:
             raise InputError(
-                f"{where} has the classes {first!r} and {name!r}, which differ only in case, "
-                "spaces, underscores or hyphens. Spell them alike if they are one class, or else "
-                "rename one."
+                f"{where} has the classes {first!r} and {name!r}, which differ only in case or "
+                "spaces, or in underscores or hyphens. Spell them alike if they are one class, or "
+                "else rename one."
             )
 
 
