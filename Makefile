@@ -1,35 +1,20 @@
 PYTHON ?= python3
 VENV ?= .venv
-TESTS ?= tests
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 # Two files at a time: a sweep spends most of its start-up on one core.
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-quick test-slow test-recovery test-readme test-rest lint install
+.PHONY: demo test test-quick lint install
 
 demo: $(INSTALLED)
 	$(BIN)/fewsweep demo
 
 test: $(INSTALLED)
-	$(PYTEST) --ignore tests/recovery --ignore tests/readme -m "not slow"
+	$(PYTEST)
 
 test-quick: $(INSTALLED)
-	$(PYTEST) $(TESTS) --ignore $(TESTS)/recovery --ignore $(TESTS)/readme -m "not slow and not long"
-
-test-slow: $(INSTALLED)
-	$(PYTEST) -m slow
-
-# Real sweeps through kills, lost nodes and full disks. They take as long as all the rest.
-test-recovery: $(INSTALLED)
-	$(PYTEST) tests/recovery
-
-test-readme: $(INSTALLED)
-	$(BIN)/pytest tests/readme
-
-# The last three together, which keeps both processes busy to the end.
-test-rest: $(INSTALLED)
-	$(PYTEST) tests -k "slow or recovery or readme"
+	$(PYTEST) -m "not slow"
 
 # mypy does not read setuptools' package-dir, so it gets a tree of links in the installed shape.
 lint: $(INSTALLED)

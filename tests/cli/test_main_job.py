@@ -97,11 +97,11 @@ def test_the_parent_run_holds_the_space_the_leaderboard_and_a_report(swept):
     assert {"space.yaml", "leaderboard.csv", "report.html"} <= {file.path for file in held}
 
 
-def test_a_lost_store_is_rebuilt_without_training(swept, tmp_path):
+def test_a_lost_store_is_rebuilt_without_training(swept, cli, in_process, tmp_path):
     workspace = tmp_path / "copy"
     shutil.copytree(swept.workspace / "sweeps", workspace / "sweeps")
-    again = Command(*swept.arguments, "--trials", TRIALS, "--workspace", workspace, cwd=tmp_path)
-    assert again.finish().json()["trials"] == swept.trials
+    again = cli(*swept.arguments, "--trials", TRIALS, "--workspace", workspace)
+    assert again.json()["trials"] == swept.trials
     _, runs = trial_runs(workspace, "birds")
     assert [r.data.metrics["val_accuracy"] for r in runs] == [
         t["val_accuracy"] for t in swept.trials
@@ -141,12 +141,9 @@ def test_ui_serves_the_store_and_stops_whole(swept, tmp_path):
     assert ui.finish(128 + signal.SIGTERM).processes() == []
 
 
-def test_the_demo_learns_and_its_next_commands_work(cli, tmp_path):
-    words, env = (
-        ["--trials", 2, *sets(episodes=48, val_episodes=30), "--json"],
-        {"RAY_ADDRESS": "not for the demo"},
-    )
-    demo = Command("demo", *words, cwd=tmp_path, env=env).finish()
+def test_the_demo_learns_and_its_next_commands_work(cli, in_process, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "not for the demo")
+    demo = cli("demo", "--trials", 2, *sets(episodes=48, val_episodes=30), "--json")
     assert "draws its own images" in demo.err
     assert demo.json()["promote"]["test_accuracy"] > 0.4
     commands = [shlex.split(line)[1:] for line in demo.err.split("Try next:\n")[1].splitlines()]

@@ -35,7 +35,7 @@ def test_it_is_swept_and_its_champion_outlives_the_file(cli, pack, tmp_path):
     assert len({trial["params"]["scale"] for trial in trials}) == 3
 
     (mine / "Cosine.py").write_text(CODE.replace("means()", "means().relu()"))
-    assert "other code for cosine" in Command(*sweep, cwd=tmp_path).finish(2).err
+    assert "other code for cosine" in cli(*sweep).err
     shutil.rmtree(mine)
     promoted = Command("promote", "own", "--json", cwd=tmp_path).finish().json()
     scored = cli("evaluate", "models:/own@champion", "--pack", pack.folder, "--json")

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import nbformat
+import pytest
 
 import fewsweep
 from kernel import jupyter, shown
@@ -10,7 +11,8 @@ from kernel import jupyter, shown
 NOTEBOOK = Path(__file__).parents[2] / "docs" / "quickstart.ipynb"
 
 
-def test_it_goes_from_a_folder_to_a_prediction():
+@pytest.mark.slow
+def test_it_goes_from_a_folder_to_a_prediction(in_process):
     notebook = nbformat.read(NOTEBOOK, 4)
     with jupyter(notebook) as client:
         for place, cell in enumerate(notebook.cells):

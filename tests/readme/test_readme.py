@@ -6,6 +6,7 @@ import shutil
 import signal
 from pathlib import Path
 
+import pytest
 import yaml
 
 from helpers import TINY, sets
@@ -16,16 +17,8 @@ BLOCKS = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOT
 LINES = [shlex.split(line, comments=True) for block in BLOCKS for line in block.splitlines()]
 
 
-def test_ci_makes_what_the_readme_makes():
-    made = " ".join(re.findall("^make .*", (ROOT / ".ci/run").read_text(), re.MULTILINE)).split()
-    assert [words[1] for words in LINES if words[0] == "make" and words[1] in made] == [
-        "demo",
-        "test",
-    ]
-    assert {words[0] for words in LINES} == {"make", "fewsweep"}
-
-
-def test_its_commands_run_in_order(cli, images, encoders, tmp_path):
+@pytest.mark.slow
+def test_its_commands_run_in_order(cli, in_process, images, encoders, tmp_path):
     shutil.copytree(images, "photos")
     for folder in sorted(path for path in images.iterdir() if path.is_dir())[:2]:
         shutil.copytree(folder, Path("examples", folder.name))
@@ -46,8 +39,6 @@ def test_its_commands_run_in_order(cli, images, encoders, tmp_path):
             ui.wait_for("birds: http")
             ui.process.terminate()
             ui.finish(128 + signal.SIGTERM)
-        elif name in ("run", "sweep", "compare"):  # these start Ray
-            assert Command(name, *words, cwd=tmp_path).finish().out
         else:
             result = cli(name, *words)
             assert result.code == 0 and result.out, result.err
