@@ -18,7 +18,7 @@ def jupyter(notebook):
         manager = KernelManager(transport="ipc", ip=str(Path(folder, "kernel")))
         manager.client_class = "jupyter_client.asynchronous.AsyncKernelClient"
         client = NotebookClient(notebook, manager, timeout=600)
-        ours = ("RAY_", "MLFLOW_", "FEWSWEEP_")
+        ours = ("RAY_", "MLFLOW_")
         environment = {key: value for key, value in os.environ.items() if not key.startswith(ours)}
         with client.setup_kernel(env=environment | {"IPYTHONDIR": folder}, cleanup_kc=True):
             yield client
