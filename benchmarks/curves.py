@@ -16,15 +16,14 @@ import torch
 
 from fewsweep.pipeline.data.pack import Pack
 from fewsweep.pipeline.data.storage import LocalFolder
-from fewsweep.pipeline.search.preset_fit import fit_preset
-from fewsweep.pipeline.search.study.distributions import suggest
+from fewsweep.pipeline.search.points import fit_preset, known_points, trial_config
+from fewsweep.pipeline.search.study import draw_value
 from fewsweep.pipeline.training.build import build_trainer
 from fewsweep.pipeline.training.config import TrialConfig
 from fewsweep.pipeline.training.process import tune_process
 from fewsweep.pipeline.training.scoring import Diverged
-from fewsweep.search_spaces.points import Point, known_points, trial_config
 from fewsweep.search_spaces.reader import read_space
-from fewsweep.search_spaces.space import Space
+from fewsweep.search_spaces.space import Point, Space
 
 _SCORES = [f"score_{number}" for number in range(1, 9)]
 
@@ -36,7 +35,9 @@ def points(space: Space, count: int) -> list[tuple[str, Point]]:
     while len(found) < count:
         method, trial = methods[len(found) % len(methods)], study.ask()
         searched = space.searched(method).items()
-        found.append((method, {key: suggest(trial, f"{method}.{key}", d) for key, d in searched}))
+        found.append(
+            (method, {key: draw_value(trial, f"{method}.{key}", d) for key, d in searched})
+        )
     return found[:count]
 
 
