@@ -20,7 +20,7 @@ from fewsweep.pipeline.data.plan import PackOptions, plan_pack
 from fewsweep.pipeline.data.storage import LocalFolder
 from fewsweep.pipeline.training.build import build_trainer
 from fewsweep.pipeline.training.config import TrialConfig
-from fewsweep.pipeline.training.phases.tuning import TuningPhase
+from fewsweep.pipeline.training.phases.tuning import FineTuningPhase
 from fewsweep.pipeline.training.process import tune_process
 from fewsweep.pipeline.training.tuning.classifier import BATCH
 
@@ -75,9 +75,9 @@ def ours(job: TuningJob) -> Timing:
         }
         config, cpu = TrialConfig.parse(settings), torch.device("cpu")
         trainer = build_trainer(config, pack, LocalFolder(folder / "model"), folder, cpu)
-        next(stage for stage in trainer.prepare() if stage.name.startswith("Tuning"))
+        next(stage for stage in trainer.prepare() if stage.name.startswith("Fine-tuning"))
         phase = trainer.phases[0]
-        assert isinstance(phase, TuningPhase)
+        assert isinstance(phase, FineTuningPhase)
         training, numbers, gauge = phase.build_training(), count(), Gauge("cpu")
         training.step(next(numbers))
         return gauge.timing(pace(lambda: training.step(next(numbers)), job.seconds))

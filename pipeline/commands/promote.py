@@ -138,7 +138,7 @@ def _train_seeds(
         log.warning("No winner was picked, so no seeds are trained.")
         return None
     record = training_record(winner.model.card)
-    if not record.parameters and not record.recipe.tune_blocks:
+    if not record.parameters and not record.recipe.fine_tunes:
         log.warning("The winner has no weights to train, so no seed would change its score.")
         return None
     log.warning("%s Its settings are now trained under %d seeds.", outcome.decision.reason, count)

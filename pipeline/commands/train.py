@@ -65,9 +65,9 @@ class TrainResult(Result):
             f"on pack {record.pack_digest[:12]}",
         ]
         if encoder:
-            blocks, epochs = record.recipe.tune_blocks, record.recipe.tune_epochs
-            tuned = f"tuned, with tune_blocks={blocks} and tune_epochs={epochs}"
-            text.append(f"The encoder is {tuned if blocks else 'frozen'}.")
+            recipe = record.recipe
+            state = recipe.describe_fine_tuning() if recipe.fine_tunes else "frozen"
+            text.append(f"The encoder is {state}.")
         if record.parameters:
             text.append(f"Kept the weights of episode {best.episodes:,} in {folder}")
             text.append(f"{record.parameters:,} parameters, {speed:.1f} episodes a second")

@@ -12,6 +12,7 @@ from ...models.portable import MODEL_CARD_OPENING, without_load_error, without_p
 from ...models.pretrained.names import CAVEAT
 from ...models.settings import Value
 from ..data.names import Split
+from ..training.phases import Recipe
 from ..training.scores import Score, UnknownScore, best_evaluation
 from ..training.training_record import training_record
 from .gate import Comparison
@@ -60,7 +61,7 @@ class PromotionRecord(BaseModel, frozen=True):
 def model_card(card: Card, record: PromotionRecord | None) -> str:
     """Markdown, short enough for a version's description in MLflow."""
     training, images = training_record(card), card.preprocessing
-    encoder = _encoder(card.pretrained.name, training.recipe.tune_blocks) if card.pretrained else ""
+    encoder = _encoder(card.pretrained.name, training.recipe) if card.pretrained else ""
     lines = [
         f"{MODEL_CARD_OPENING}: {_code(card.method)}{encoder}. It labels "
         "images of new classes from one or more examples of each.",
@@ -118,11 +119,10 @@ def gallery_card(counts: Mapping[str, int], card: Card, of_its_model: str) -> st
     )
 
 
-def _encoder(name: str, blocks: int | str) -> str:
-    if not blocks:
-        return f" on the frozen encoder {_code(name)}"
-    tuned = {"all": "all of it", 1: "its last block"}.get(blocks, f"its last {blocks} blocks")
-    return f" on the encoder {_code(name)}, with {tuned} tuned"
+def _encoder(name: str, recipe: Recipe) -> str:
+    if recipe.fine_tunes:
+        return f" on the encoder {_code(name)}, {recipe.describe_fine_tuning()}"
+    return f" on the frozen encoder {_code(name)}"
 
 
 def _by_task(scores: Sequence[Score]) -> list[str]:

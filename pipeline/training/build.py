@@ -19,7 +19,7 @@ from .config import TrialConfig
 from .data_overlap import fingerprints
 from .encoder_store import EncoderStore
 from .features import network_inputs, pack_preprocessing
-from .phases import build_phases
+from .phases.base import TrialParts
 from .trainer import Trainer
 from .training_record import TrainingRecord
 from .validation import Validator
@@ -45,7 +45,7 @@ def build_trainer(
 
     def inputs(split: Split) -> Callable[[], SplitRows]:
         load = partial(network_inputs, network, preprocessing, pack, split, cache, progress)
-        if recipe.tune_blocks:
+        if recipe.fine_tunes:  # the features must wait for the fine-tuned encoder
             return load
         rows = load()
         return lambda: rows
@@ -70,7 +70,7 @@ def build_trainer(
     )
     encoder = network.pretrained
     store = EncoderStore(encoder, preprocessing, pack, cache, device) if encoder else None
-    phases = build_phases(network, loader, config, store)
+    phases = [phase(TrialParts(config, network, loader, store)) for phase in recipe.phases]
     record = TrainingRecord(
         settings=config.shared(),
         pack_digest=manifest.digest,

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self, TypeVar
 
@@ -13,10 +13,20 @@ from ...models.pretrained.identity import PretrainedIdentity
 from ...models.pretrained.names import is_pretrained, pretrained_name
 from ...models.registry import METHODS, stored_method
 from ...models.settings import Settings, Value
+from .phases import PHASES, Recipe
 from .protocols import PROTOCOLS
-from .settings import SHARED_KEYS, YIELDING_KEYS, Recipe, Runtime, Task
+from .settings import Runtime, Task
 
 DEFAULT_METHOD = "ndpnet"
+# The keys that every method has, each with the group that defines it.
+SHARED_KEYS: dict[str, type[Settings]] = {
+    key: group for group in (Task, Recipe, Runtime) for key in group.model_fields
+}
+# Searching these would score trials on different tasks, or select for luck.
+UNSEARCHABLE = (*Task.model_fields, "seed", "protocol")
+YIELDING_KEYS = frozenset(
+    ["images", "decoupled_decay", "schedule", "class_loss", "tune_blocks", "tune_epochs", "tune_lr"]
+)
 _OTHER_NAMES = {"learning_rate": "lr", "optimizer": "optimiser"}
 
 T = TypeVar("T")
@@ -30,7 +40,7 @@ class TrialConfig:
     runtime: Runtime
     unused: tuple[str, ...] = field(default=(), compare=False)  # a note on each idle setting
     pinned: PretrainedIdentity | None = None  # its encoder, as its sweep or its folder recorded it
-    other_depths: tuple[int, ...] = ()  # its sweep's `tune_blocks`, which are stored in one pass
+    other_depths: tuple[int, ...] = ()  # that its sweep fine-tunes, so that one pass stores all
 
     @classmethod
     def parse(cls, values: Mapping[str, Value], code: MethodCode | None = None) -> Self:
@@ -63,16 +73,13 @@ class TrialConfig:
         task = Task.parse(given[Task])
         recipe = Recipe.parse(Recipe.defaults_for(task) | given[Recipe])
         method = kind.parse({**kind.defaults_for(task.usual_way), **given[kind]})
-        is_frozen = is_pretrained(method.encoder) and not recipe.tune_blocks
-        unused = tuple(_unused(recipe, given[Recipe], is_frozen))
-        if is_frozen:
-            recipe = recipe.model_copy(update={"augment": "none"})
-        for key in ("whitening", "tune_blocks"):
-            if getattr(recipe, key) and not is_pretrained(method.encoder):
-                raise InputError(
-                    f"{key} needs a pretrained encoder, and {method.encoder} is not one. Leave it "
-                    "at 0, or set an encoder such as timm:resnet18.a1_in1k."
-                )
+        for phase in recipe.phases:
+            phase.check(method)
+        unused = tuple(
+            note for each in PHASES for note in each.unused(recipe, method, given[Recipe])
+        )
+        if is_pretrained(method.encoder) and not recipe.fine_tunes:
+            recipe = recipe.model_copy(update={"augment": "none"})  # its features are stored
         method.require_way(task.usual_way)
         method.require_way(recipe.train_way)
         return cls(method, task, recipe, Runtime.parse(given[Runtime]), unused)
@@ -100,17 +107,6 @@ class TrialConfig:
     def identity(self) -> dict[str, Value]:
         """The keys that make it this trial and no other: all but the runtime's."""
         return {k: value for k, value in self.flat().items() if k not in Runtime.model_fields}
-
-
-def _unused(recipe: Recipe, given: Collection[str], is_frozen: bool) -> Iterator[str]:
-    tuning = [key for key in ("tune_epochs", "tune_lr") if key in given]
-    if tuning and "tune_blocks" not in given:
-        yield f"Nothing is tuned, since tune_blocks is not set. Unused: {listing(tuning)}."
-    if is_frozen and "augment" in given and recipe.augment != "none":
-        yield (
-            f"augment={recipe.augment} has no effect on a frozen, pretrained encoder, whose "
-            "features are computed once. It trains with augment=none, unless you set tune_blocks."
-        )
 
 
 def _protocol_defaults(values: Mapping[str, Value]) -> dict[str, Value]:

@@ -153,6 +153,11 @@ class EncoderStore:
         return found
 
 
+def mean_features(features: SplitRows) -> Tensor:
+    """Average each image's stored features into its embedding: [images, channels]."""
+    return torch.from_numpy(np.concatenate([shard.mean((1, 2)) for shard in features.shards]))
+
+
 def _as_rows(features: Tensor) -> NDArray[np.float32]:
     return features.permute(0, 2, 3, 1).cpu().numpy()
 

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from .settings import Recipe
+if TYPE_CHECKING:
+    from .phases.episodic import EpisodicSettings
 
 # From the episodes that a phase has done to the factor on the rate.
 Schedule = Callable[[int], float]
@@ -19,7 +21,7 @@ def warm_cosine(done: int, total: int, warm_up: float) -> float:
     return min(1.0, (done + 1) / (warm_up * total)) * (1 + math.cos(math.pi * done / total)) / 2
 
 
-def build_schedule(recipe: Recipe) -> Schedule:
+def build_schedule(recipe: "EpisodicSettings") -> Schedule:
     if recipe.schedule == "cosine":
         return lambda episodes: warm_cosine(episodes, recipe.episodes, _WARM_UP)
     if not recipe.lr_halve_every:

@@ -1,7 +1,7 @@
 """Building a recipe's optimisers, and their state as named tensors for a checkpoint."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +9,9 @@ from torch.optim import SGD, Adam, Optimizer
 
 from .learning_rate import rate_tensor
 from .muon import Muon, suits_muon
-from .settings import Recipe
+
+if TYPE_CHECKING:
+    from .phases.episodic import EpisodicSettings
 
 _MOMENTUM = 0.9
 _FILTERS = "filters/"
@@ -19,7 +21,11 @@ class Optimisers:
     """A recipe's optimiser or, with `muon`, its two. `weights` may be empty."""
 
     def __init__(
-        self, weights: Sequence[nn.Parameter], recipe: Recipe, device: torch.device, graphed: bool
+        self,
+        weights: Sequence[nn.Parameter],
+        recipe: "EpisodicSettings",
+        device: torch.device,
+        graphed: bool,
     ) -> None:
         self._recipe, self._rate = recipe, rate_tensor(recipe.lr, device)
         # Scales and biases do not decay, or a head's learned scale would be held down.

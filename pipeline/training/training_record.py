@@ -8,8 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from ...models.checkpoint import CARD, Card
 from ...models.files import parse_versioned
 from ...models.settings import Value
+from .phases import Recipe
 from .scores import Evaluation
-from .settings import Recipe, Task
+from .settings import Task
 
 
 class TrainingRecord(BaseModel):
@@ -46,21 +47,16 @@ class TrainingRecord(BaseModel):
 
     @property
     def budget(self) -> int:
-        return episode_budget(self.recipe, self.parameters)
+        return self.recipe.budget(self.parameters)
 
     @property
     def learned(self) -> bool:
         """Whether the training classes have left any trace in the model."""
-        return bool(self.parameters or self.recipe.whitening or self.recipe.tune_blocks)
+        return self.parameters > 0 or len(self.recipe.phases) > 1
 
     @property
     def finished(self) -> bool:
         return self.episodes >= self.budget
-
-
-def episode_budget(recipe: Recipe, parameters: int) -> int:
-    """With no weights to train, one episode gives the loss, and more would change nothing."""
-    return recipe.episodes if parameters else 1
 
 
 def training_record(card: Card) -> TrainingRecord:

@@ -46,7 +46,7 @@ def test_every_class_is_scored_and_a_refit_trains_on_them(cli, uneven):
     assert refit.weights_sha256 != original.weights_sha256
     assert training_record(refit).history == training_record(original).history
     text = Path("final/README.md").read_text()
-    assert "is the original's" in text and "its last block tuned" in text
+    assert "is the original's" in text and "fine-tuned in its last block" in text
     assert "| Test classes at once | 1-shot | 5-shot |" in text and "\n| 8 | " in text
     table = json.loads(Path("champion/promotion.json").read_text())["test_by_task"]
     assert [(each["way"], each["shot"]) for each in table] == [(5, 1), (8, 1), (5, 5), (8, 5)]

@@ -4,17 +4,17 @@ import pytest
 import torch
 
 from fewsweep.pipeline.data.shards import open_shard
-from fewsweep.pipeline.training import build
-from fewsweep.pipeline.training.phases import build_phases
+from fewsweep.pipeline.training import phases
 from fewsweep.pipeline.training.phases.base import Phase
+from fewsweep.pipeline.training.phases.episodic import EpisodicPhase
 from helpers import episodic_phase, make_trainer
 
 
 class Halving(Phase):
     """Fitted in one go. Done twice, it would show in the weights."""
 
-    def __init__(self, network):
-        self._weight = next(network.parameters())
+    def __init__(self, parts):
+        self._weight = next(parts.network.parameters())
 
     def begin(self):
         self._weight.data /= 2
@@ -40,13 +40,16 @@ class Drifting(Halving):
         self._speed = state["speed"]
 
 
+class Short(EpisodicPhase):
+    """It leaves half of the trial's episodes to `Drifting`."""
+
+    def __init__(self, parts):
+        super().__init__(parts)
+        self.episodes = 4
+
+
 @pytest.mark.parametrize("evaluations", [1, 2, 3])  # within a phase, between two, within the last
 def test_new_phases_are_saved_and_resumed_by_the_trainer(pack, tmp_path, monkeypatch, evaluations):
-    def phases(network, *others):
-        (episodic,) = build_phases(network, *others)
-        episodic.episodes = 4
-        return [Halving(network), Drifting(network), Halving(network), episodic]
-
     def train(folder, stop=None):
         trainer = make_trainer(pack, tmp_path / folder, method="protonet", eval_every=2)
         for _, _ in trainer.run():
@@ -54,7 +57,7 @@ def test_new_phases_are_saved_and_resumed_by_the_trainer(pack, tmp_path, monkeyp
                 break
         return [e.train_loss for e in trainer.record.history], trainer.network.state_dict()
 
-    monkeypatch.setattr(build, "build_phases", phases)
+    monkeypatch.setattr(phases, "PHASES", (Halving, Drifting, Halving, Short))
     whole = train("whole")
     assert whole[0][:2] == [2, 8] and len(whole[0]) == 4
     train("cut", evaluations)

@@ -1,4 +1,4 @@
-"""Tuning an encoder's last blocks, on small networks with random weights."""
+"""Fine-tuning an encoder's last blocks, on small networks with random weights."""
 
 import os
 import shutil
@@ -57,7 +57,7 @@ def test_a_tuned_model_scores_pixels_as_its_trial_scored_stored_features(
 ):
     images, untuned = torch.rand(2, 3, 32, 32), PretrainedEncoder(f"hf:{dino}")
     before, trial = untuned(images), trainer("m", eval_every=8, **settings)
-    assert f"Tuning the encoder, from {source}" in stages(trial)
+    assert f"Fine-tuning the encoder, from {source}" in stages(trial)
     model = finished(trial, tmp_path / "m")
     given = (SplitImages(pack, "val"), trial.validator.episodes, trial.validator.shape)
     from_pixels = score_episodes(model.network, model.card.preprocessing, *given)
@@ -70,7 +70,7 @@ def test_a_tuned_model_scores_pixels_as_its_trial_scored_stored_features(
 
 def test_it_learns_the_training_classes(trainer):
     trial = trainer("m", tune_epochs=30, tune_lr=3e-3)
-    next(stage for stage in trial.prepare() if stage.name.startswith("Tuning"))
+    next(stage for stage in trial.prepare() if stage.name.startswith("Fine-tuning"))
     training = trial.phases[0].build_training()
     losses = [training.step(number) for number in range(training.steps)]
     assert sum(losses[-3:]) < 0.7 * sum(losses[:3])
@@ -96,10 +96,10 @@ def test_trials_share_the_store_and_a_tuning_that_they_agree_in(trainer):
     def work(**settings):
         return sorted({stage.split()[0] for stage in stages(trainer("m", **settings))})
 
-    assert work() == ["Encoding", "Tuning"]
+    assert work() == ["Encoding", "Fine-tuning"]
     assert work(method="lrpabn", whitening=0.5, lr=0.01) == []
     assert not any("store of" in stage for stage in stages(trainer("m", tune_lr=1e-3)))
-    assert "Tuning" in work(seed=1)
+    assert "Fine-tuning" in work(seed=1)
 
 
 @pytest.mark.parametrize("settings", [{}, {"tune_blocks": "all"}])
@@ -109,14 +109,17 @@ def test_it_resumes_to_the_same_weights(trainer, tmp_path, monkeypatch, settings
     whole = finished(trainer("whole", **settings), tmp_path / "whole")
     shutil.rmtree(tmp_path / "cache")
     work = trainer("cut", **settings).prepare()
-    next(stage for stage in work if stage.name.startswith("Tuning") and stage.done == 4)
+    next(stage for stage in work if stage.name.startswith("Fine-tuning") and stage.done == 4)
     work.close()
     again = trainer("cut", **settings)
-    assert [stage.done for stage in again.prepare() if stage.name.startswith("Tuning")] == [5, 6]
+    assert [stage.done for stage in again.prepare() if stage.name.startswith("Fine-tuning")] == [
+        5,
+        6,
+    ]
     next(update for update in again.run() if update.evaluation)
     shutil.rmtree(tmp_path / "cache")  # as on another node
     last = trainer("cut", **settings)
-    assert not any(stage.startswith("Tuning") for stage in stages(last))
+    assert not any(stage.startswith("Fine-tuning") for stage in stages(last))
     assert finished(last, tmp_path / "cut").card.digest == whole.card.digest
 
 
@@ -148,7 +151,7 @@ def test_a_killed_trial_ends_with_the_same_weights(cli, pack, dino, tmp_path):
 
 def test_a_store_over_the_cap_is_not_written(trainer, tmp_path, monkeypatch):
     monkeypatch.setenv("FEWSWEEP_CACHE_GB", "0.0001")
-    assert "Tuning the encoder, from pixels" in stages(trainer("m"))
+    assert "Fine-tuning the encoder, from pixels" in stages(trainer("m"))
     assert not list(tmp_path.glob("cache/blocks/*"))
 
 

@@ -1,20 +1,27 @@
-"""The phases of training, and which of them a trial has."""
+"""The phases of training, and the recipe that their settings make up.
 
-from ....models.network import Network
-from ..batches import BatchLoader
-from ..config import TrialConfig
-from ..encoder_store import EncoderStore
+To add a phase, write a file with its settings and its `Phase`, and enter the two below. Its
+defaults must switch it off, because stored models and sweeps lack its keys.
+"""
+
+from pydantic import Field
+
+from ..settings import MAX_SEED, ViewSettings
 from .base import Phase
-from .episodic import EpisodicPhase
-from .tuning import TuningPhase
-from .whitening import WhiteningPhase
+from .episodic import EpisodicPhase, EpisodicSettings
+from .tuning import FineTuningPhase, FineTuningSettings
+from .whitening import WhiteningPhase, WhiteningSettings
+
+# In the order that they run. The last trains on at least one episode, so the result is saved.
+PHASES: tuple[type[Phase], ...] = (FineTuningPhase, WhiteningPhase, EpisodicPhase)
 
 
-def build_phases(
-    network: Network, loader: BatchLoader, config: TrialConfig, store: EncoderStore | None
-) -> list[Phase]:
-    """In order. The last must train on at least one episode, so that the result is saved."""
-    recipe = config.recipe
-    tuning = [TuningPhase(store, config)] if store and recipe.tune_blocks else []
-    whitening = [WhiteningPhase(network, loader, recipe.whitening)] if recipe.whitening else []
-    return [*tuning, *whitening, EpisodicPhase(network, loader, recipe, config.runtime)]
+class Recipe(WhiteningSettings, FineTuningSettings, ViewSettings, EpisodicSettings):
+    """How a model is trained. Records list the keys of the last base first, and `seed` last."""
+
+    seed: int = Field(0, ge=0, le=MAX_SEED)
+
+    @property
+    def phases(self) -> list[type[Phase]]:
+        """The phases that a trial with this recipe runs."""
+        return [phase for phase in PHASES if phase.runs(self)]

@@ -1,42 +1,79 @@
 """Training on episodes, with the losses of the method's head and, if asked, the class loss."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import lru_cache, partial
+from typing import Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from ....models.heads.neighbours import fused_search
-from ....models.network import Network, split_episode
-from ..batches import Batch, BatchLoader
+from ....models.network import split_episode
+from ....models.settings import Settings, Value
+from ...data.sampling import EpisodeShape
+from ..batches import Batch
 from ..class_loss import ClassLoss
 from ..cuda_graphs import GraphedStep
 from ..learning_rate import build_schedule
 from ..optimiser import Optimisers, take_named
 from ..process import random_generator, runtime_on, uses_bf16
+from ..protocols import ProtocolName
 from ..scoring import query_labels
-from ..settings import Recipe, Runtime
-from ..training_record import episode_budget
-from .base import Phase
+from ..settings import Task
+from .base import Phase, TrialParts
 
 # Odd, so that seeds stay apart in the 32 bits that the CPU's generator keeps.
 _SEED_STRIDE = 1_000_000_007
 _CLASS_LOSS = "class_loss/"
 
 
+class EpisodicSettings(Settings):
+    protocol: ProtocolName = "none"  # a paper, whose settings become the defaults
+    train_way: int = Field(ge=2)
+    train_shot: int = Field(ge=1)
+    train_queries: int = Field(ge=1)
+    images: int = Field(0, ge=0)  # a budget in images; unless it is 0, `episodes` follows from it
+    episodes: int = Field(20_000, ge=1)
+    eval_every: int = Field(default_factory=lambda given: math.ceil(given["episodes"] / 8), ge=1)
+    episodes_per_step: int = Field(1, ge=1)
+    optimiser: Literal["adam", "sgd", "muon"] = "adam"
+    weight_decay: float = Field(0.0, ge=0)
+    decoupled_decay: float = Field(0.0, ge=0)
+    lr: float = Field(1e-3, gt=0)
+    schedule: Literal["halving", "cosine"] = "halving"
+    lr_halve_every: int = Field(
+        default_factory=lambda given: math.ceil(given["episodes"] / 3), ge=0
+    )
+    class_loss: float = Field(0.0, ge=0)
+
+    @staticmethod
+    def defaults_for(task: Task) -> dict[str, Value]:
+        """Return the defaults that give training episodes the shape of the task's."""
+        return {"train_way": task.usual_way, "train_shot": task.shot, "train_queries": task.queries}
+
+    @property
+    def shape(self) -> EpisodeShape:
+        return EpisodeShape(self.train_way, self.train_shot, self.train_queries)
+
+    def budget(self, parameters: int) -> int:
+        """Return the episodes to train for. With no weights to train, one gives the loss."""
+        return self.episodes if parameters else 1
+
+
 class EpisodicPhase(Phase):
-    def __init__(
-        self, network: Network, loader: BatchLoader, recipe: Recipe, runtime: Runtime
-    ) -> None:
+    def __init__(self, parts: TrialParts) -> None:
+        network, loader, recipe = parts.network, parts.loader, parts.config.recipe
         device = network.device
         self._network, self.loader, self._recipe = network, loader, recipe
-        self.episodes = episode_budget(recipe, network.parameter_count())
+        self.episodes = recipe.budget(network.parameter_count())
         self.episodes_per_step = recipe.episodes_per_step
         self._labels = query_labels(recipe.shape, device)
-        runtime = self._runtime = runtime_on(device, runtime)
+        runtime = self._runtime = runtime_on(device, parts.config.runtime)
         self._bf16, graphed = uses_bf16(runtime, device), runtime.cuda_graph
-        # For training alone, whose shapes never change. So no score depends on the runtime.
+        # Only training uses the compiled encoder, so that no score depends on the runtime.
         self._encoder: Callable[[Tensor], Tensor] = network.encode
         if runtime.compile_encoder:
             self._encoder = torch.compile(network.encode, dynamic=False)

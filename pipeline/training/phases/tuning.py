@@ -1,30 +1,36 @@
-"""Tuning a pretrained encoder. Trials that differ only in later phases share the result."""
+"""Fine-tuning a pretrained encoder. Trials that differ only in later phases share the result."""
 
 import hashlib
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-import numpy as np
-import torch
+from pydantic import Field
 
+from ....models.errors import InputError, listing
+from ....models.methods.base import Method
 from ....models.pretrained.blocks import Depth
+from ....models.pretrained.names import is_pretrained
+from ....models.settings import Settings
 from ...data.augment import build_augmentation
 from ...data.names import Split
 from ...data.pack import SplitImages
 from ...data.progress import Stage
 from ..cache_space import mark_used
-from ..config import TrialConfig
-from ..encoder_store import EncoderStore
+from ..encoder_store import mean_features
 from ..process import uses_bf16
 from ..scoring import Diverged
-from ..settings import TUNING_KEYS
+from ..settings import ViewSettings, count_or_all
 from ..tuning.batches import from_pixels, from_store
 from ..tuning.classifier import CosineTraining
 from ..tuning.plan import stored_depths
 from ..tuning.progress_file import TuningProgress
-from .base import Phase
+from .base import Phase, TrialParts, require_pretrained
+
+if TYPE_CHECKING:
+    from . import Recipe
 
 # Raise it with any change to what is learned, so that cached results are not taken for new ones.
 TUNING_VERSION = 2
@@ -32,16 +38,63 @@ SAVE_SECONDS = 60.0
 _SPLITS: tuple[Split, ...] = ("train", "val")
 
 
-class TuningPhase(Phase):
+class FineTuningSettings(Settings):
+    tune_blocks: Annotated[Depth, count_or_all(0)] = 0
+    tune_epochs: int = Field(4, ge=1)
+    tune_lr: float = Field(2e-4, gt=0)
+
+    @property
+    def fine_tunes(self) -> bool:
+        return self.tune_blocks != 0
+
+    def describe_fine_tuning(self) -> str:
+        """Describe it in words, such as "fine-tuned in its last 2 blocks for 4 epochs"."""
+        named = {"all": "in all its layers", 1: "in its last block"}
+        where = named.get(self.tune_blocks, f"in its last {self.tune_blocks} blocks")
+        epochs = "one epoch" if self.tune_epochs == 1 else f"{self.tune_epochs} epochs"
+        return f"fine-tuned {where} for {epochs}"
+
+
+# Trials that agree in these keys, their encoder and their seed share one fine-tuning.
+TUNING_KEYS = (*FineTuningSettings.model_fields, *ViewSettings.model_fields)
+
+
+class FineTuningPhase(Phase):
     """It has no episodes. It resumes from the cache, and later phases save its result."""
 
-    def __init__(self, store: EncoderStore, config: TrialConfig) -> None:
+    def __init__(self, parts: TrialParts) -> None:
+        store, config = parts.store, parts.config
+        if store is None:
+            raise InputError(
+                f"tune_blocks needs a pretrained encoder, and {config.method.name} builds none."
+            )
         self._store, self._recipe, self._runtime = store, config.recipe, config.runtime
         self._depth: Depth = store.blocks.limited(config.recipe.tune_blocks)
-        # Only a mirror can be stored, of all the ways to augment.
+        # A mirror image is the only augmentation that can be stored.
         wanted = [] if config.recipe.augment == "affine" else [self._depth, *config.other_depths]
         self._stored = stored_depths(store, wanted)
         self._start = self._depth if self._depth != "all" and self._depth in self._stored else 0
+
+    @staticmethod
+    def runs(recipe: FineTuningSettings) -> bool:
+        return recipe.fine_tunes
+
+    @staticmethod
+    def check(method: Method) -> None:
+        require_pretrained("tune_blocks", method)
+
+    @staticmethod
+    def unused(recipe: "Recipe", method: Method, given: Collection[str]) -> Iterator[str]:
+        keys = [key for key in FineTuningSettings.model_fields if key in given]
+        if keys and "tune_blocks" not in keys:
+            yield f"Nothing is fine-tuned, since tune_blocks is not set. Unused: {listing(keys)}."
+        is_frozen = is_pretrained(method.encoder) and not recipe.fine_tunes
+        if is_frozen and "augment" in given and recipe.augment != "none":
+            yield (
+                f"augment={recipe.augment} has no effect on a frozen, pretrained encoder, whose "
+                "features are computed once. It trains with augment=none, unless you set "
+                "tune_blocks."
+            )
 
     def prepare(self) -> Iterator[Stage]:
         store = self._store
@@ -63,7 +116,7 @@ class TuningPhase(Phase):
             try:
                 lock.acquire(timeout=1)
             except Timeout:
-                yield Stage("Waiting for another trial's tuning", 0, 0)
+                yield Stage("Waiting for another trial's fine-tuning", 0, 0)
         try:
             progress = TuningProgress.read(path)
             if progress is None or progress.state:
@@ -79,11 +132,11 @@ class TuningPhase(Phase):
         training = self.build_training()
         if earlier:
             training.load_state(earlier.weights, earlier.state)
-        stage = f"Tuning the encoder, from {'stored inputs' if self._start else 'pixels'}"
+        stage = f"Fine-tuning the encoder, from {'stored inputs' if self._start else 'pixels'}"
         saved = time.monotonic()
         for number in range(earlier.steps if earlier else 0, training.steps):
             if not training.step(number).isfinite():
-                raise Diverged(f"Tuning diverged at step {number + 1:,}. Try a lower tune_lr.")
+                raise Diverged(f"Fine-tuning diverged at step {number + 1:,}. Try a lower tune_lr.")
             if time.monotonic() - saved >= SAVE_SECONDS:
                 TuningProgress(number + 1, training.weights, training.state()).write(path)
                 saved = time.monotonic()
@@ -101,13 +154,14 @@ class TuningPhase(Phase):
             augmentation = build_augmentation(recipe.augment, store.preprocessing)
             bf16 = uses_bf16(self._runtime, store.device)
             embed = from_pixels(blocks, SplitImages(store.pack, "train"), augmentation, bf16)
-        embeddings = np.concatenate([shard.mean((1, 2)) for shard in store.rows("train").shards])
         return CosineTraining(
             blocks.weights(self._depth),
             embed,
-            torch.from_numpy(embeddings).to(store.device),
+            mean_features(store.rows("train")).to(store.device),
             store.pack.manifest.splits["train"].counts,
-            recipe,
+            epochs=recipe.tune_epochs,
+            lr=recipe.tune_lr,
+            seed=recipe.seed,
         )
 
     def _path(self) -> Path:

@@ -1,25 +1,35 @@
 """Fitting the whitening of a frozen encoder's features to the training classes."""
 
-import numpy as np
-import torch
+from pydantic import Field
 
 from ....models.errors import InputError
-from ....models.network import Network
-from ..batches import BatchLoader
-from .base import Phase
+from ....models.methods.base import Method
+from ....models.settings import Settings
+from ..encoder_store import mean_features
+from .base import Phase, TrialParts, require_pretrained
+
+
+class WhiteningSettings(Settings):
+    whitening: float = Field(0.0, ge=0, lt=1)  # its strength, where 0 means no whitening
 
 
 class WhiteningPhase(Phase):
-    def __init__(self, network: Network, loader: BatchLoader, strength: float) -> None:
-        if network.frozen_encoder is None:
+    def __init__(self, parts: TrialParts) -> None:
+        if parts.network.frozen_encoder is None:
             raise InputError(
                 "whitening needs a frozen, pretrained encoder with no layers after it."
             )
-        self._encoder, self._loader, self._strength = network.frozen_encoder, loader, strength
+        self._encoder, self._loader = parts.network.frozen_encoder, parts.loader
+        self._strength = parts.config.recipe.whitening
+
+    @staticmethod
+    def runs(recipe: WhiteningSettings) -> bool:
+        return recipe.whitening > 0
+
+    @staticmethod
+    def check(method: Method) -> None:
+        require_pretrained("whitening", method)
 
     def begin(self) -> None:
-        loader = self._loader
-        embeddings = np.concatenate([shard.mean((1, 2)) for shard in loader.rows.shards])
-        self._encoder.fit_whitening(
-            torch.from_numpy(embeddings), loader.class_sizes, self._strength
-        )
+        embeddings = mean_features(self._loader.rows)
+        self._encoder.fit_whitening(embeddings, self._loader.class_sizes, self._strength)

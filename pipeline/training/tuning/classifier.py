@@ -12,7 +12,6 @@ from torch.nn import functional as F
 
 from ..learning_rate import warm_cosine
 from ..optimiser import optimiser_tensors, restore_optimiser
-from ..settings import Recipe
 from .batches import Embed
 
 BATCH = 32
@@ -33,15 +32,19 @@ class CosineTraining:
         embed: Embed,
         embeddings: Tensor,
         class_sizes: Sequence[int],
-        recipe: Recipe,
+        *,
+        epochs: int,
+        lr: float,
+        seed: int,
     ) -> None:
         """`embeddings` are the training images' before any tuning, class after class."""
-        self.weights, self._embed, self._recipe = weights, embed, recipe
+        self.weights, self._embed, self._seed = weights, embed, seed
+        self._rates = (lr, _CLASSIFIER_LR)
         self._labels = np.repeat(np.arange(len(class_sizes)), class_sizes)
         self._steps_in_epoch = math.ceil(len(self._labels) / BATCH)
         # A CPU takes a batch in halves, which is as quick and needs half the memory.
         self._parts = 2 if embeddings.is_cpu else 1
-        self.steps = recipe.tune_epochs * self._steps_in_epoch
+        self.steps = epochs * self._steps_in_epoch
         # It starts from the classes' means, so that no step undoes what pretraining has learned.
         self._centre = embeddings.mean(0)
         units = F.normalize(embeddings - self._centre).split(list(class_sizes))
@@ -52,14 +55,12 @@ class CosineTraining:
 
     def step(self, number: int) -> Tensor:
         epoch, place = divmod(number, self._steps_in_epoch)
-        order = np.random.default_rng([self._recipe.seed, epoch]).permutation(len(self._labels))
+        order = np.random.default_rng([self._seed, epoch]).permutation(len(self._labels))
         positions = np.array_split(order, self._steps_in_epoch)[place].astype(np.int32)
         factor = warm_cosine(number, self.steps, _WARM_UP)
-        for group, rate in zip(
-            self._optimiser.param_groups, (self._recipe.tune_lr, _CLASSIFIER_LR), strict=True
-        ):
+        for group, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
             group["lr"] = rate * factor
-        random = np.random.default_rng([self._recipe.seed, epoch, place + 1])
+        random = np.random.default_rng([self._seed, epoch, place + 1])
         self._optimiser.zero_grad()
         loss = self._centre.new_zeros(())
         for part in np.array_split(positions, min(len(positions), self._parts)):
