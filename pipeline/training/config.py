@@ -24,9 +24,10 @@ SHARED_KEYS: dict[str, type[Settings]] = {
 }
 # Searching these would score trials on different tasks, or select for luck.
 UNSEARCHABLE = (*Task.model_fields, "seed", "protocol")
-YIELDING_KEYS = frozenset(
-    ["images", "decoupled_decay", "schedule", "class_loss", "tune_blocks", "tune_epochs", "tune_lr"]
-)
+# A sweep reads these from each trial's flat keys, to score, size and resume it. For any other
+# name, a method's own setting takes the place of the shared one.
+_RESERVED = {"method", *UNSEARCHABLE, *Runtime.model_fields, "episodes", "eval_every"}
+_RESERVED |= {"train_way", "train_shot", "train_queries"}
 _OTHER_NAMES = {"learning_rate": "lr", "optimizer": "optimiser"}
 
 T = TypeVar("T")
@@ -49,8 +50,11 @@ class TrialConfig:
         `code` is the text of a user's method, if its file was read before.
         """
         kind = stored_method(str(values.get("method", DEFAULT_METHOD)), code)
-        if clash := sorted({"method", *SHARED_KEYS} & kind.model_fields.keys() - YIELDING_KEYS):
-            raise InputError(f"{kind.name} has a setting {clash[0]!r}, as all do. Rename it.")
+        if clash := sorted(_RESERVED & kind.model_fields.keys()):
+            raise InputError(
+                f"{kind.name} has a setting {clash[0]!r}, which is a name that fewsweep needs for "
+                "itself. Rename it."
+            )
         values = with_our_keys(values, [kind])
         config = cls._parse(kind, values)
         recipe = config.recipe
@@ -67,7 +71,9 @@ class TrialConfig:
     @classmethod
     def _parse(cls, kind: type[Method], values: Mapping[str, Value]) -> Self:
         given: dict[type[Settings], dict[str, Value]] = defaultdict(dict)
-        for key, value in {**known_settings(kind, _protocol_defaults(values)), **values}.items():
+        for key, value in known_settings(kind, _protocol_defaults(values)).items():
+            given[SHARED_KEYS.get(key, kind)][key] = value
+        for key, value in values.items():
             if key != "method":
                 given[group_of(key, kind)][key] = value
         task = Task.parse(given[Task])
@@ -77,6 +83,12 @@ class TrialConfig:
             phase.check(method)
         unused = tuple(
             note for each in PHASES for note in each.unused(recipe, method, given[Recipe])
+        )
+        unused += tuple(
+            f"{kind.name} has a setting {key!r} of its own, which fewsweep's training does not "
+            f"read. Training uses {key}={getattr(recipe, key)}. Rename yours to set both."
+            for key in kind.model_fields
+            if key in Recipe.model_fields
         )
         if is_pretrained(method.encoder) and not recipe.fine_tunes:
             recipe = recipe.model_copy(update={"augment": "none"})  # its features are stored

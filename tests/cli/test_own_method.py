@@ -53,6 +53,13 @@ def test_a_methods_own_setting_comes_before_a_later_shared_one(pack, tmp_path):
     assert card.settings["class_loss"] is True and not training_record(card).recipe.class_loss
 
 
+def test_a_method_that_takes_a_shared_key_is_told_what_training_uses(tmp_path):
+    (tmp_path / "c.py").write_text(CODE.replace("scale: float", "lr: float"))
+    config = TrialConfig.parse({"method": "c.py", "protocol": "frn"})
+    assert (config.flat()["lr"], config.recipe.lr) == (10, 0.1)
+    assert "lr=0.1" in config.unused[0]
+
+
 def test_a_literal_setting_keeps_its_own_spelling_and_type(tmp_path):
     fields = (
         "scale: float = 10.0\n    norm: Literal['L1', 'L2'] = 'L2'\n    depth: Literal[1, 2] = 1"
@@ -96,7 +103,7 @@ def test_a_file_may_vary_a_method_of_its_own(tmp_path):
         ),
         ("def build_head", "def head", "defines no method"),
         ("scale: float = 10.0", "scale: float", "'scale' of Cosine in c.py needs"),
-        ("scale: float = 10.0", "lr: float = 1.0", "Rename it"),
+        ("scale: float = 10.0", "episodes: int = 1", "Rename it"),
         ('"conv4"', '"conv5"', "one of conv4"),
         ("(self.scale)\n", "(self.scale)\nclass Two(Cosine): pass", "as in c.py:Cosine"),
     ],
