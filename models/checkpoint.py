@@ -93,8 +93,6 @@ def model_files(
     """A model folder's contents, in the order that they are to be written."""
     data = safetensors.torch.save(plain_copy(weights))
     card = Card(
-        # The lowest that can describe it, so that earlier releases read what they can.
-        version=2 if pretrained and not pretrained.is_version_1 else 1,
         written_by=VERSION,
         method=method.name,
         code=method.method_code,

@@ -32,7 +32,7 @@ class StoredClass(BaseModel, frozen=True):
 
 class GalleryManifest(BaseModel, frozen=True):
     format: Literal["fewsweep-gallery"] = "fewsweep-gallery"
-    version: int = 2  # only an export with no thumbnails needs more than 1
+    version: int = 2
     written_by: str = ""  # the version of fewsweep, which 0.1.0 did not record
     revision: int  # rises with each change
     model: Checksum  # of its model.json

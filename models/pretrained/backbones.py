@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .colours import version_1_colours
+from .colours import unrecorded_colours
 from .identity import Colours, PretrainedIdentity
 from .names import PRETRAINED_SIZE
-from .source import encoder_digest, is_timm, library
+from .source import is_timm, library
 
 
 class Backbone(nn.Module):
@@ -41,12 +41,12 @@ class Backbone(nn.Module):
 class _Timm(Backbone):
     library_name = "timm"
 
-    def __init__(self, folder: Path, colours: Colours, is_version_1: bool) -> None:
+    def __init__(self, folder: Path, colours: Colours, keeps_faults: bool) -> None:
         create = partial(library("timm").create_model, f"local-dir:{folder}", pretrained=True)
         network = create()
         self._native_side = network.pretrained_cfg["input_size"][-1]
         # Such a transformer can resample its position codes for other sizes than its own.
-        if hasattr(network, "dynamic_img_size") and not is_version_1:
+        if hasattr(network, "dynamic_img_size") and not keeps_faults:
             network = create(dynamic_img_size=True)
         super().__init__(network, colours)
 
@@ -76,7 +76,7 @@ class _Timm(Backbone):
 class _Transformers(Backbone):
     library_name = "transformers"
 
-    def __init__(self, folder: Path, colours: Colours, is_version_1: bool) -> None:
+    def __init__(self, folder: Path, colours: Colours, keeps_faults: bool) -> None:
         network, loading = library("transformers").AutoModel.from_pretrained(
             folder,
             dtype=torch.float32,
@@ -91,7 +91,7 @@ class _Transformers(Backbone):
         network = getattr(network, "vision_model", network)
         super().__init__(network, colours)
         # Left alone, a masked autoencoder hides most patches at random, and shuffles the rest.
-        self._is_unmasked = network.config.model_type == "vit_mae" and not is_version_1
+        self._is_unmasked = network.config.model_type == "vit_mae" and not keeps_faults
         if self._is_unmasked:
             network.config.mask_ratio = 0.0
         # Without it, some take images of one size only.
@@ -129,8 +129,9 @@ def _embedding(own: Tensor | None, maps: Tensor) -> Tensor:
 
 def load_backbone(folder: Path, identity: PretrainedIdentity) -> Backbone:
     kind = _Timm if is_timm(folder) else _Transformers
-    had_processor = identity.digest != encoder_digest(folder)
-    colours = identity.colours or version_1_colours(folder, had_processor)
+    colours = identity.colours or unrecorded_colours(folder, identity)
+    # A model that recorded no colours also trained without two corrections that came with them.
+    keeps_faults = identity.colours is None
     # Loading draws random numbers, and a head's first weights must not depend on it.
     with torch.random.fork_rng(devices=[]):
-        return kind(folder, colours, identity.is_version_1).eval().requires_grad_(False)
+        return kind(folder, colours, keeps_faults).eval().requires_grad_(False)

@@ -9,9 +9,17 @@ import numpy as np
 from PIL import Image
 
 from ..errors import InputError
-from .identity import Colours
+from .identity import Colours, PretrainedIdentity
 from .names import CONFIG
-from .source import IMAGE_PROCESSOR, has_processor, is_timm, library, processor_digest, read_config
+from .source import (
+    IMAGE_PROCESSOR,
+    encoder_digest,
+    has_processor,
+    is_timm,
+    library,
+    processor_digest,
+    read_config,
+)
 
 _IMAGENET: dict[str, Any] = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 # Black and white give the scale, red the order of the channels, and the others check the result.
@@ -40,10 +48,14 @@ def read_colours(folder: Path) -> Colours:
     )
 
 
-def version_1_colours(folder: Path, had_processor: bool) -> Colours:
-    """Only a mean and a deviation were read, from one file, with ImageNet's for a default."""
+def unrecorded_colours(folder: Path, identity: PretrainedIdentity) -> Colours:
+    """Find the colours that a model trained with, if it did not record them.
+
+    Only a mean and a deviation were read then, from one file, with ImageNet's as the default.
+    """
     if is_timm(folder):
         return Colours(**_IMAGENET | _timm_colours(folder))
+    had_processor = identity.digest != encoder_digest(folder)
     given = json.loads((folder / IMAGE_PROCESSOR).read_bytes()) if had_processor else {}
     mean, std = (given.get(f"image_{key}", value) for key, value in _IMAGENET.items())
     return Colours(mean=np.ravel(mean).tolist(), std=np.ravel(std).tolist())

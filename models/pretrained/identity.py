@@ -17,12 +17,9 @@ class Colours(BaseModel, frozen=True):
 class PretrainedIdentity(BaseModel, frozen=True):
     name: str
     digest: str  # of its files
-    colours: Colours | None = None  # None in a model of version 1
-
-    @property
-    def is_version_1(self) -> bool:
-        """Such a model gets its images as it did in training, even where that was wrong."""
-        return self.colours is None
+    # None if the model was made before colours were recorded. Its encoder then takes images as it
+    # did in training, even where that was wrong.
+    colours: Colours | None = None
 
     @property
     def features_digest(self) -> str:

@@ -77,9 +77,12 @@ def processor_digest(folder: Path) -> str:
 
 
 def holds_encoder(folder: Path, identity: PretrainedIdentity) -> bool:
-    """A digest of version 1 also covers the image processor's file, if that was there."""
+    """Whether a folder has the files that `identity` records.
+
+    In an identity with no colours, the digest also covers the image processor's file, if it had one.
+    """
     return identity.digest == encoder_digest(folder) or (
-        identity.is_version_1 and identity.digest == _digest(folder, [*_NETWORK, IMAGE_PROCESSOR])
+        not identity.colours and identity.digest == _digest(folder, [*_NETWORK, IMAGE_PROCESSOR])
     )
 
 

@@ -81,7 +81,6 @@ def _build(
     stays = keeping_only(folder, before.classes, earlier) if before and is_same_model else {}
     classes, encoded = _with_examples(folder, model, stays, merged, progress)
     manifest = GalleryManifest(
-        version=1,
         written_by=VERSION,
         revision=before.revision if before else 0,
         model=store_model(source, model, folder),

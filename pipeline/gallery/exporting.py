@@ -10,7 +10,14 @@ from filelock import FileLock
 from ...models import VERSION
 from ...models.errors import InputError
 from ...models.files import write_whole
-from ...models.gallery import MANIFEST, MODEL, GalleryReader, read_class, read_manifest
+from ...models.gallery import (
+    MANIFEST,
+    MODEL,
+    GalleryManifest,
+    GalleryReader,
+    read_class,
+    read_manifest,
+)
 from .class_files import Row, stored_rows, write_class
 from .editing import LOCK
 from .model_folders import store_model
@@ -36,8 +43,8 @@ def copy_gallery(reader: GalleryReader, target: Path, pictures: bool) -> None:
                 )
             classes[label] = write_class(target, rows)
         model = store_model(folder / MODEL / manifest.model, reader.model(manifest), target)
-    changes = {"version": 1 if pictures else 2, "written_by": VERSION}
-    copied = manifest.model_copy(update=changes | {"model": model, "classes": classes})
+    changes = {"written_by": VERSION, "model": model, "classes": classes}
+    copied = GalleryManifest.model_validate(manifest.model_dump(exclude={"version"}) | changes)
     write_whole({target / MANIFEST: copied.model_dump_json(indent=1).encode()})
 
 

@@ -17,7 +17,7 @@ def folder(pack, tmp_path):
 def test_a_finished_model_is_two_files(folder):
     assert sorted(path.name for path in folder.iterdir()) == [CARD, WEIGHTS]
     card = load_model(folder, CPU).card
-    assert (card.version, card.method, card.preprocessing.size) == (1, "ndpnet", 32)
+    assert (card.version, card.method, card.preprocessing.size) == (3, "ndpnet", 32)
 
 
 @pytest.mark.parametrize("file", [CARD, WEIGHTS])

@@ -18,7 +18,7 @@ from fewsweep.models.errors import InputError
 from fewsweep.models.pretrained.encoder import PretrainedEncoder
 from fewsweep.models.pretrained.identity import Colours, PretrainedIdentity
 from fewsweep.models.pretrained.source import _digest
-from helpers import TINY, make_trainer, sets
+from helpers import TINY, sets
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (2, SIDE, SIDE, 3), dtype=np.uint8)
 IMAGES = torch.from_numpy(PIXELS).permute(0, 3, 1, 2) / 127.5 - 1
@@ -113,11 +113,6 @@ def test_a_model_of_version_1_gets_its_colours_as_it_was_trained(tmp_path):
     encoder = PretrainedEncoder(f"hf:{tmp_path}")
     encoder.pin(PretrainedIdentity(name=encoder.name, digest=_digest(tmp_path, files)))
     torch.testing.assert_close(given_to_network(encoder), IMAGES)  # and not as BGR in [0, 1]
-
-
-def test_only_a_model_that_needs_it_has_the_later_version(pack, encoders, model, tmp_path):
-    list(make_trainer(pack, tmp_path / "m", encoder=str(encoders / "dino")).run())
-    assert (read_card(model).version, read_card(tmp_path / "m").version) == (1, 2)
 
 
 def test_timms_transformers_are_not_enlarged_to_their_own_size(tmp_path):
