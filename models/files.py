@@ -15,6 +15,7 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from .errors import FREE_SPACE, Damaged, InputError, StorageError, is_full_disk, listing
+from .migrations import Steps, migrate
 
 Document = TypeVar("Document", bound=BaseModel)
 
@@ -27,7 +28,7 @@ _CLUTTER = {"lost+found", ".DS_Store", ".gitkeep", "fewsweep-workspace", _JOURNA
 
 
 def partial_name(path: Path) -> Path:
-    """A hidden, unique name beside `path`, to write under before renaming."""
+    """Make a hidden, unique name beside `path`, to write under before renaming."""
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
 
 
@@ -165,7 +166,7 @@ def _locked(folder: Path, *, wait: bool) -> Iterator[bool]:
 
 
 def file_sha256(path: Path) -> str:
-    """`hashlib.file_digest` clears a large buffer for each file, which slows small ones."""
+    """Compute a file's checksum. `hashlib.file_digest` is slower on small files."""
     digest = hashlib.sha256()
     with path.open("rb", buffering=0) as file:
         while chunk := file.read(1 << 20):
@@ -174,7 +175,7 @@ def file_sha256(path: Path) -> str:
 
 
 def unchanged_sha256(path: Path) -> str:
-    """A file's checksum, which a process computes again only if the file has changed."""
+    """Return a file's checksum, which a process computes again only if the file has changed."""
     status = path.stat()
     return _stamped_sha256(path, status.st_ino, status.st_size, status.st_ctime_ns)
 
@@ -184,8 +185,13 @@ def _stamped_sha256(path: Path, *stamp: int) -> str:
     return file_sha256(path)
 
 
-def parse_versioned(kind: type[Document], text: str | bytes, source: object) -> Document:
-    """Read JSON whose `version` may be at most the default of `kind`'s own field."""
+def parse_versioned(
+    kind: type[Document], text: str | bytes, source: object, steps: Steps | None = None
+) -> Document:
+    """Read a stored document, after `steps` have brought an older one up to date.
+
+    A version later than the default of `kind`'s own `version` field is refused.
+    """
     newest = kind.model_fields["version"].default
     try:
         fields = json.loads(text)
@@ -194,6 +200,7 @@ def parse_versioned(kind: type[Document], text: str | bytes, source: object) -> 
                 f"{source} has format version {fields['version']}, and this fewsweep reads up to "
                 f"{newest}. Upgrade fewsweep."
             )
+        migrate(fields, steps or {})
         return kind.model_validate(fields)
     except (ValueError, KeyError, TypeError) as error:
         raise Damaged(f"{source} is damaged, or was not written by fewsweep.") from error

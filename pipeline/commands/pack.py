@@ -31,7 +31,7 @@ class PackResult(Result):
     split_origin: SplitOrigin
     left_out: dict[str, str]
     counts: dict[Split, dict[str, int]]
-    audit: Audit | None
+    audit: Audit
 
     @classmethod
     def of(cls, pack: Pack) -> Self:

@@ -143,9 +143,12 @@ def _destination(folder: Path) -> Destination:
 def _calibrate(
     network: Network, out: Destination, pack: Pack, cache: Path, progress: ProgressCallback
 ) -> None:
-    """So that the folder can go into a gallery without its pack. An earlier release's is left."""
+    """Calibrate the model, so that it can go into a gallery without its pack.
+
+    A model that names no `written_by` was finished before this call, and is left as it is.
+    """
     card = read_card(out.folder)
-    if card.calibration is None and "calibration" in card.model_fields_set:
+    if card.calibration is None and card.written_by:
         network.load_state_dict(safetensors.torch.load_file(out.folder / WEIGHTS))  # the best ones
         model = Model(network.eval(), card)
         out.write({CARD: card_json(with_calibration(model, pack, cache, progress).card)})

@@ -4,15 +4,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, Field
 
 from ...models.errors import InputError
 from ...models.files import parse_versioned
+from ...models.migrations import PACK_STEPS
 from .names import Split
 from .storage import Folder, LocalFolder
 
 MANIFEST = "manifest.json"
-CUB_DN4 = "cub-dn4, which DN4's authors added in 2023 for CUB-200-2011, and not their paper's"
 
 
 class Shard(BaseModel):
@@ -31,12 +31,6 @@ class SplitContents(BaseModel):
 class SplitOrigin(BaseModel, frozen=True):
     description: str
     official: bool  # whether these are a publication's own lists of classes
-
-    @field_validator("description")
-    @classmethod
-    def _corrected(cls, description: str) -> str:
-        """Packs of the first release credit this list to the paper, whose list is another."""
-        return CUB_DN4 if description == "cub-dn4, as published with DN4" else description
 
     @property
     def is_named(self) -> bool:
@@ -58,12 +52,12 @@ class Audit(BaseModel):
 
 class Manifest(BaseModel):
     format: Literal["fewsweep-pack"] = "fewsweep-pack"
-    version: int = 1
+    version: int = 2
     written_by: str = ""  # the version of fewsweep, which 0.1.0 did not record
     # Of the packed files' bytes, how they were read, their classes and splits, and the options.
     digest: str = Field(pattern=r"^\w+$")
     input_digest: str  # of all that went into packing, with the files that were then left out
-    listing_digest: str = ""
+    listing_digest: str
     size: int
     stored_size: int
     crop: bool
@@ -72,7 +66,7 @@ class Manifest(BaseModel):
     splits: dict[Split, SplitContents]
     episode_shards: list[Shard]
     left_out: dict[str, str]  # source path to the reason
-    audit: Audit | None = None
+    audit: Audit
 
     @property
     def images(self) -> int:
@@ -92,7 +86,7 @@ def read_manifest(folder: Path | Folder) -> Manifest:
     folder = LocalFolder(folder) if isinstance(folder, Path) else folder
     with suppress(NotADirectoryError):
         if (text := folder.read(MANIFEST)) is not None:
-            return parse_versioned(Manifest, text, folder / MANIFEST)
+            return parse_versioned(Manifest, text, folder / MANIFEST, PACK_STEPS)
     raise InputError(
         f"{folder} is not a pack: it has no {MANIFEST}. Make one with `fewsweep pack`."
     )

@@ -62,8 +62,7 @@ def write_pack(plan: Plan, folder: Path, progress: ProgressCallback = no_progres
 
 def _is_current(manifest: Manifest, folder: Path, plan: Plan) -> bool:
     return (
-        manifest.audit is not None
-        and (plan.options.skip_bad or not manifest.audit.unreadable)
+        (plan.options.skip_bad or not manifest.audit.unreadable)
         and (manifest.input_digest, manifest.listing_digest) == (plan.digest, plan.listing_digest)
         and manifest.split_origin == plan.split_origin
         and all(is_intact(folder, shard) for shard in manifest.shards)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...models.errors import InputError, listing
-from .manifest import CUB_DN4, MANIFEST, SplitOrigin, read_manifest
+from .manifest import MANIFEST, SplitOrigin, read_manifest
 from .names import SPLITS, Splits, folded
 from .sampling import DEFAULT_SHAPE
 from .sources.base import Dataset
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 _PUBLISHED = Path(__file__).parent / "named_splits"
 _DESCRIPTIONS = {
-    "cub-dn4": CUB_DN4,
+    "cub-dn4": "cub-dn4, which DN4's authors added in 2023 for CUB-200-2011, and not their paper's",
     "cub-dn4-2019": "cub-dn4-2019, as published with DN4 in 2019, for CUB's 2010 edition",
 }
 _SHARES = re.compile(r"[\d.%\s]+(/[\d.%\s]+)+")
@@ -108,7 +108,7 @@ def _from_pack(spec: str, source: Dataset, seed: int) -> tuple[Splits, SplitOrig
     with explain_storage_errors(folder := open_folder(spec)):
         old = read_manifest(folder)
     # A class that lost all of its images is only in the audit.
-    emptied = old.audit.small_classes if old.audit else {}
+    emptied = old.audit.small_classes
     was = {folded(c): s for s in SPLITS for c in (*old.splits[s].classes, *emptied.get(s, ()))}
     splits: Splits = {s: [c for c in source.classes if was.get(folded(c)) == s] for s in SPLITS}
     new = [name for name in source.classes if folded(name) not in was]

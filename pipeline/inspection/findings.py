@@ -126,7 +126,6 @@ def _with_identical(
 ) -> list[list[Photo]]:
     """`pack` has left those out already, so they were not compared."""
     audit = pack.manifest.audit
-    assert audit
     holders = {photo.name: each for each in sets for photo in each}
     for names in (
         audit.copies_across_splits + audit.copies_across_classes + audit.copies_within_a_class

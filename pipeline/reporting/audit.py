@@ -14,7 +14,6 @@ from .tables import pack_table, printable
 
 def describe_pack(pack: Pack) -> list[RenderableType]:
     manifest = pack.manifest
-    assert manifest.audit
     lines = _faults(manifest, manifest.audit)
     problems = (
         why_unfit(pack, split, DEFAULT_SHAPE) for split in SPLITS if manifest.splits[split].classes

@@ -1,5 +1,6 @@
 """Input that would give a wrong result, or take all the memory, is refused or mentioned."""
 
+import json
 import re
 import shutil
 from dataclasses import replace
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from fewsweep.pipeline.data.manifest import SplitOrigin
+from fewsweep.pipeline.data.manifest import read_manifest
 from fewsweep.pipeline.data.splits import _PUBLISHED
 from fewsweep.pipeline.reporting import pace
 from fewsweep.pipeline.reporting.report import importance, published
@@ -77,8 +78,10 @@ def test_the_two_lists_of_dn4_are_told_apart():
     marks = ["; ".join(published.differences(figure, each, [])) for each in (later, papers)]
     assert ["another split" in mark for mark in marks] == [True, False]
     assert all("the 2010 edition" in mark for mark in marks)
-    stored = SplitOrigin(description="cub-dn4, as published with DN4", official=True)
-    assert stored == later.split_origin
+    old = later.model_dump(mode="json") | {"version": 1}
+    old["split_origin"]["description"] = "cub-dn4, as published with DN4"
+    Path("cub-dn4/manifest.json").write_text(json.dumps(old))
+    assert read_manifest(Path("cub-dn4")) == later
 
 
 def test_what_is_past_a_limit_is_refused_before_any_work(cli, pack, model):

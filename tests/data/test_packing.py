@@ -173,7 +173,7 @@ def test_a_killed_pack_leaves_a_whole_pack_or_none(source, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"), [('{"version": 2}', "format version 2"), ('{"name": "my app"}', "damaged")]
+    ("text", "cause"), [('{"version": 9}', "format version 9"), ('{"name": "my app"}', "damaged")]
 )
 def test_a_later_or_foreign_manifest_is_named_and_kept(source, tmp_path, text, cause):
     manifest = make_pack(source, tmp_path / "pack").folder / "manifest.json"

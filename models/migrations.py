@@ -1,0 +1,36 @@
+"""The steps that bring stored JSON from one version of its format to the next.
+
+`parse_versioned` applies them, so that the rest of the code sees only today's formats. A field that
+was only added needs no step: its default says what held before it. That is all that the versions of
+models and galleries have changed, so those keep the `version` that they were written with.
+
+Two upgrades need more than the JSON, and so are elsewhere. A pretrained encoder with no `colours`
+gets them from its files (`pretrained/colours.py`), and a sweep that did not record its encoders
+or its defaults gets them from its trials (`pipeline/search/upgrade.py`).
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+Fields = dict[str, Any]
+# A format's steps, by the version that each starts from. A step changes the fields in place.
+Steps = Mapping[int, Callable[[Fields], None]]
+
+
+def migrate(fields: Fields, steps: Steps) -> None:
+    """Apply each step from the fields' own version onwards."""
+    while step := steps.get(fields["version"]):
+        step(fields)
+        fields["version"] += 1
+
+
+def _pack_1_to_2(manifest: Fields) -> None:
+    """Correct the origin of a split that version 1 could credit to the wrong source."""
+    origin = manifest["split_origin"]
+    if origin["description"] == "cub-dn4, as published with DN4":
+        origin["description"] = (
+            "cub-dn4, which DN4's authors added in 2023 for CUB-200-2011, and not their paper's"
+        )
+
+
+PACK_STEPS: Steps = {1: _pack_1_to_2}
