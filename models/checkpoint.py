@@ -35,7 +35,7 @@ MODEL_CARD = "README.md"  # likewise
 
 
 class Card(BaseModel):
-    """Everything but the weights."""
+    """A model's `model.json`, which holds everything but the weights."""
 
     format: Literal["fewsweep-model"] = "fewsweep-model"
     version: int = 3
@@ -54,7 +54,7 @@ class Card(BaseModel):
 
     @property
     def digest(self) -> str:
-        """Tells models apart. The weights alone do not: a head may have none."""
+        """A checksum that tells models apart. Weights alone do not, since a head may have none."""
         if self.source_digest:
             return self.source_digest
         ignored = {"version", "written_by", "temperatures", "calibration", "training"}
@@ -62,7 +62,7 @@ class Card(BaseModel):
         return hashlib.sha256(what.encode()).hexdigest()
 
     def temperature_at(self, shot: float) -> float:
-        """Between the shots that were fitted, on log scales; beyond them, the nearest one's."""
+        """Interpolate the fitted temperatures on log scales. Beyond them, take the nearest one."""
         shots, fitted = np.log(sorted(self.temperatures.items()) or [(1, self.temperature)]).T
         return float(np.exp(np.interp(np.log(shot), shots, fitted)))
 
@@ -76,7 +76,7 @@ class Model:
 
 
 def plain_copy(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Contiguous copies on the CPU, as safetensors needs them."""
+    """Copy tensors to the CPU and make them contiguous, as safetensors needs them."""
     return {
         name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()
     }
@@ -90,7 +90,7 @@ def model_files(
     pretrained: PretrainedIdentity | None = None,
     temperature: float = 1.0,
 ) -> dict[str, bytes]:
-    """A model folder's contents, in the order that they are to be written."""
+    """Make the files of a model's folder, in the order that they must be written."""
     data = safetensors.torch.save(plain_copy(weights))
     card = Card(
         written_by=VERSION,
@@ -120,6 +120,7 @@ def read_card(folder: Path) -> Card:
 
 
 def require_weights(card: Card, data: bytes | None, source: object) -> bytes:
+    """Return the bytes of a weights file, unless they are missing or are not the card's."""
     if data is None:
         raise Damaged(f"{source} is missing. Restore the model's folder.")
     if hashlib.sha256(data).hexdigest() != card.weights_sha256:
@@ -131,17 +132,22 @@ def require_weights(card: Card, data: bytes | None, source: object) -> bytes:
 
 
 def bundled_encoder(folder: Path) -> Path | None:
+    """Return the folder of the pretrained encoder that came with a model, if one did."""
     return folder / ENCODER if (folder / ENCODER).is_dir() else None
 
 
 def load_model(folder: Path, device: torch.device, encoder_folder: Path | None = None) -> Model:
+    """Load a model's folder onto a device, ready to score.
+
+    Its pretrained encoder is read from `encoder_folder` if that is given.
+    """
     card, path = read_card(folder), folder / WEIGHTS
     data = require_weights(card, path.read_bytes() if path.is_file() else None, path)
     if card.code:
         log.warning("This model runs its own code from %s, stored in %s.", card.code.file, CARD)
     kind = stored_method(card.method, card.code)
     if gone := sorted(card.settings.keys() - kind.model_fields.keys()):
-        message = "This fewsweep's %s has no setting %s, so the model's is passed over."
+        message = "This fewsweep's %s has no setting %s, so the model's is ignored."
         log.warning(message, card.method, listing(gone))
     method = kind.from_stored(card.settings)
     bundled = encoder_folder or bundled_encoder(folder)

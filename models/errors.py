@@ -17,7 +17,7 @@ FREE_SPACE = "What was saved before is intact. Free some space, and run the same
 
 
 class FewsweepError(Exception):
-    """The work failed for a reason that the message explains."""
+    """A failure whose message explains it."""
 
     result: Any = None  # what the command had to show by then, such as a sweep's failed trials
 
@@ -39,14 +39,14 @@ class StorageError(FewsweepError):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, or else lists them."""
+    """Write a sentence that offers the nearest known word, or else lists them all."""
     choices = sorted(known)
     nearest = difflib.get_close_matches(word, choices, n=1)
     return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from {listing(choices, 40)}."
 
 
 def listing(names: Iterable[str], most: int = 8) -> str:
-    """The first few names, and a count of the rest."""
+    """Join the first few names with commas, and count the rest."""
     items = list(names)
     rest = f" and {len(items) - most} more" if len(items) > most else ""
     return ", ".join(items[:most]) + rest
@@ -65,6 +65,6 @@ def is_full_disk(error: BaseException | None) -> bool:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """PyTorch's CPU allocator raises a plain RuntimeError."""
+    """Whether an error means that memory ran out. On a CPU, PyTorch raises a plain RuntimeError."""
     is_gpus = type(error).__name__ == "OutOfMemoryError"
     return is_gpus or isinstance(error, MemoryError) or "can't allocate memory" in str(error)

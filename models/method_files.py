@@ -27,7 +27,7 @@ def names_a_file(reference: str) -> bool:
 
 
 def read_method(reference: str, folder: Path) -> type[Method]:
-    """`reference` is FILE.py or FILE.py:CLASS, and a relative path starts at `folder`."""
+    """Load the method in FILE.py or FILE.py:CLASS. A relative path starts at `folder`."""
     parts = _REFERENCE.fullmatch(reference)
     assert parts
     path = folder / Path(parts["path"]).expanduser()
@@ -53,7 +53,7 @@ def read_method(reference: str, folder: Path) -> type[Method]:
 
 
 def load_method(code: MethodCode) -> type[Method]:
-    """This runs the code."""
+    """Run a user's code, and return the method that it defines."""
     kind = _method_classes(code.file, code.text)[code.class_name]
     kind.name = str(vars(kind).get("name", code.class_name)).lower()
     kind.method_code = code
@@ -94,12 +94,12 @@ def _method_classes(file: str, text: str) -> dict[str, type[Method]]:
 
 
 def _import_from_bundle(name: str, *arguments: Any, **options: Any) -> ModuleType:
-    """There, the fewsweep that a user's file imports is the model's own copy."""
+    """Import a module for a user's file in an exported model, where `fewsweep` is its own copy."""
     return __import__(re.sub(r"^fewsweep\b", _ROOT, name), *arguments, **options)
 
 
 def describe_failure(error: Exception, file: str) -> str:
-    """The error, with the last line of the user's file that it passed through."""
+    """Describe an error, with the last line of the user's file that it passed through."""
     frames = traceback.extract_tb(error.__traceback__)
     lines = [frame.lineno for frame in frames if frame.filename.startswith(f"{file} (")]
     message = str(error)

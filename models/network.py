@@ -27,8 +27,9 @@ class Network(nn.Module):
         pinned: PretrainedIdentity | None = None,
         encoder_folder: Path | None = None,
     ) -> None:
-        """A pretrained encoder is the `pinned` one, if a model or a sweep has recorded that.
+        """Build the method's encoder and head.
 
+        A pretrained encoder must be the `pinned` one, if a model or a sweep has recorded that.
         `encoder_folder` holds its files, if they came with the model.
         """
         super().__init__()
@@ -80,12 +81,15 @@ class Network(nn.Module):
         return split_episode(self.encode(images), counts)
 
     def forward(self, images: Tensor, counts: tuple[int, ...]) -> Tensor:
-        """Logits [queries, way]."""
+        """Score an episode's queries: [queries, way]. `counts` has each class's examples."""
         return self.head(*self.encode_episode(images, counts))
 
 
 def _require_head_fits(method: Method, shape: FeatureShape, size: int) -> None:
-    """Counted on a head without memory. Some heads grow with the fourth power of the size."""
+    """Refuse a head that is too large, before it takes any memory.
+
+    Some heads grow with the fourth power of the images' size.
+    """
     if method.method_code:
         return  # a user's code may not run on such tensors
     with torch.device("meta"):
@@ -98,7 +102,7 @@ def _require_head_fits(method: Method, shape: FeatureShape, size: int) -> None:
 
 
 def split_episode(features: Tensor, counts: tuple[int, ...]) -> tuple[Support, Tensor]:
-    """The support set, class after class, and the queries that follow it."""
+    """Split an episode into its support set, class after class, and the queries that follow it."""
     # Unlike two slices, `split` has a gradient that is one channels-last copy.
     support, queries = features.split([sum(counts), len(features) - sum(counts)])
     return Support(support, counts), queries
@@ -107,7 +111,7 @@ def split_episode(features: Tensor, counts: tuple[int, ...]) -> tuple[Support, T
 def checked_network(
     method: Method, size: int, way: int, pinned: PretrainedIdentity | None = None
 ) -> Network:
-    """A user's own method is also tried on a small episode, so that its faults cost no trial."""
+    """Build a network. Try a user's method on a small episode, so that its faults cost no trial."""
     if (code := method.method_code) is None:
         return Network(method, size, pinned)
     try:
@@ -121,7 +125,7 @@ def checked_network(
 
 
 def _try_out(network: Network, size: int, way: int, file: str) -> None:
-    """With more than one shot, since `evaluate` and `predict` may use any."""
+    """Run the head and its losses at two shots, since `evaluate` and `predict` may use any."""
     head, queries = network.head, 3 * way
     if type(head).compare is Head.compare:
         raise InputError(f"The head in {file} needs compare(support, queries), not forward.")

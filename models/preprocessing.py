@@ -15,7 +15,7 @@ _BATCH_PIXELS = 64 * 84 * 84
 
 
 class Preprocessing(BaseModel, frozen=True):
-    """Images are squashed to `stored_size`; the network sees `size`, cropped or resized."""
+    """How images are prepared. They are squashed to `stored_size`, and the network sees `size`."""
 
     size: int
     stored_size: int
@@ -24,11 +24,11 @@ class Preprocessing(BaseModel, frozen=True):
 
     @property
     def batch_size(self) -> int:
-        """How many images to encode at once, outside training."""
+        """The number of images to encode at once, outside training."""
         return max(1, _BATCH_PIXELS // self.size**2)
 
     def evaluation_view(self, pixels: Tensor) -> Tensor:
-        """uint8 [n, stored, stored, 3] to float [n, 3, size, size] in [−1, 1]."""
+        """Crop or resize uint8 [n, stored, stored, 3] to float [n, 3, size, size] in [−1, 1]."""
         if self.view == "resize":
             identity = torch.eye(2, 3, device=pixels.device)
             return self.resample(pixels, identity.expand(len(pixels), 2, 3))
@@ -37,7 +37,7 @@ class Preprocessing(BaseModel, frozen=True):
         return _scaled(pixels[:, window, window].permute(0, 3, 1, 2).float())
 
     def resample(self, pixels: Tensor, affines: Tensor) -> Tensor:
-        """The same shapes, with each image seen through its own affine map [n, 2, 3]."""
+        """Convert pixels as `evaluation_view` does, each through its own affine map [n, 2, 3]."""
         if supports_resample(pixels, affines):
             return run_resample(pixels, affines, self.size)
         grid = F.affine_grid(affines, [len(pixels), 3, self.size, self.size], align_corners=False)

@@ -21,7 +21,7 @@ class Settings(BaseModel):
 
     @classmethod
     def coerce(cls, key: str, value: Value) -> Value:
-        """One value in its field's type; `1e-4`, `CPT` and `None` are all understood."""
+        """Convert one value to its field's type. `1e-4`, `CPT` and `None` are all understood."""
         if key not in cls.model_fields:
             raise InputError(f"Unknown setting {key!r}. {suggest(key, cls.model_fields)}")
         annotation = cls.model_fields[key].annotation
@@ -40,11 +40,12 @@ class Settings(BaseModel):
 
     @classmethod
     def from_stored(cls, values: Mapping[str, Value]) -> Self:
-        """From keys that any release stored. Those that this group does not have are left out."""
+        """Read the group from stored keys, and ignore any key that it does not have."""
         return cls.parse({key: value for key, value in values.items() if key in cls.model_fields})
 
     @classmethod
     def parse(cls, values: Mapping[str, Value]) -> Self:
+        """Read the group from keys as people type them, or raise InputError."""
         try:
             return cls(**{key: cls.coerce(key, value) for key, value in values.items()})
         except ValidationError as error:
@@ -65,4 +66,5 @@ def _adapter(kind: type[Settings], key: str) -> TypeAdapter[Value]:
 
 
 def describe_problem(error: ValidationError) -> str:
+    """Word a validation's first error as the end of a sentence."""
     return error.errors()[0]["msg"].replace("Input should", "it must").removeprefix("Value error, ")

@@ -4,7 +4,7 @@ from torch import nn
 
 
 def alexnet() -> nn.Module:
-    """AlexNet to its last ReLU, untrained: 256×13×13 at 224 px, and 256×27×27 at 448."""
+    """Build an untrained AlexNet to its last ReLU: 256×13×13 at 224 px, and 256×27×27 at 448."""
     from torchvision.models import AlexNet  # slow to import, and nothing else needs it
 
     layers = AlexNet(num_classes=1).features[:-1]

@@ -39,7 +39,7 @@ class Block(nn.Sequential):
 
 
 def _outline(block: Block) -> list[object]:
-    """What changes if a user's method replaces, adjusts or hooks one of a block's layers."""
+    """List what changes if a user's method replaces, adjusts or hooks one of a block's layers."""
     return [
         (type(layer), layer.extra_repr(), bool(layer._forward_hooks or layer._forward_pre_hooks))
         for layer in block
@@ -47,7 +47,7 @@ def _outline(block: Block) -> list[object]:
 
 
 def conv64() -> nn.Sequential:
-    """LRPABN's encoder, which is RelationNet's: 64×19×19 at 84 px."""
+    """Build LRPABN's encoder, which is RelationNet's. It gives 64×19×19 at 84 px."""
     return nn.Sequential(
         Block(3, pool=True, leaky=False, padding=0, bias=True),
         Block(CHANNELS, pool=True, leaky=False, padding=0, bias=True),
@@ -57,17 +57,17 @@ def conv64() -> nn.Sequential:
 
 
 def conv4() -> nn.Sequential:
-    """Conv-4, of ProtoNet and FRN, which pools after every block: 64×5×5 at 84 px."""
+    """Build ProtoNet's and FRN's Conv-4, which pools after every block: 64×5×5 at 84 px."""
     return nn.Sequential(*(Block(inputs, pool=True, leaky=False) for inputs in (3, 64, 64, 64)))
 
 
 def conv4_fine() -> nn.Sequential:
-    """Conv-4 without its last pooling: 64×10×10 at 84 px."""
+    """Build Conv-4 without its last pooling. It gives 64×10×10 at 84 px."""
     return nn.Sequential(*(Block(CHANNELS if n else 3, pool=n < 3, leaky=False) for n in range(4)))
 
 
 def conv64f() -> nn.Sequential:
-    """Conv-64F, of DN4 and its successors: 64×21×21 at 84 px."""
+    """Build the Conv-64F of DN4 and its successors. It gives 64×21×21 at 84 px."""
     return nn.Sequential(
         Block(3, pool=True, leaky=True),
         Block(CHANNELS, pool=True, leaky=True),

@@ -33,5 +33,5 @@ class _Stage(nn.Module):
 
 
 def resnet12() -> nn.Sequential:
-    """640×5×5 at 84 px."""
+    """Build ResNet-12. It gives 640×5×5 at 84 px."""
     return nn.Sequential(*(_Stage(inputs, outputs) for inputs, outputs in pairwise(_WIDTHS)))

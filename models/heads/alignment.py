@@ -46,14 +46,14 @@ class PairwiseTransform(nn.Module):
         self.stay = nn.Parameter(torch.tensor(math.log(_ODDS_OF_STAYING * shape.positions)))
 
     def forward(self, classes: Tensor, queries: Tensor) -> Tensor:
-        """[queries, way, positions, positions], whose columns each add up to one."""
+        """Compute T as [queries, way, positions, positions]. Each of its columns adds up to one."""
         agreement = self.keys(queries)[:, None] @ self.keys(classes).mT
         identity = torch.eye(classes.shape[1], dtype=classes.dtype, device=classes.device)
         return (agreement + self.stay * identity).softmax(3).mT
 
 
 def orthogonality_penalty(matrices: Tensor) -> Tensor:
-    """The weighted mean of ‖TTᵀ − I‖, for one matrix or for a batch of them."""
+    """Compute the weighted mean of ‖TTᵀ − I‖, for one matrix or for a batch of them."""
     identity = torch.eye(matrices.shape[-1], device=matrices.device)
     # Unlike a square root of squares, vector_norm has a zero gradient at zero, where T starts.
     norms = torch.linalg.vector_norm(matrices @ matrices.mT - identity, dim=(-2, -1))
@@ -61,7 +61,7 @@ def orthogonality_penalty(matrices: Tensor) -> Tensor:
 
 
 def alignment_loss(kind: AlignmentLoss, classes: Tensor, queries: Tensor, *, unit: bool) -> Tensor:
-    """The mean misalignment of every query with every class.
+    """Compute the mean misalignment of every query with every class.
 
     `classes` has a leading axis of queries if it was transformed for each. `niv` is Equation 8
     and `cpt` Equation 9; with `unit`, each side is first scaled to unit length. `cos` is one minus

@@ -40,14 +40,15 @@ class Support(NamedTuple):
         return len(self.counts)
 
     def by_class(self) -> tuple[Tensor, ...]:
+        """Split the features into one tensor for each class."""
         return self.features.split(list(self.counts))
 
     def means(self) -> Tensor:
-        """[way, ...]: each class's mean example."""
+        """Average each class's examples: [way, ...]."""
         return torch.stack([examples.mean(0) for examples in self.by_class()])
 
     def merged(self, how: Reduction) -> Tensor:
-        """[way, ...]: each class's examples, averaged or added up."""
+        """Average or add up each class's examples: [way, ...]."""
         if how == "mean":
             return self.means()
         return torch.stack([examples.sum(0) for examples in self.by_class()])
@@ -58,36 +59,37 @@ Objective = Callable[[Support, Tensor, Tensor], Tensor]
 
 
 class Head(nn.Module):
-    """Scores queries against classes. Only `compare` has to be written.
+    """A module that scores queries against classes. Only `compare` has to be written.
 
     Way and shot come from the arguments. Work moved into the two `prepare` methods is done once
     for a support set, and once for an image however many episodes it is scored in.
     """
 
     def prepare_support(self, support: Support) -> Any:
-        """Whatever `compare` needs of the support set."""
+        """Compute whatever `compare` needs of the support set."""
         return support
 
     def prepare_queries(self, features: Tensor) -> Tensor:
-        """Features [queries, channels, h, w] to anything with one row for each query."""
+        """Turn features [queries, channels, h, w] into a tensor with one row for each query."""
         return features
 
     def compare(self, support: Any, queries: Tensor) -> Tensor:
-        """Logits [queries, way], from the prepared support set and queries."""
+        """Compute logits [queries, way] from the prepared support set and queries."""
         raise NotImplementedError
 
     def forward(self, support: Support, queries: Tensor) -> Tensor:
         return self.compare(self.prepare_support(support), self.prepare_queries(queries))
 
     def loss(self, support: Support, queries: Tensor, labels: Tensor) -> Tensor:
+        """Compute an episode's main loss, from its queries' features and labels."""
         return F.cross_entropy(self(support, queries), labels)
 
     def objectives(self) -> list[Objective]:
-        """The losses of an episode, each of which makes an update. The main one is last."""
+        """List an episode's losses, each of which makes an update. The main one is last."""
         return [self.loss]
 
     def curves(self) -> dict[str, float]:
-        """Learned values that are worth logging at each evaluation."""
+        """Return learned values to log at each evaluation."""
         return {}
 
     def in_chunks(self, score: Callable[[Tensor], Tensor], queries: Tensor, cost: int) -> Tensor:
@@ -102,21 +104,21 @@ class Head(nn.Module):
 
 
 def descriptors(features: Tensor) -> Tensor:
-    """[n, channels, h, w] as [n, positions, channels]: free for channels-last features."""
+    """Reshape [n, channels, h, w] to [n, positions, channels], which is free if channels-last."""
     return features.flatten(2).transpose(1, 2)
 
 
 def unit_descriptors(features: Tensor) -> Tensor:
-    """The same, each of length one, so that inner products are cosines."""
+    """Return the descriptors scaled to length one, so that their inner products are cosines."""
     return F.normalize(descriptors(features), dim=2)
 
 
 def root_normalised(pooled: Tensor) -> Tensor:
-    """A signed square root, then unit length along the last axis: usual after bilinear pooling."""
+    """Take a signed square root, and then scale the last axis to length one."""
     return F.normalize(pooled.sign() * (pooled.abs() + _EPSILON).sqrt(), dim=-1)
 
 
 def squared_error(logits: Tensor, labels: Tensor) -> Tensor:
-    """Relation scores regressed on 0 and 1 (LRPABN's Equation 11, as a mean)."""
+    """Regress relation scores on 0 and 1. This is LRPABN's Equation 11, as a mean."""
     targets = torch.zeros_like(logits).scatter_(1, labels[:, None], 1.0)
     return F.mse_loss(logits.sigmoid(), targets)

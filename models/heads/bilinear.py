@@ -48,7 +48,7 @@ class BilinearSettings(Settings):
 
 
 class BilinearHead(Head):
-    """Its logits are the comparator's output before the sigmoid."""
+    """LRPABN's head. Its logits are the comparator's output before the sigmoid."""
 
     def __init__(self, shape: FeatureShape, settings: BilinearSettings) -> None:
         super().__init__()
@@ -89,7 +89,7 @@ class BilinearHead(Head):
         return F.cross_entropy(_LOGIT_SCALE * logits, labels)
 
     def logits_and_penalties(self, support: Support, features: Tensor) -> tuple[Tensor, Tensor]:
-        """The penalties are T's, and the alignment loss unless that has an update of its own."""
+        """Compute the logits, and T's penalty plus any alignment loss that shares their update."""
         queries = descriptors(features)
         classes, matrices = self._aligned(self._class_maps(support), queries)
         penalties = queries.new_zeros(()) if matrices is None else orthogonality_penalty(matrices)
@@ -98,7 +98,7 @@ class BilinearHead(Head):
         return self._logits(classes, queries), penalties
 
     def misalignment(self, support: Support, features: Tensor, labels: Tensor) -> Tensor:
-        """The weighted alignment loss. It covers all pairs, whatever their labels."""
+        """Compute the weighted alignment loss over all pairs, whatever their labels."""
         queries = descriptors(features)
         classes, _ = self._aligned(self._class_maps(support), queries)
         return self._weighted_alignment(classes, queries)
@@ -107,6 +107,7 @@ class BilinearHead(Head):
         return [self.misalignment, self.loss] if self.aligns("separate") else [self.loss]
 
     def aligns(self, update: AlignmentUpdate) -> bool:
+        """Whether there is an alignment loss, and it has this kind of update."""
         settings = self.settings
         active = settings.alignment_loss != "none" and settings.alignment_weight > 0
         return active and settings.alignment_update == update
@@ -117,7 +118,7 @@ class BilinearHead(Head):
     def _aligned(
         self, classes: Tensor, queries: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
-        """The classes rearranged, and T. A pairwise T gives both a leading axis of queries."""
+        """Return the aligned classes and T. A pairwise T gives both a leading axis of queries."""
         if self.transform is None:
             return classes, None
         matrices = self.transform(classes, queries) if self._pairwise else self.transform()
@@ -127,7 +128,7 @@ class BilinearHead(Head):
         return self._logits(self._aligned(classes, queries)[0], queries)
 
     def _logits(self, classes: Tensor, queries: Tensor) -> Tensor:
-        """From aligned maps."""
+        """Pool and compare maps that are aligned already."""
         pooling = self.pooling
         if not self._pairwise:
             pooled = pooling(pooling.prepare_classes(classes), pooling.prepare_queries(queries))

@@ -31,7 +31,7 @@ _is_fused = ContextVar("is_fused", default=False)
 
 @contextmanager
 def fused_search(is_on: bool) -> Iterator[None]:
-    """Within this, a search that needs its neighbours' places is Triton's."""
+    """Switch Triton on or off, within the block, for searches that need neighbours' places."""
     token = _is_fused.set(is_on)
     try:
         yield
@@ -48,9 +48,10 @@ def require_descriptors(k: int, shape: FeatureShape) -> None:
 
 
 def nearest_products(support: Support, queries: Tensor, k: int, absolute: bool = False) -> Tensor:
-    """[queries, positions, way, k], from descriptors [n, positions, channels] on both sides.
+    """Find each query descriptor's k largest products in each class: [queries, positions, way, k].
 
-    With `absolute`, neighbours are ranked by magnitude; the products keep their signs.
+    Both sides are descriptors [n, positions, channels]. With `absolute`, neighbours are ranked by
+    magnitude, and the products keep their signs.
     """
     rows = queries.flatten(0, 1)
     if len(set(support.counts)) == 1:
@@ -76,7 +77,7 @@ def _blocks(rows: Tensor, classes: Tensor) -> tuple[Tensor, ...]:
 
 
 def _largest(table: Tensor) -> tuple[Tensor, Tensor]:
-    """The maximum of [way, candidates, rows] over candidates, and its place: [way, 1, rows]."""
+    """Find the best candidate of [way, candidates, rows], and its place: [way, 1, rows]."""
     if not table.is_cpu:
         return table.max(1, keepdim=True)
     # On a CPU `max` is a scalar loop, while channels-last pooling is vectorised across rows.
@@ -86,7 +87,7 @@ def _largest(table: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _search(table: Tensor, k: int, absolute: bool) -> tuple[Tensor, Tensor]:
-    """The k best products and their places, each [rows, way, k]. Repeated maxima beat `topk`."""
+    """Find the k best products and their places, each [rows, way, k]. It is faster than `topk`."""
     ranked = table.abs() if absolute else table
     values, places = [], []
     for rank in range(k):
@@ -107,7 +108,7 @@ def _best(rows: Tensor, classes: Tensor, k: int, absolute: bool) -> tuple[Tensor
 def _gradients(
     rows: Tensor, candidates: Tensor, places: Tensor, weights: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Both are sparse matrix products, which embedding_bag does without a gather."""
+    """Compute the rows' and candidates' gradients, as sparse products that need no gather."""
     ordered, order = places.flatten().sort(stable=True)
     offsets = torch.searchsorted(ordered, torch.arange(len(candidates), device=rows.device))
     bags = partial(F.embedding_bag, mode="sum")
@@ -118,7 +119,7 @@ def _gradients(
 
 
 class _NearestProducts(torch.autograd.Function):
-    """Rows [rows, channels] and classes [way, candidates, channels] to [rows, way, k]."""
+    """The search from rows [rows, channels] and [way, candidates, channels] to [rows, way, k]."""
 
     @staticmethod
     def forward(ctx: Any, rows: Tensor, classes: Tensor, k: int, absolute: bool) -> Tensor:

@@ -25,17 +25,17 @@ class Projection(nn.Module):
         self.norm = nn.BatchNorm1d(dim)
 
     def forward(self, maps: Tensor) -> Tensor:
-        """[n, positions, channels] to [n, dim, positions], stored with `dim` outermost."""
+        """Project [n, positions, channels] to [n, dim, positions], stored with `dim` outermost."""
         weight, shift = self.folded(maps)
         projected = torch.addmm(shift[:, None], weight, maps.flatten(0, 1).T)
         return projected.relu_().unflatten(1, maps.shape[:2]).transpose(0, 1)
 
     def by_position(self, maps: Tensor) -> Tensor:
-        """The same, stored with `dim` innermost."""
+        """Project as `forward` does, but store the result with `dim` innermost."""
         return F.linear(maps, *self.folded(maps)).relu_().mT
 
     def folded(self, maps: Tensor) -> tuple[Tensor, Tensor]:
-        """The weight and bias of the linear map that comes before the ReLU."""
+        """Fold the batch norm into the linear map, and return that map's weight and bias."""
         mean, variance = self._statistics(maps.flatten(0, 1))
         scale = self.norm.weight * torch.rsqrt(variance + self.norm.eps)
         return scale[:, None] * self.linear.weight, self.norm.bias - mean * scale
@@ -78,7 +78,7 @@ class OuterPooling(nn.Module):
         return torch.einsum("qpa,wpb->qwab", queries, classes).flatten(2)
 
     def paired(self, classes: Tensor, queries: Tensor) -> Tensor:
-        """The same, where each query has classes of its own: [queries, way, ...]."""
+        """Pool as `forward` does, where each query has classes of its own: [queries, way, ...]."""
         return (queries[:, None].mT @ classes).flatten(2)
 
 
@@ -125,7 +125,7 @@ class LowRankPooling(nn.Module):
         return maps if self._is_fused(maps) else self.query_projection(maps)
 
     def forward(self, classes: Tensor, queries: Tensor) -> Tensor:
-        """[queries, way, dim]. The Hadamard product and the sum are one batched product."""
+        """Pool to [queries, way, dim]. The Hadamard product and the sum are one batched product."""
         if self._is_fused(queries):
             return run_low_rank(queries, *self.query_projection.folded(queries), classes.mT)
         pooled = torch.bmm(queries.transpose(0, 1), classes.permute(1, 2, 0))

@@ -33,7 +33,7 @@ class ProjectedSettings(Settings):
 
 
 class ProjectedHead(Head):
-    """Standardises each descriptor, raises it to α (queries) or β (support), then matches."""
+    """A head that standardises each descriptor, raises it to α (queries) or β, and then matches."""
 
     def __init__(self, shape: FeatureShape, settings: ProjectedSettings) -> None:
         super().__init__()
@@ -89,7 +89,7 @@ class ProjectedHead(Head):
         }
 
     def _project(self, features: Tensor, log_factor: Tensor) -> Tensor:
-        """[n, positions, channels]: sign(a)(|a| + ε)^factor of the standardised descriptors."""
+        """Standardise each descriptor a, and return sign(a)(|a| + ε)^factor."""
         settings, rows = self.settings, descriptors(features)
         if settings.standardise == "descriptor":
             rows = F.layer_norm(rows, rows.shape[2:], eps=_VARIANCE_EPSILON)

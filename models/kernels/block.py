@@ -37,7 +37,7 @@ def supports_block(maps: Tensor, convolution: nn.Conv2d, norm: nn.BatchNorm2d, p
 
 
 def _is_plain(convolution: nn.Conv2d, norm: nn.BatchNorm2d) -> bool:
-    """A user's method may have changed these layers of a built-in encoder."""
+    """Whether the layers are as the kernel expects. A user's method may have changed them."""
     layout = convolution.kernel_size, convolution.stride, convolution.dilation, convolution.groups
     return (
         layout == ((3, 3), (1, 1), (1, 1), 1)
@@ -53,7 +53,7 @@ def _is_plain(convolution: nn.Conv2d, norm: nn.BatchNorm2d) -> bool:
 def run_block(
     maps: Tensor, convolution: nn.Conv2d, norm: nn.BatchNorm2d, pool: bool, slope: float
 ) -> Tensor:
-    """From and to PyTorch's [n, channels, h, w]."""
+    """Run a block in the kernel. Its input and output are PyTorch's [n, channels, h, w]."""
     weights = (convolution.weight, convolution.bias, norm.weight, norm.bias)
     last = maps.permute(0, 2, 3, 1).contiguous()
     return _Block.apply(last, *weights, norm, convolution.padding[0], pool, slope)
@@ -121,7 +121,7 @@ class _Block(torch.autograd.Function):
 def _statistics(
     norm: nn.BatchNorm2d, offset: Tensor | None, moments: Tensor | None, count: int
 ) -> tuple[Tensor, Tensor]:
-    """The mean and variance of the convolution without its bias.
+    """Return the mean and variance of the convolution without its bias.
 
     In training they are the batch's, and update the norm's running statistics.
     """

@@ -50,7 +50,7 @@ def run(kernel: str, *arguments: Tensor | float | None) -> None:
 
 
 def zeros_for_parts(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-    """Where each thread adds up its own part of a sum."""
+    """Make zeros with a leading axis of threads, where each adds up its own part of a sum."""
     return torch.zeros(torch.get_num_threads(), *shape, dtype=dtype)
 
 
@@ -79,6 +79,7 @@ def _library() -> ctypes.CDLL | None:
 
 
 def build(flags: tuple[str, ...]) -> Path:
+    """Compile the kernels unless that was done before, and return the library's path."""
     compiler = [*shlex.split(os.environ.get("CXX") or "c++"), *flags]
     sources = sorted(_HERE.glob("*.cpp"))
     # The compiler's own macros name its version and this processor's instructions.
@@ -101,7 +102,7 @@ def _output(command: list[str]) -> bytes:
 
 
 def _private_folder() -> Path:
-    """The folder for compiled kernels. They get run, so it must be this user's alone."""
+    """Return the folder for compiled kernels. They get run, so it must be this user's alone."""
     folder = Path(tempfile.gettempdir(), f"fewsweep_kernels_{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
     status = folder.lstat()

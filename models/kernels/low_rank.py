@@ -15,8 +15,10 @@ def supports_low_rank(maps: Tensor, weight: Tensor) -> bool:
 
 
 def run_low_rank(maps: Tensor, weight: Tensor, shift: Tensor, classes: Tensor) -> Tensor:
-    """[queries, way, dim], from maps [queries, positions, channels] and projected classes
-    [way, positions, dim]. The maps' own projection is `relu(linear(maps, weight, shift))`.
+    """Pool maps [queries, positions, channels] with projected classes [way, positions, dim].
+
+    The result is [queries, way, dim]. The maps' own projection is `relu(linear(maps, weight,
+    shift))`.
     """
     assert maps.shape[1:] == (classes.shape[1], CHANNELS) and classes.shape[2] == len(weight)
     pooled = _LowRank.apply(maps.contiguous(), *map(_in_blocks, (weight.T, shift, classes)))
@@ -24,7 +26,7 @@ def run_low_rank(maps: Tensor, weight: Tensor, shift: Tensor, classes: Tensor) -
 
 
 def _in_blocks(tensor: Tensor) -> Tensor:
-    """[..., dim] as [blocks, ..., CHANNELS]."""
+    """Pad and reshape [..., dim] to [blocks, ..., CHANNELS]."""
     if missing := -tensor.shape[-1] % CHANNELS:
         tensor = F.pad(tensor, (0, missing))
     return tensor.unflatten(-1, (-1, CHANNELS)).movedim(-2, 0).contiguous()

@@ -10,7 +10,7 @@ from .library import run, zeros_for_parts
 
 
 def run_nearest(rows: Tensor, classes: Tensor, k: int, absolute: bool) -> Tensor:
-    """Rows [rows, channels] and classes [way, candidates, channels] to [rows, way, k]."""
+    """Search classes [way, candidates, channels] for rows [rows, channels]: [rows, way, k]."""
     assert rows.shape[1] == classes.shape[2] and k <= classes.shape[1]
     return _Nearest.apply(rows.contiguous(), classes.contiguous(), k, absolute)
 

@@ -29,7 +29,7 @@ def search_kernel(  # type: ignore[no-untyped-def]
     CANDIDATES: tl.constexpr,
     CHANNELS: tl.constexpr,
 ):
-    """One program searches one class for a tile of rows. SLOTS is K, up to a power of two."""
+    """Search one class for a tile of rows. SLOTS is K, rounded up to a power of two."""
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     first = tl.program_id(1).to(tl.int64) * candidate_count
     slot, column = tl.arange(0, SLOTS)[None, :], tl.arange(0, CANDIDATES)[None, :]
@@ -69,8 +69,10 @@ def search_kernel(  # type: ignore[no-untyped-def]
 
 
 def search(rows: Tensor, classes: Tensor, k: int, absolute: bool) -> tuple[Tensor, Tensor]:
-    """Rows [rows, channels] and classes [way, candidates, channels] to the k best products, in no
-    order, and their places in their classes: each [rows, way, k].
+    """Find the k best products, in no order, and their places in their classes.
+
+    Rows are [rows, channels], classes are [way, candidates, channels], and each result is [rows,
+    way, k].
     """
     way, candidates, channels = classes.shape
     values = rows.new_empty(len(rows), way, k)
@@ -96,7 +98,7 @@ def gradient_kernel(  # type: ignore[no-untyped-def]
     ROWS: tl.constexpr,
     CHANNELS: tl.constexpr,
 ):
-    """One program takes a tile of the rows through all their neighbours."""
+    """Add up the gradients of a tile of rows, over all their neighbours."""
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     channel = tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS)[None, :]
     has_row = row < row_count
@@ -114,8 +116,10 @@ def gradient_kernel(  # type: ignore[no-untyped-def]
 def gradients(
     rows: Tensor, candidates: Tensor, places: Tensor, weights: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Of rows and candidates, each [n, channels]. The others are [rows, picks]: each row's
-    neighbours among the candidates, and the gradients of its products with them.
+    """Compute the gradients of the rows and the candidates, each of which is [n, channels].
+
+    `places` and `weights` are [rows, picks]: each row's neighbours among the candidates, and the
+    gradients of its products with them.
     """
     count, channels = rows.shape
     found = rows.new_empty(rows.shape), candidates.new_zeros(candidates.shape)

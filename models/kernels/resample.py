@@ -11,7 +11,7 @@ def supports_resample(pixels: Tensor, affines: Tensor) -> bool:
 
 
 def run_resample(pixels: Tensor, affines: Tensor, size: int) -> Tensor:
-    """uint8 [n, side, side, 3] to channels-last [n, 3, size, size] in [−1, 1]."""
+    """Resample uint8 [n, side, side, 3] to channels-last [n, 3, size, size] in [−1, 1]."""
     count, side = pixels.shape[:2]
     assert pixels.shape[2:] == (side, 3) and side > 1 and affines.shape == (count, 2, 3)
     out = affines.new_empty(count, size, size, 3)

@@ -38,7 +38,7 @@ class ThresholdAttentionHead(Head):
         )
 
     def prepare_support(self, support: Support) -> Support:
-        """One row for each descriptor: [descriptors, 2, channels]."""
+        """Prepare the examples as queries, with a row for each descriptor: [rows, 2, channels]."""
         images = self.prepare_queries(support.features)
         counts = tuple(count * images.shape[2] for count in support.counts)
         return Support(images.transpose(1, 2).flatten(0, 1), counts)

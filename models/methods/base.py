@@ -20,15 +20,17 @@ class Method(Settings):
     encoder: EncoderName = "conv64f"
 
     def build_encoder(self) -> nn.Module:
+        """Build the module that turns images [n, 3, size, size] into maps [n, channels, h, w]."""
         # A user's method may declare `encoder` again, as plain text that nothing has checked.
         return build_encoder(str(Method.coerce("encoder", self.encoder)))
 
     def build_head(self, shape: FeatureShape) -> Head:
+        """Build the head, for an encoder that gives maps of this shape."""
         raise NotImplementedError
 
     @classmethod
     def defaults_for(cls, way: int) -> Mapping[str, Value]:
-        """Defaults that follow from the way of the episodes."""
+        """Return the defaults that follow from the way of the episodes."""
         return {}
 
     def require_way(self, way: int) -> None:

@@ -63,7 +63,7 @@ class MutualHead(Head):
 
 
 def _error(target: Tensor, source: Tensor) -> Tensor:
-    """[queries]: the mean squared error of a row of `target`, rebuilt from `source`."""
+    """Rebuild `target` from `source`, and return the mean squared error of a row: [queries]."""
     asking, _, wanted = target.unbind(-2)
     _, keys, values = source.unbind(-2)
     attention = (asking @ keys.mT / keys.shape[-1] ** 0.5).softmax(-1)
@@ -71,7 +71,7 @@ def _error(target: Tensor, source: Tensor) -> Tensor:
 
 
 def _sinusoids(shape: FeatureShape) -> Tensor:
-    """[positions, channels]: sines in the even channels and cosines in the odd."""
+    """Make position codes [positions, channels], with sines in even channels and cosines in odd."""
     channel = torch.arange(shape.channels)
     angles = torch.arange(shape.positions)[:, None] / 10_000 ** (channel // 2 * 2 / shape.channels)
     return torch.where(channel % 2 == 0, angles.sin(), angles.cos())

@@ -28,7 +28,7 @@ class CovarianceHead(Head):
         self.position_weights = nn.Parameter(torch.full([shape.positions], _INITIAL_WEIGHT))
 
     def prepare_support(self, support: Support) -> Tensor:
-        """[way, channels, channels]."""
+        """Compute each class's covariance: [way, channels, channels]."""
         return torch.stack([_covariance(descriptors(shots)) for shots in support.by_class()])
 
     def prepare_queries(self, features: Tensor) -> Tensor:

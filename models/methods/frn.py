@@ -30,7 +30,7 @@ class RidgeHead(Head):
         self.scale = nn.Parameter(torch.ones(()))
 
     def prepare_support(self, support: Support) -> Tensor:
-        """[way, channels, channels]: what takes a descriptor to its error, I − ρ(SᵀS + λI)⁻¹SᵀS."""
+        """Compute each class's I − ρ(SᵀS + λI)⁻¹SᵀS, which takes a descriptor to its error."""
         classes = [descriptors(shots).flatten(0, 1) for shots in support.by_class()]
         grams = torch.stack([rows.T @ rows for rows in classes])
         channels = grams.shape[1]

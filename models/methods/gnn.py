@@ -110,7 +110,7 @@ class GraphHead(Head):
         return _Graph(torch.cat([support.features, rows], 1), slots)
 
     def _propagate(self, nodes: Tensor) -> Tensor:
-        """Nodes [queries, nodes, width] to the logits at the first of each graph."""
+        """Pass labels among nodes [queries, nodes, width], and return each first node's logits."""
         graphs, size, _ = nodes.shape
         # Edges are symmetric, and no node has one to itself, so each pair is scored once.
         one, other = torch.triu_indices(size, size, 1, device=nodes.device)

@@ -38,7 +38,7 @@ class PiecewiseHead(Head):
         self.scale = nn.Parameter(torch.tensor(_INITIAL_SCALE))
 
     def prepare_support(self, support: Support) -> Tensor:
-        """The classifiers: [way, channels²]."""
+        """Build each class's classifier: [way, channels²]."""
         channels = len(self.first)
         means = Support(self.prepare_queries(support.features), support.counts).means()
         # [column, way, channels], with entries near one.

@@ -17,7 +17,7 @@ from .source import is_timm, library
 
 
 class Backbone(nn.Module):
-    """Images in [−1, 1] to their embeddings [n, channels] and maps [n, channels, h, w].
+    """A network from images in [−1, 1] to embeddings [n, channels] and maps [n, channels, h, w].
 
     `dropped` is how many patches a hook leaves out on the way. The maps then mean nothing.
     """
@@ -51,7 +51,7 @@ class _Timm(Backbone):
         super().__init__(network, colours)
 
     def _side(self, given: int) -> int:
-        """At which images are encoded. Small ones are enlarged, or they would have few patches."""
+        """Choose the size to encode at. Small images are enlarged, to have enough patches."""
         if not self.network.pretrained_cfg.get("fixed_input_size"):
             return given
         if not getattr(self.network, "dynamic_img_size", False):
@@ -116,13 +116,13 @@ class _Transformers(Backbone):
 
 
 def _patch_maps(tokens: Tensor, patches: int) -> Tensor:
-    """The patches come last, after any class and register tokens."""
+    """Arrange the patches as maps. They come last, after any class and register tokens."""
     side = math.isqrt(patches)
     return tokens[:, -(side**2) :].mT.unflatten(2, (side, side))
 
 
 def _embedding(own: Tensor | None, maps: Tensor) -> Tensor:
-    """The network's own, unless it has none that is as wide as its maps."""
+    """Return the network's own embedding if it is as wide as the maps, and else the maps' mean."""
     fits = own is not None and own[0].numel() == maps.shape[1]
     return own.flatten(1) if own is not None and fits else maps.mean((2, 3))
 

@@ -20,11 +20,11 @@ _LAYERS = (nn.Linear, nn.Conv2d)
 
 
 class _Reached(Exception):
-    """Ends a forward pass early."""
+    """An exception that ends a forward pass early."""
 
 
 class Blocks:
-    """It changes `backbone` while it runs, so that must be a private copy."""
+    """A backbone's blocks. The backbone is changed while it runs, so it must be a private copy."""
 
     def __init__(self, backbone: Backbone, size: int) -> None:
         self.backbone = backbone
@@ -48,10 +48,11 @@ class Blocks:
         self._outputs[module] = output
 
     def limited(self, depth: Depth) -> Depth:
+        """Limit a depth to the number of blocks that there are."""
         return depth if depth == "all" else min(depth, len(self.blocks))
 
     def weights(self, depth: Depth) -> dict[str, nn.Parameter]:
-        """Of the last blocks, and of whatever runs between and after them."""
+        """Return the weights of the last blocks, and of whatever runs between and after them."""
         called = list(self._called)
         modules = called if depth == "all" else called[called.index(self.blocks[-depth]) :]
         chosen = {w for m in modules for w in m.parameters(recurse=m in self._outputs)}
@@ -59,7 +60,7 @@ class Blocks:
 
     @contextmanager
     def recording(self, depths: Collection[int], stop: bool) -> Iterator[dict[int, Tensor]]:
-        """Yields what enters those blocks in the next pass, which may `stop` at the last one."""
+        """Record what enters those blocks in the next pass, which may `stop` at the last one."""
         entering: dict[int, Tensor] = {}
 
         def recorder(depth: int) -> Callable[[nn.Module, Any], None]:
@@ -82,7 +83,7 @@ class Blocks:
         return found[depth]
 
     def resume(self, depth: int, entering: Tensor, dropped: int = 0) -> tuple[Tensor, Tensor]:
-        """The backbone's output, from what enters a block, less `dropped` patches.
+        """Compute the backbone's output from what enters a block, less `dropped` patches.
 
         The network runs on one stand-in image, and its earlier blocks answer from memory.
         """
@@ -96,7 +97,7 @@ class Blocks:
 
     @torch.no_grad()
     def can_resume(self, depth: Depth) -> bool:
-        """Not if a connection skips that block, or it takes more than one tensor from before."""
+        """Whether the network can start at that block, from the one tensor that enters it."""
         if depth == "all":
             return False
         whole = self.backbone(self.probe)
@@ -104,6 +105,7 @@ class Blocks:
 
 
 def all_agree(shortcut: Callable[[], tuple[Tensor, ...]], expected: tuple[Tensor, ...]) -> bool:
+    """Whether a shortcut runs, and gives the expected tensors."""
     try:
         found = shortcut()
     except Exception:  # each family fails in a way of its own
@@ -130,7 +132,7 @@ def _constant(output: object) -> Callable[..., object]:
 
 
 def _find_blocks(network: nn.Module) -> set[nn.Module]:
-    """The innermost members of lists that have two layers or more; or else the layers."""
+    """Find the innermost list members that have two layers or more, or else the single layers."""
     members = {
         member
         for container in network.modules()

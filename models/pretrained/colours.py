@@ -69,7 +69,7 @@ def _timm_colours(folder: Path) -> dict[str, Any]:
 
 @cache
 def _processor_colours(folder: Path, digest: str) -> Colours:
-    """Measured on plain images, since each family's processor has steps and flags of its own."""
+    """Measure a processor on plain images, since each family's has steps and flags of its own."""
     processor = library("transformers").AutoImageProcessor.from_pretrained(
         folder, trust_remote_code=False
     )
@@ -87,5 +87,5 @@ def _processor_colours(folder: Path, digest: str) -> Colours:
 
 
 def _rounded(values: np.ndarray) -> tuple[float, ...]:
-    """To the digits that float32 kept, so that a card shows the published numbers."""
+    """Round to the digits that float32 kept, so that a card shows the published numbers."""
     return tuple(float(f"{value:.6g}") + 0.0 for value in values)

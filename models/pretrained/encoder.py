@@ -22,12 +22,12 @@ GRID = 3
 # Raise it with any change to `features`, so that cached ones are not mistaken for new ones.
 FEATURES_VERSION = 1
 _WHITENING = ("centre", "matrix")
-_TUNED = "tuned."  # starts the names of the tuned weights in its state
+_TUNED = "tuned."  # starts the names of the fine-tuned weights in its state
 _OF_TUNED_WEIGHTS = ("backbone", "features_digest")
 
 
 class PretrainedEncoder(nn.Module):
-    """It runs the process's shared backbone or, once it is tuned, a copy with some other weights.
+    """The process's shared backbone or, once it is fine-tuned, a copy with some other weights.
 
     Its state is those weights and the whitening. Training on episodes changes neither.
     """
@@ -49,7 +49,7 @@ class PretrainedEncoder(nn.Module):
         return find_encoder(self.name)
 
     def pin(self, identity: PretrainedIdentity) -> None:
-        """Be the encoder that a model or a sweep has recorded: the same files and colours."""
+        """Hold the encoder to the files and colours that a model or a sweep has recorded."""
         self._pinned = identity
         for cached in ("identity", "shared_backbone", *_OF_TUNED_WEIGHTS):
             vars(self).pop(cached, None)
@@ -84,6 +84,7 @@ class PretrainedEncoder(nn.Module):
             raise InputError(f"The encoder {self.name} cannot be loaded: {cause}") from None
 
     def set_tuned(self, weights: Mapping[str, Tensor]) -> None:
+        """Use these fine-tuned weights in place of the backbone's own."""
         self.tuned = {name: each.detach().to("cpu", copy=True) for name, each in weights.items()}
         for cached in _OF_TUNED_WEIGHTS:
             vars(self).pop(cached, None)
@@ -95,14 +96,14 @@ class PretrainedEncoder(nn.Module):
         own = self.shared_backbone.private_copy()
         if unknown := own.load_state_dict(self.tuned, strict=False).unexpected_keys:
             raise InputError(
-                f"The model's tuned weight {unknown[0]} is not in {self.name} as this "
+                f"The model's fine-tuned weight {unknown[0]} is not in {self.name} as this "
                 f"{own.library_name} builds it. Install the version that it was made with."
             )
         return SharedBackbone(own)
 
     @cached_property
     def features_digest(self) -> str:
-        """Of all that its features depend on."""
+        """A checksum of all that its features depend on."""
         base = self.identity.features_digest
         tuned = safetensors.torch.save({k: v.contiguous() for k, v in self.tuned.items()})
         return hashlib.sha256(base.encode() + tuned).hexdigest() if self.tuned else base
@@ -139,7 +140,7 @@ class PretrainedEncoder(nn.Module):
         self._store("matrix", (axes * mixed.rsqrt() @ axes.T).float())
 
     def _store(self, buffer: str, value: Tensor) -> None:
-        """On the encoder's device, and from now on in its state."""
+        """Set a buffer on the encoder's device, and make it a part of the encoder's state."""
         self.register_buffer(buffer, value.to(self.get_buffer(buffer).device, copy=True))
 
     def _save_to_state_dict(self, state: dict[str, Any], prefix: str, keep_vars: bool) -> None:
@@ -156,8 +157,10 @@ class PretrainedEncoder(nn.Module):
 
 
 def pooled_features(embeddings: Tensor, maps: Tensor) -> Tensor:
-    """[n, channels, GRID, GRID]: the maps, pooled, and moved so that their mean is the network's
-    own embedding. A transformer's class token tells classes apart far better than its patches do.
+    """Pool the maps to [n, channels, GRID, GRID], and shift them so their mean is the embedding.
+
+    The shift matters because a transformer's class token tells classes apart far better than its
+    patches do.
     """
     cells = F.adaptive_avg_pool2d(maps, GRID)
     return cells + (embeddings[:, :, None, None] - cells.mean((2, 3), keepdim=True))

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 
 class Colours(BaseModel, frozen=True):
-    """From RGB in [0, 1] to a network's input: reverse the channels or not, then standardise."""
+    """How RGB in [0, 1] becomes a network's input: its channels' order, mean and deviation."""
 
     mean: tuple[float, ...]
     std: tuple[float, ...]
@@ -23,7 +23,7 @@ class PretrainedIdentity(BaseModel, frozen=True):
 
     @property
     def features_digest(self) -> str:
-        """Of all that the encoder's features depend on."""
+        """A checksum of all that the encoder's features depend on."""
         if self.colours is None:
             return self.digest
         what = self.digest + self.colours.model_dump_json(exclude={"is_guess"})

@@ -14,7 +14,10 @@ def is_pretrained(encoder: object) -> bool:
 
 
 def pretrained_name(text: str) -> str | None:
-    """`timm:NAME` or `hf:NAME`. A folder is made absolute, as trials run in other directories."""
+    """Spell an encoder as `timm:NAME` or `hf:NAME`, or return None if it is not pretrained.
+
+    A folder is made absolute, because trials run in other directories.
+    """
     library, _, name = text.partition(":") if is_pretrained(text) else ("hf", "", text)
     name = name.strip()
     if name and (Path(name).expanduser() / CONFIG).is_file():

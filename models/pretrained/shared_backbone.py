@@ -12,7 +12,7 @@ from .identity import PretrainedIdentity
 
 
 class SharedBackbone:
-    """It is no module and hands out only copies, so nothing can train, move or change it."""
+    """A backbone that nothing can train, move or change: it is no module, and gives out copies."""
 
     def __init__(self, backbone: Backbone) -> None:
         self._original = backbone

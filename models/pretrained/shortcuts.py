@@ -10,7 +10,7 @@ from .blocks import Blocks, all_agree, forwards_replaced
 
 
 class QuickEmbedder:
-    """From what enters a block to the embedding, with the shortcuts that this network allows."""
+    """A function from what enters a block to the embedding, with the shortcuts that work for it."""
 
     @torch.no_grad()
     def __init__(self, blocks: Blocks, depth: int) -> None:
@@ -43,7 +43,7 @@ class QuickEmbedder:
         return lambda: (self(entering[:, :-1]),)
 
     def _parts(self, module: nn.Module) -> Iterator[nn.Module]:
-        """Those with linear layers, the outer first. One that was taken is not looked into.
+        """Yield the parts with linear layers, outer first, but none inside one that was taken.
 
         In the last block, a class token needs every token's key and value, and nothing else.
         """

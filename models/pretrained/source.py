@@ -17,9 +17,8 @@ from .names import CONFIG
 log = logging.getLogger(__name__)
 
 IMAGE_PROCESSOR = "preprocessor_config.json"
-_PROCESSOR = (
-    "processor_config.json"  # may hold the image processor's settings, beside a tokeniser's
-)
+# This may hold the image processor's settings, beside a tokeniser's.
+_PROCESSOR = "processor_config.json"
 _PROCESSORS = [IMAGE_PROCESSOR, _PROCESSOR]
 _WEIGHTS = "model*.safetensors"
 _ONE_FILE, _INDEX = "model.safetensors", "model.safetensors.index.json"
@@ -28,6 +27,7 @@ _FILES = _NETWORK + _PROCESSORS
 
 
 def library(name: str) -> Any:
+    """Import one of the optional libraries, or say how to install it."""
     try:
         return import_module(name)
     except ModuleNotFoundError as error:
@@ -42,7 +42,7 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 
 def is_timm(folder: Path) -> bool:
-    """The files say which library they are for."""
+    """Whether a folder's files are for timm, and not for transformers."""
     return "model_type" not in read_config(folder)
 
 
@@ -68,7 +68,7 @@ def used_files(folder: Path) -> list[Path]:
 
 
 def encoder_digest(folder: Path) -> str:
-    """Without the processor's files, which may be downloaded later than the rest."""
+    """Compute a checksum of the network's files. The processor's may be downloaded later."""
     return _digest(folder, _NETWORK)
 
 
@@ -79,7 +79,7 @@ def processor_digest(folder: Path) -> str:
 def holds_encoder(folder: Path, identity: PretrainedIdentity) -> bool:
     """Whether a folder has the files that `identity` records.
 
-    In an identity with no colours, the digest also covers the image processor's file, if it had one.
+    If the identity has no colours, its digest may also cover the image processor's file.
     """
     return identity.digest == encoder_digest(folder) or (
         not identity.colours and identity.digest == _digest(folder, [*_NETWORK, IMAGE_PROCESSOR])
@@ -100,7 +100,7 @@ def _digest(folder: Path, patterns: Sequence[str]) -> str:
 
 
 def find_encoder(encoder: str) -> Path:
-    """The hub is asked only for a model that is not on this machine yet."""
+    """Return an encoder's folder. It is downloaded only if it is not on this machine yet."""
     prefix, _, name = encoder.partition(":")
     folder = Path(name) if _is_path(name) else _snapshot(encoder, _repository(prefix, name))
     if not _is_whole(folder):

@@ -13,7 +13,7 @@ from ..data.augment import Augmentation
 from ..data.episodes import Episodes
 from ..data.pack import SplitRows
 
-# Of a trial's GPU memory. The rest is for activations.
+# The share of a trial's GPU memory that a split may take. The rest is for activations.
 _RESIDENT_SHARE = 0.25
 _UPLOAD_BYTES = 64 << 20
 # Streamed episodes that may wait in pinned memory for the GPU to get to them.
@@ -29,7 +29,7 @@ class Batch(NamedTuple):
 
 
 def fits_on(device: torch.device, size: int) -> bool:
-    """A CPU reads the shards where they are mapped, so that a node holds one copy."""
+    """Whether to keep `size` bytes on a GPU. A CPU reads the shards where they are mapped."""
     if device.type != "cuda":
         return False
     free, total = torch.cuda.mem_get_info()
@@ -38,7 +38,7 @@ def fits_on(device: torch.device, size: int) -> bool:
 
 
 class BatchLoader:
-    """The split stays on the device if it fits. Otherwise each batch's rows are sent."""
+    """A source of batches. It keeps the split on the device if it fits, or sends each batch."""
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class BatchLoader:
 
     @cached_property
     def rows(self) -> SplitRows:
-        """Asked for late, since a tuned encoder's features follow from an earlier phase."""
+        """The split's rows, loaded late because an earlier phase may change the features."""
         return self._rows()
 
     @cached_property
@@ -65,7 +65,7 @@ class BatchLoader:
         return _uploaded(self.rows, self._device) if fits else None
 
     def load(self, episode: int) -> Batch:
-        """The host's part of the work. A batch's shapes are the same for every episode."""
+        """Draw an episode on the host, and send it to the device. Its shapes never change."""
         positions, random = self.episodes[episode], np.random.default_rng([self._seed, episode])
         affines = self._augmentation.draw(len(positions), random).astype(np.float32)
         streamed = self.resident is None
@@ -77,7 +77,7 @@ class BatchLoader:
         return batch
 
     def inputs(self, batch: Batch) -> Tensor:
-        """The device's part: the network's input, or a frozen encoder's stored output."""
+        """Turn a batch into the network's input, or into a frozen encoder's stored output."""
         rows = batch.rows if self.resident is None else self.resident.index_select(0, batch.rows)
         if rows.is_floating_point():
             return rows.permute(0, 3, 1, 2)

@@ -35,7 +35,7 @@ def build_trainer(
     encoder_folder: Path | None = None,
     keep_last: bool = False,
 ) -> Trainer:
-    """It trains into `folder`, and goes on from what that holds."""
+    """Assemble a trainer that saves into `folder`, and resumes from what that holds."""
     task, recipe, manifest = config.task, config.recipe, pack.manifest
     train, val = manifest.splits["train"], manifest.splits["val"]
     preprocessing = pack_preprocessing(pack, recipe.eval_view)

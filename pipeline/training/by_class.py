@@ -9,7 +9,7 @@ from ..data.sampling import EpisodeShape, Indices
 
 
 def episode_classes(episodes: Indices, shape: EpisodeShape, class_sizes: Sequence[int]) -> Indices:
-    """[episodes, way]: the classes' places in their split."""
+    """Find the places of each episode's classes in their split: [episodes, way]."""
     first_examples = episodes[:, : shape.way * shape.shot : shape.shot]
     return np.searchsorted(np.cumsum(class_sizes), first_examples, "right").astype(np.int32)
 
@@ -17,7 +17,7 @@ def episode_classes(episodes: Indices, shape: EpisodeShape, class_sizes: Sequenc
 def class_accuracies(
     hits: NDArray[np.float64], episodes: Indices, shape: EpisodeShape, class_sizes: Sequence[int]
 ) -> NDArray[np.float64]:
-    """Of the classes that the episodes have, in the split's order, from hits [episodes, way]."""
+    """Compute the accuracy of each class that was drawn, in order, from hits [episodes, way]."""
     classes = episode_classes(episodes, shape, class_sizes).ravel()
     drawn = np.bincount(classes)
     return np.bincount(classes, hits.ravel())[drawn > 0] / (drawn[drawn > 0] * shape.queries)

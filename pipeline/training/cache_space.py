@@ -50,7 +50,7 @@ def make_room(cache: Path, needed: int) -> None:
 
 
 def _own_folders(cache: Path) -> Iterator[tuple[float, int, Path]]:
-    """With when each was used, and its size. A node's cache may be a folder that holds more."""
+    """Yield the last use, size and path of each folder of ours. The cache may hold others too."""
     for folder in (folder for kind in _KINDS for folder in cache.glob(f"{kind}/*/")):
         if _OWN_NAME.fullmatch(folder.name):
             with suppress(OSError):  # it is another user's, or another worker is deleting it

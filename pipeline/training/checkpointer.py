@@ -27,7 +27,7 @@ def stored_card(folder: Files) -> Card | None:
 
 
 def pinned_by_folder(config: TrialConfig, folder: Files) -> TrialConfig:
-    """A trial that resumes goes on with the encoder, and the colours, that it began with."""
+    """Pin a trial that resumes to the encoder, and the colours, that it began with."""
     with suppress(Damaged):
         if (card := stored_card(folder)) and card.pretrained:
             return config.with_encoders([card.pretrained])
@@ -57,7 +57,7 @@ def vouched_checksums(folder: Files) -> Checksums:
 
 
 class Checkpointer:
-    """The folder holds the best model so far and, until training ends, the state to resume from.
+    """The keeper of a trial's folder: its best model so far, and the state to resume from.
 
     With `keep_last`, the latest weights count as the best, whatever their score.
     """
@@ -107,7 +107,7 @@ class Checkpointer:
         self._save_model()
 
     def _keep_best(self, card: Card) -> None:
-        """With no state to resume from, the best model and the evaluations so far still stand."""
+        """Keep the best model and the evaluations so far, when there is no state to resume from."""
         record = training_record(card)
         self._require_same_trial({"method": card.method} | card.settings | record.settings, record)
         try:
@@ -126,7 +126,7 @@ class Checkpointer:
         )
 
     def save(self, evaluation: Evaluation, phase_state: dict[str, Tensor]) -> None:
-        """`evaluation` is of the network's present weights."""
+        """Record an evaluation of the network's present weights, and save the trial."""
         record, weights = self.record, self._network.state_dict()
         record.history.append(evaluation)
         if self._keep_last or best_evaluation(record.history) is evaluation:

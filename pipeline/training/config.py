@@ -45,7 +45,7 @@ class TrialConfig:
 
     @classmethod
     def parse(cls, values: Mapping[str, Value], code: MethodCode | None = None) -> Self:
-        """From flat keys, as typed. Those left out take the protocol's defaults, or their own.
+        """Read flat keys as typed. Those left out take the protocol's defaults, or their own.
 
         `code` is the text of a user's method, if its file was read before.
         """
@@ -98,18 +98,18 @@ class TrialConfig:
 
     @classmethod
     def from_stored(cls, values: Mapping[str, Value], code: MethodCode | None = None) -> Self:
-        """From the flat keys that any release stored. A key that is gone is passed over."""
+        """Read stored flat keys, and ignore any that this release does not have."""
         name = str(values["method"])
         return cls.parse({"method": name} | known_settings(stored_method(name, code), values), code)
 
     def with_encoders(self, recorded: Iterable[PretrainedIdentity]) -> Self:
-        """A copy that is pinned to its pretrained encoder, if that is among these."""
+        """Return a copy that is pinned to its pretrained encoder, if that is among these."""
         name = pretrained_name(self.method.encoder)
         pinned = next((each for each in recorded if each.name == name), self.pinned)
         return replace(self, pinned=pinned)
 
     def shared(self) -> dict[str, Value]:
-        """The keys that every method has, but for any that this one has taken as its own."""
+        """Return the keys that every method has, except any that this one has taken as its own."""
         recipe = self.recipe.model_dump(exclude=set(type(self.method).model_fields))
         return self.task.model_dump() | recipe | self.runtime.model_dump()
 
@@ -117,7 +117,7 @@ class TrialConfig:
         return {"method": self.method.name} | self.method.model_dump() | self.shared()
 
     def identity(self) -> dict[str, Value]:
-        """The keys that make it this trial and no other: all but the runtime's."""
+        """Return the keys that make it this trial and no other, which are all but the runtime's."""
         return {k: value for k, value in self.flat().items() if k not in Runtime.model_fields}
 
 
@@ -129,11 +129,12 @@ def _protocol_defaults(values: Mapping[str, Value]) -> dict[str, Value]:
 
 
 def with_our_keys(values: Mapping[str, T], methods: Iterable[type[Method]]) -> dict[str, T]:
-    """`learning_rate` is `lr`, unless a user's method has a setting of that name."""
+    """Rename keys such as `learning_rate` to ours, unless a user's method has that setting."""
     own = {key for method in methods for key in method.model_fields}
     names = {theirs: ours for theirs, ours in _OTHER_NAMES.items() if theirs not in own}
-    for theirs in (theirs for theirs, ours in names.items() if {theirs, ours} <= values.keys()):
-        raise InputError(f"{theirs} and {names[theirs]} are one setting. Keep one.")
+    for theirs, ours in names.items():
+        if theirs in values and ours in values:
+            raise InputError(f"{theirs} and {ours} are one setting. Keep one.")
     return {names.get(key, key): value for key, value in values.items()}
 
 
@@ -146,7 +147,7 @@ def known_settings(method: type[Method], values: Mapping[str, Value]) -> dict[st
 
 
 def group_of(key: str, method: type[Method]) -> type[Settings]:
-    """The group that defines `key` for this method."""
+    """Return the group that defines `key` for this method, or raise InputError."""
     if has_setting(method, key):
         return method if key in method.model_fields else SHARED_KEYS[key]
     if others := [name for name, other in METHODS.items() if key in other.model_fields]:

@@ -13,7 +13,7 @@ WARM_UP = 3
 
 
 class GraphedStep:
-    """Calls `work`, or replays its one capture. Every call is a real step, the warm-up included.
+    """A step that calls `work`, or replays its capture. Every call trains, the warm-up included.
 
     Whatever changes from step to step must be in a tensor: the batches, and the learning rates.
     """

@@ -18,15 +18,16 @@ class Overlap(NamedTuple):
 
 
 def fingerprints(pack: Pack, split: Split) -> str:
-    """The start of each file's SHA-256, joined, in base64."""
+    """Join the first bytes of each file's SHA-256, in base64."""
     return base64.b64encode(b"".join(_starts(file_checksums(pack, split)))).decode()
 
 
 def overlap(card: Card, pack: Pack, split: Split) -> Overlap:
-    """What the split shares with the model's training data and, for `test`, its validation data."""
+    """Find what a split shares with a model's training data and, for `test`, its val data."""
     record = training_record(card)
     met = [(record.train_classes, record.train_images)] if record.learned else []
-    met += [(record.val_classes, record.val_images)] if split == "test" else []
+    if split == "test":
+        met.append((record.val_classes, record.val_images))
     files = {start for _, images in met for start in _read(images)}
     classes = {folded(name) for names, _ in met for name in names}
     return Overlap(
@@ -36,6 +37,7 @@ def overlap(card: Card, pack: Pack, split: Split) -> Overlap:
 
 
 def files_trained_on(card: Card, checksums: Iterable[str]) -> int:
+    """Count the files, given by their checksums, that a model has learned from."""
     record = training_record(card)
     files = _read(record.train_images if record.learned else "")
     return sum(start in files for start in _starts(checksums))

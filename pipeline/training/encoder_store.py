@@ -45,7 +45,7 @@ class EncoderStore:
 
     @property
     def blocks(self) -> Blocks:
-        """A copy of the encoder as it is now, tuned or not."""
+        """The blocks of a copy of the encoder as it is now, whether fine-tuned or not."""
         if (digest := self.encoder.features_digest) not in self._copy:
             self._copy = {digest: self.private_blocks()}
         return self._copy[digest]
@@ -56,7 +56,7 @@ class EncoderStore:
     def fill(
         self, split: Split, depths: Collection[int], mirrored: bool = False, start: int = 0
     ) -> Iterator[Stage]:
-        """Write what is missing, in one pass. With `start`, from the store of that depth."""
+        """Encode the missing shards in one pass. With `start`, begin from that depth's store."""
         # Late, so that training from nothing needs no more than PyTorch and pyarrow.
         from filelock import FileLock, Timeout
 
@@ -73,8 +73,11 @@ class EncoderStore:
             return
         done, total = 0, sum(len(images[shard]) for shard in waiting)
         size = self.missing_bytes(split, [depth for depth in depths if depth], mirrored)
-        stage = f"Encoding the {'mirrored ' * mirrored}{split} images"
-        stage += f", into a store of {size_text(size)}" if size else ""
+        stage = (
+            f"Encoding the mirrored {split} images" if mirrored else f"Encoding the {split} images"
+        )
+        if size:
+            stage += f", into a store of {size_text(size)}"
         yield Stage(stage, done, total)
         make_room(self.cache, size)
         stored = self.rows(split, start).shards if start else []
@@ -93,7 +96,7 @@ class EncoderStore:
                 yield Stage(stage, done, total)
 
     def rows(self, split: Split, depth: int = 0, mirrored: bool = False) -> SplitRows:
-        """Features are float32 [GRID, GRID, channels]. The others are float16."""
+        """Map a stored split: float32 [GRID, GRID, channels] at depth 0, and else float16."""
         shape = self._row_shape(depth) if depth else (GRID, GRID, -1)
         shards = (
             column_rows(map_shard(p), "features") for p in self._paths(split, depth, mirrored)
@@ -106,13 +109,10 @@ class EncoderStore:
     def missing_bytes(self, split: Split, depths: Collection[int], mirrored: bool) -> int:
         counts = list(map(len, SplitImages(self.pack, split).shards))
         return sum(
-            self.row_bytes([depth])
-            * sum(
-                n
-                for n, p in zip(counts, self._paths(split, depth, mirrored), strict=True)
-                if not p.exists()
-            )
+            count * self.row_bytes([depth])
             for depth in depths
+            for count, path in zip(counts, self._paths(split, depth, mirrored), strict=True)
+            if not path.exists()
         )
 
     def _row_shape(self, depth: int) -> tuple[int, ...]:
@@ -121,10 +121,13 @@ class EncoderStore:
         return self._row_shapes[depth]
 
     def _paths(self, split: Split, depth: int, mirrored: bool) -> list[Path]:
-        """What enters the first tuned block is the same however that and the rest are tuned."""
+        """List a store's shards. Fine-tuning changes those of depth 0 alone."""
         digest = self.encoder.identity.features_digest if depth else self.encoder.features_digest
         key = f"{digest[:32]}-{self.preprocessing.size}px-{self.preprocessing.view}"
-        key += f"-last{depth}" * bool(depth) + "-mirrored" * mirrored
+        if depth:
+            key += f"-last{depth}"
+        if mirrored:
+            key += "-mirrored"
         folder = self.cache / ("blocks" if depth else "features") / f"{key}-v{FEATURES_VERSION}"
         return [folder / f"{s.sha256}.arrow" for s in self.pack.manifest.splits[split].shards]
 

@@ -86,13 +86,13 @@ def _series(
 
 
 def final_task(task: Task, protocol: str, pack: Pack) -> tuple[EpisodeShape, Testing]:
-    """How a protocol tests. With none, these are the episodes that `promote` uses."""
+    """Return how a protocol tests. With none, these are the episodes that `promote` uses."""
     shape, testing = task.shape(pack, "test"), PROTOCOLS[protocol](task.shot).testing
     return shape if protocol == "none" else shape._replace(queries=testing.queries), testing
 
 
 def read_test_classes(model: Model, pack: Pack, cache: Path) -> Reading:
-    """A final table's score. Models of one task get the very same episodes."""
+    """Score a model for a final table. Models of one task get the very same episodes."""
     began, record = time.perf_counter(), training_record(model.card)
     shape, testing = final_task(record.task, record.recipe.protocol, pack)
     seeds = range(record.task.eval_seed, record.task.eval_seed + testing.repeats)
@@ -109,7 +109,10 @@ def read_test_classes(model: Model, pack: Pack, cache: Path) -> Reading:
 
 
 def by_way_and_shot(model: Model, pack: Pack, cache: Path) -> list[Score]:
-    """On the test classes. Only with stored features, since other models would take hours."""
+    """Score the test classes at several ways and shots, if the model has stored features.
+
+    Other models would take hours, so they get an empty list.
+    """
     if model.network.frozen_encoder is None:
         return []
     task, scores = training_record(model.card).task, []
@@ -127,7 +130,7 @@ def by_way_and_shot(model: Model, pack: Pack, cache: Path) -> list[Score]:
 
 
 def unknown_on_test(model: Model, pack: Pack, cache: Path) -> UnknownScore | None:
-    """For a model's card: at the widest way and the most shots of its table that fit."""
+    """Score "unknown" for a model's card, at the widest way and the most shots that fit."""
     task, frozen = training_record(model.card).task, model.network.frozen_encoder
     for shot in reversed(_TABLE_SHOTS):
         every = episode_shape("all", shot, min(task.queries, _TABLE_QUERIES), pack, "test")

@@ -18,7 +18,7 @@ def has_room(device: torch.device, size: int) -> bool:
 
 
 class FeatureTable:
-    """On the device if there is room, and else in a temporary file that is mapped."""
+    """Features on the device if there is room, and else in a temporary file that is mapped."""
 
     def __init__(self, batches: Iterable[Tensor], count: int) -> None:
         filled = 0
@@ -32,14 +32,14 @@ class FeatureTable:
         return len(self._rows)
 
     def __getitem__(self, rows: Tensor | slice) -> Tensor:
-        """Rows are numbered on the CPU. Their numbers reach a GPU without waiting for it."""
+        """Fetch rows by numbers that are on the CPU, without waiting for a GPU."""
         if isinstance(rows, Tensor):
             rows = rows.to(self._rows.device, non_blocking=True)
         return self._rows[rows].to(self._device)
 
 
 def _empty_rows(batch: Tensor, count: int) -> Tensor:
-    """Each row is laid out in memory as the batch's are, since heads are quickest on that."""
+    """Allocate `count` rows, laid out in memory as the batch's are, which heads read quickest."""
     row = torch.empty_like(batch[0], device="cpu")
     shape, strides = (count, *row.shape), (row.numel(), *row.stride())
     if has_room(batch.device, count * row.nbytes):

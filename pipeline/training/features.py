@@ -27,7 +27,7 @@ def network_inputs(
     cache: Path,
     progress: ProgressCallback = no_progress,
 ) -> SplitRows:
-    """A split's pixels or, if the encoder is frozen, float32 [GRID, GRID, channels] of each."""
+    """Return a split's pixels or, for a frozen encoder, its features [GRID, GRID, channels]."""
     if network.frozen_encoder is None:
         return SplitImages(pack, split)
     store = EncoderStore(network.frozen_encoder, preprocessing, pack, cache, network.device)
@@ -39,7 +39,7 @@ def network_inputs(
 def model_inputs(
     model: Model, pack: Pack, split: Split, cache: Path, progress: ProgressCallback = no_progress
 ) -> SplitRows:
-    """A pack's images are shrunk for a model that takes smaller ones, but never enlarged."""
+    """Return a split's inputs for a stored model. Images may be shrunk, but are never enlarged."""
     preprocessing = model.card.preprocessing
     if pack.manifest.stored_size < preprocessing.stored_size:
         raise InputError(

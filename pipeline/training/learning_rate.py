@@ -17,7 +17,7 @@ _WARM_UP = 0.05
 
 
 def warm_cosine(done: int, total: int, warm_up: float) -> float:
-    """It rises from zero over the share `warm_up`, under half a cosine that falls to zero."""
+    """Compute a factor that rises over the share `warm_up`, and falls to zero as half a cosine."""
     return min(1.0, (done + 1) / (warm_up * total)) * (1 + math.cos(math.pi * done / total)) / 2
 
 
@@ -30,7 +30,7 @@ def build_schedule(recipe: "EpisodicSettings") -> Schedule:
 
 
 def rate_tensor(rate: float, device: torch.device) -> Tensor:
-    """A CUDA graph bakes in a number, but reads a tensor at each replay. So one capture will do."""
+    """Put a rate in a tensor, which a CUDA graph reads at each replay. A number would be fixed."""
     # The fused updates read a float32 on a GPU, and a double on a CPU.
     dtype = torch.float32 if device.type == "cuda" else torch.float64
     return torch.tensor(rate, dtype=dtype, device=device)

@@ -20,7 +20,7 @@ _COLOURS = 3
 
 
 def suits_muon(weight: Tensor) -> bool:
-    """A convolution's, unless it reads the pixels."""
+    """Whether a weight is a convolution's, and one that does not read the pixels."""
     return weight.ndim == 4 and weight.shape[1] > _COLOURS
 
 

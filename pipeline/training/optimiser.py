@@ -80,7 +80,7 @@ class Optimisers:
 
 
 def take_named(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
-    """Remove those whose names have the prefix, and return them without it."""
+    """Remove the tensors whose names have the prefix, and return them without it."""
     return {k.removeprefix(prefix): tensors.pop(k) for k in [*tensors] if k.startswith(prefix)}
 
 

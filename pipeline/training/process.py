@@ -22,7 +22,7 @@ def uses_bf16(runtime: Runtime, device: torch.device) -> bool:
 
 
 def runtime_on(device: torch.device, runtime: Runtime) -> Runtime:
-    """The fast paths are a GPU's. A CPU has kernels of its own, and passes them over."""
+    """Return the runtime that applies on a device. The fast paths are for GPUs alone."""
     if device.type != "cuda":
         return Runtime(precision=runtime.precision)
     for key in ("compile_encoder", "fused_neighbours"):
@@ -32,18 +32,18 @@ def runtime_on(device: torch.device, runtime: Runtime) -> Runtime:
 
 
 def random_generator(device: torch.device) -> torch.Generator:
-    """The one that dropout draws from."""
+    """Return the generator that dropout draws from on this device."""
     is_gpu = device.type == "cuda"
     return torch.cuda.default_generators[device.index] if is_gpu else torch.default_generator
 
 
 def keeping_random_state(device: torch.device) -> AbstractContextManager[None]:
-    """Training seeds PyTorch's generators, which are the caller's too."""
+    """Restore PyTorch's generators after the block, since training seeds them."""
     return torch.random.fork_rng(range(torch.cuda.device_count() if device.type == "cuda" else 0))
 
 
 def has_broken_cuda(error: BaseException, device: torch.device) -> bool:
-    """After an error in a CUDA kernel, every later call in the process fails too."""
+    """Whether CUDA has had an error after which every call in this process fails too."""
     if isinstance(error, torch.AcceleratorError):
         return True
     try:
@@ -55,7 +55,7 @@ def has_broken_cuda(error: BaseException, device: torch.device) -> bool:
 
 
 def tune_process() -> None:
-    """This changes the whole process, so it is for Ray's workers and dedicated processes only."""
+    """Set up the whole process for fast training. Call it only in a process of our own."""
     torch.backends.cudnn.benchmark = True  # an episode's shapes never change
     if torch.cuda.is_available():
         torch.backends.cuda.preferred_linalg_library("cusolver")  # MAGMA waits for the GPU
@@ -72,7 +72,7 @@ def tune_process_if_dedicated() -> None:
 
 
 def release_memory() -> None:
-    """Between trials, so that a worker does not keep what its largest trial needed."""
+    """Free memory between trials, so that a worker does not keep what its largest one needed."""
     if torch.cuda.is_initialized():
         torch.compiler.reset()  # which would otherwise give up after eight trials' shapes
     gc.collect()

@@ -17,7 +17,7 @@ class Training:
     schedule: dict[str, int] = field(default_factory=dict)
 
     def defaults(self, episodes: int | None) -> dict[str, Value]:
-        """A run of another length keeps the schedule's proportions."""
+        """Return the settings, with the schedule scaled to a run of `episodes` if that is given."""
         share = episodes / self.schedule["episodes"] if episodes and self.schedule else 1
         scaled = {key: math.ceil(round(n * share, 6)) for key, n in self.schedule.items()}
         return {**self.settings, **scaled}

@@ -33,7 +33,10 @@ def refit(
     device: torch.device,
     progress: ProgressCallback,
 ) -> Model:
-    """It trains in `folder`, and resumes from there. The result has the original's scores."""
+    """Train a model's settings on all of a pack's classes, in `folder`, where it can resume.
+
+    The result has the original's scores.
+    """
     _require_same_images(original, pack)
     merged, config = all_classes(pack), _config(original)
     _require_same_classes(original, merged)
@@ -62,7 +65,7 @@ def refit(
 
 
 def all_classes(pack: Pack) -> Pack:
-    """The same shards as one split. It stands for validation too, whose scores are thrown away."""
+    """Join a pack's splits into one. It serves for validation too, whose scores are thrown away."""
     parts = [pack.manifest.splits[split] for split in SPLITS]
     whole = SplitContents(
         classes=[name for part in parts for name in part.classes],
@@ -75,7 +78,7 @@ def all_classes(pack: Pack) -> Pack:
 
 
 def _config(original: Card) -> TrialConfig:
-    """Nothing is left to choose the best weights on, so it stops where the original's were."""
+    """Make settings that stop where the original's best weights were, since no score can choose."""
     record = training_record(original)
     episodes, recipe = best_evaluation(record.history).episodes, record.recipe
     settings = {"method": original.method} | original.settings | record.settings

@@ -31,7 +31,7 @@ class _Header(BaseModel):
 
 @dataclass(frozen=True)
 class ResumeState:
-    """One file, so that a kill leaves either the last evaluation's state or this one's."""
+    """A trial's state. It is one file, so that a kill leaves the old state or the new."""
 
     settings: dict[str, Value]
     record: TrainingRecord
@@ -57,7 +57,7 @@ class ResumeState:
         index = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
         metadata = index.get("__metadata__", {})
         text = metadata.get("fewsweep", "")
-        # The first release wrote no checksum.
+        # A file without a checksum is valid too.
         if "sha256" in metadata and metadata["sha256"] != _checksum(text, flat):
             raise Damaged(f"{source} is damaged.")
         header = parse_versioned(_Header, text, source)

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 
 def half_interval(values: Sequence[float]) -> float:
-    """Of their mean, at 95%."""
+    """Compute the half-width of a 95% interval for the values' mean."""
     return 1.96 * statistics.stdev(values) / math.sqrt(len(values))
 
 
@@ -33,7 +33,7 @@ class Score(BaseModel, frozen=True):
         queries: int,
         transductive: bool = False,
     ) -> Self:
-        """From each episode's accuracy."""
+        """Make a score from each episode's accuracy."""
         return cls(
             accuracy=statistics.fmean(accuracies),
             ci95=half_interval(accuracies),
@@ -95,7 +95,7 @@ class Evaluation(BaseModel, frozen=True):
     train_loss: float  # the mean since the last evaluation
     train_seconds: float  # so far, without start-up and scoring
     score_seconds: float = 0.0  # so far
-    prepare_seconds: float = 0.0  # so far: encoding and tuning, before the episodes
+    prepare_seconds: float = 0.0  # so far: encoding and fine-tuning, before the episodes
     time: float  # seconds since 1970
     curves: dict[str, float]
     temperature: float = 1.0  # fitted on the same episodes
@@ -108,7 +108,7 @@ class Evaluation(BaseModel, frozen=True):
 
 
 def best_evaluation(history: Sequence[Evaluation]) -> Evaluation:
-    """The evaluation whose weights are kept. Of several with the best score, the first."""
+    """Return the evaluation whose weights are kept: the first of those with the best score."""
     return max(history, key=lambda evaluation: evaluation.score.accuracy)
 
 

@@ -46,7 +46,7 @@ class EpisodeResults(NamedTuple):
 
 
 def encode(network: Network, preprocessing: Preprocessing, rows: NDArray[Any]) -> Tensor:
-    """From pixels, or from a frozen encoder's stored features."""
+    """Compute a head's features from pixels, or from a frozen encoder's stored features."""
     given = torch.from_numpy(rows).to(network.device)
     if network.frozen_encoder and given.is_floating_point():
         return network.frozen_encoder.whiten(given.permute(0, 3, 1, 2))
@@ -82,7 +82,10 @@ def score_episodes(
     shape: EpisodeShape,
     progress: ProgressCallback = no_progress,
 ) -> EpisodeResults:
-    """Leaves the network in evaluation mode, where no query's score depends on another."""
+    """Score episodes in evaluation mode, where no query's score depends on another.
+
+    The network is left in that mode.
+    """
     network.eval()
     is_used = np.zeros(len(images), bool)
     is_used[episodes] = True
@@ -108,7 +111,7 @@ def score_transductively(
     shape: EpisodeShape,
     progress: ProgressCallback = no_progress,
 ) -> EpisodeResults:
-    """Batch norm takes its statistics from each episode, so the queries inform one another."""
+    """Score with batch norm's statistics taken from each episode, so queries inform one another."""
     network = copy.deepcopy(network).train()  # its stored statistics would be overwritten
     for module in network.modules():
         if isinstance(module, nn.Dropout | nn.Dropout1d | nn.Dropout2d):
@@ -149,7 +152,7 @@ def _score_each(
 def _prepared_queries(
     network: Network, features: FeatureTable, step: int
 ) -> Callable[[Tensor], Tensor]:
-    """Looks up queries by their rows in `features`: prepared once if that fits, else each time."""
+    """Make a look-up of prepared queries by row. They are prepared once if that fits in memory."""
     prepare = network.head.prepare_queries
     if not has_room(network.device, prepare(features[:1]).nbytes * len(features)):
         return lambda rows: prepare(features[rows])

@@ -22,6 +22,8 @@ MAX_SCORED_EPISODES, MAX_SCORED_IMAGES = 1_000_000, 200_000_000
 
 
 def count_or_all(least: int) -> BeforeValidator:
+    """Make a validator that reads a whole number of `least` or more, or the word `all`."""
+
     def read(value: object) -> int | str:
         text = str(value).strip().lower().removesuffix(".0")
         if text != "all" and not (text.isdecimal() and int(text) >= least):
@@ -46,11 +48,11 @@ class Task(Settings):
 
     @property
     def usual_way(self) -> int:
-        """For where there is no split to count the classes of."""
+        """The way, or the usual one if it is `all`, for use where there is no split to count."""
         return _USUAL_WAY if self.way == "all" else self.way
 
     def fewer_for(self, shape: EpisodeShape, episodes: int) -> int:
-        """An episode of every class is worth several, and costs as many again."""
+        """Cut the episodes if the way is `all`, since each is then worth several and costs more."""
         return episodes_worth(episodes, shape) if self.way == "all" else episodes
 
     def shape(self, pack: Pack, split: Split) -> EpisodeShape:
@@ -58,12 +60,15 @@ class Task(Settings):
 
 
 def episodes_worth(episodes: int, shape: EpisodeShape) -> int:
-    """As many as ask of each class as often as `episodes` of the usual way would."""
+    """Count the episodes that draw each class as often as `episodes` of the usual way would."""
     return min(episodes, max(_FEWEST_EPISODES, episodes * _USUAL_WAY // shape.way))
 
 
 def episode_shape(way: Way, shot: int, queries: int, pack: Pack, split: Split) -> EpisodeShape:
-    """`all` is every class of the split that has images enough. It fits only if half do."""
+    """Make an episode's shape. A way of `all` is every class of the split with enough images.
+
+    It is at least half of the classes, so that a split in which fewer have enough is refused.
+    """
     if way == "all":
         sizes = pack.manifest.splits[split].counts
         way = max(2, math.ceil(len(sizes) / 2), sum(size >= shot + queries for size in sizes))
@@ -87,7 +92,7 @@ class Runtime(Settings):
 
 
 def overridden(settings: Mapping[str, T], overrides: Mapping[str, T]) -> dict[str, T]:
-    """A budget in episodes replaces one in images, and the other way round."""
+    """Apply overrides. A budget in episodes replaces one in images, and the other way round."""
     replaced = {"images"} if "episodes" in overrides else set()
     if str(overrides.get("images", 0)).strip() != "0":
         replaced.add("episodes")
@@ -95,6 +100,7 @@ def overridden(settings: Mapping[str, T], overrides: Mapping[str, T]) -> dict[st
 
 
 def require_scorable(episodes: int, shape: EpisodeShape, setting: str) -> None:
+    """Refuse more episodes than one score can hold, and name the `setting` to lower."""
     most = min(MAX_SCORED_EPISODES, MAX_SCORED_IMAGES // shape.images)
     if episodes > most:
         raise InputError(

@@ -11,7 +11,7 @@ _HALVINGS = 16
 
 
 def fit_temperature(logits: Tensor, labels: Tensor) -> float:
-    """The T at which softmax(logits / T) has the least cross-entropy: logits are [n, way].
+    """Find the T at which softmax(logits / T) has the least cross-entropy. Logits are [n, way].
 
     The loss is convex in 1 / T, so the sign of its slope is bisected.
     """

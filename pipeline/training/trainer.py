@@ -27,7 +27,7 @@ class TrainingUpdate(NamedTuple):
 
 
 class Trainer:
-    """Runs the phases in order, and validates and saves every `eval_every` episodes.
+    """The loop that runs the phases in order, and validates and saves every `eval_every` episodes.
 
     All randomness is a function of the seed and the episode's number, so a trial that resumes
     ends as an undisturbed one does. `build_trainer` makes one from a trial's configuration.
@@ -55,7 +55,7 @@ class Trainer:
         return self._checkpointer.damage
 
     def prepare(self) -> Iterator[Stage]:
-        """The work before the first episode. `run` does it too, without showing its progress."""
+        """Do the work before the first episode. `run` does it too, but shows no progress."""
         if not self._is_prepared and not self.record.finished:
             began = time.perf_counter()
             for phase in self.phases:
@@ -89,14 +89,14 @@ class Trainer:
             start = end
 
     def _evaluation_interval(self, phase: Phase) -> int:
-        """In whole steps, so that evaluating never changes what is learned."""
+        """Round `eval_every` up to whole steps, so that evaluating never changes the training."""
         per_step = phase.episodes_per_step
         return math.ceil(self.record.recipe.eval_every / per_step) * per_step
 
     def _train(
         self, phase: Phase, phase_start: int, first: int, stop: int
     ) -> Generator[TrainingUpdate, None, tuple[float, float]]:
-        """From episode `first` to `stop`. Returns the mean loss and the seconds."""
+        """Train from episode `first` to `stop`, and return the mean loss and the seconds."""
         done = first
         total_loss, seconds = torch.zeros((), device=self.network.device), 0.0
         self.network.train()

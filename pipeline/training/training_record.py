@@ -19,7 +19,7 @@ class TrainingRecord(BaseModel):
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     version: int = 1
-    # The task, the recipe and the runtime as flat keys. Some may be gone from this release.
+    # The task, the recipe and the runtime as flat keys, which are stored under the name `recipe`.
     settings: dict[str, Value] = Field(validation_alias="recipe", serialization_alias="recipe")
     pack_digest: str
     train_classes: list[str]
@@ -42,7 +42,7 @@ class TrainingRecord(BaseModel):
 
     @property
     def episodes(self) -> int:
-        """Trained on, up to the last evaluation."""
+        """The episodes trained on, up to the last evaluation."""
         return self.history[-1].episodes if self.history else 0
 
     @property

@@ -43,7 +43,7 @@ class Validator:
         prepare_seconds: float,
         history: Sequence[Evaluation],
     ) -> Evaluation:
-        """The next point of `history`. `loss` and `seconds` are of the training since its last."""
+        """Make the next point of `history`. `loss` and `seconds` are since its last point."""
         began, results = time.perf_counter(), self.score()
         by_class = class_accuracies(results.hits, self.episodes, self.shape, self.class_sizes)
         curves = self.network.head.curves()

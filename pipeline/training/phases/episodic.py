@@ -86,7 +86,7 @@ class EpisodicPhase(Phase):
         self._schedule, self._generator = build_schedule(recipe), random_generator(device)
 
     def step(self, episodes: range) -> Tensor:
-        """The update is on the episodes' mean loss. Only the head's main loss is returned."""
+        """Update on the episodes' mean loss, and return the sum of the head's main loss."""
         self._optimisers.scale_rate(self._schedule(episodes.start))
         self._generator.manual_seed(self._recipe.seed * _SEED_STRIDE + episodes.start)  # dropout
         if self._graph:
@@ -107,7 +107,7 @@ class EpisodicPhase(Phase):
         return self._update(len(batches), batches.__getitem__)
 
     def _update(self, count: int, batch: Callable[[int], Batch]) -> Tensor:
-        """Gradients add up one episode at a time, so memory does not grow with the step."""
+        """Update once for each objective. Gradients add up episode by episode, to save memory."""
 
         @lru_cache(1)
         def episode(index: int) -> tuple[Tensor, Tensor]:
@@ -133,7 +133,7 @@ class EpisodicPhase(Phase):
         return total
 
     def _encode(self, inputs: Tensor) -> Tensor:
-        """Heads get float32, because their powers, roots and near ties need its precision."""
+        """Encode a batch as float32, which the heads' powers, roots and near ties need."""
         network = self._network
         if encoder := network.frozen_encoder:
             return encoder.whiten(inputs)

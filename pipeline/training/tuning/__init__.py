@@ -1,1 +1,1 @@
-"""Tuning a pretrained encoder's last blocks, by classifying the training classes."""
+"""Fine-tuning a pretrained encoder's last blocks, by classifying the training classes."""

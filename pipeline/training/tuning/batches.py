@@ -16,11 +16,12 @@ from ...data.pack import SplitRows
 
 Embed = Callable[[NDArray[np.int32], np.random.Generator], Tensor]
 
-# Of a transformer's patches. Leaving out the rest is also the only augmentation but the mirror.
+# The share of a transformer's patches that a step sees. Leaving out the rest also augments it.
 KEPT_PATCHES = 0.5
 
 
 def from_store(blocks: Blocks, depth: int, views: Sequence[SplitRows]) -> Embed:
+    """Make a function that embeds images from what enters a block, in a random one of `views`."""
     embedder = QuickEmbedder(blocks, depth)
     first_patch, kept = (
         embedder.tokens - embedder.patches,
@@ -44,6 +45,7 @@ def from_store(blocks: Blocks, depth: int, views: Sequence[SplitRows]) -> Embed:
 
 
 def from_pixels(blocks: Blocks, images: SplitRows, augmentation: Augmentation, bf16: bool) -> Embed:
+    """Make a function that augments images and embeds them with the whole backbone."""
     device = blocks.probe.device
 
     def embed(positions: NDArray[np.int32], random: np.random.Generator) -> Tensor:

@@ -24,7 +24,7 @@ _MAX_GRADIENT = 1.0
 
 
 class CosineTraining:
-    """Each step is a function of the seed and its number, so it can be resumed at any."""
+    """A run whose every step is a function of the seed and its number, so it can resume at any."""
 
     def __init__(
         self,
@@ -37,7 +37,7 @@ class CosineTraining:
         lr: float,
         seed: int,
     ) -> None:
-        """`embeddings` are the training images' before any tuning, class after class."""
+        """Set up the run. `embeddings` are the training images' before it, class after class."""
         self.weights, self._embed, self._seed = weights, embed, seed
         self._rates = (lr, _CLASSIFIER_LR)
         self._labels = np.repeat(np.arange(len(class_sizes)), class_sizes)
@@ -79,7 +79,7 @@ class CosineTraining:
         return F.cross_entropy(_SCALE * (cosines - margins), labels, reduction="sum")
 
     def state(self) -> dict[str, Tensor]:
-        """Apart from `weights`."""
+        """Return what is needed to resume, apart from `weights`."""
         return {"classes": self._classes, **optimiser_tensors(self._optimiser)}
 
     @torch.no_grad()

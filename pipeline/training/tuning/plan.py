@@ -1,4 +1,4 @@
-"""Which depths are tuned from a store, and which from pixels."""
+"""Which depths are fine-tuned from a store, and which from pixels."""
 
 from collections.abc import Iterable
 
@@ -7,12 +7,12 @@ from ...data.names import Split
 from ..cache_space import has_space
 from ..encoder_store import EncoderStore
 
-# The mirror is for tuning, and the validation images' tokens give their tuned features quickly.
+# Fine-tuning reads the mirror images. The validation images' store makes encoding them again quick.
 VIEWS: tuple[tuple[Split, bool], ...] = (("train", False), ("val", False), ("train", True))
 
 
 def stored_depths(store: EncoderStore, depths: Iterable[Depth]) -> list[int]:
-    """Those of `depths` that there is room to store, in that order. A GPU needs no store."""
+    """Choose those of `depths` that there is room to store, in order. A GPU needs no store."""
     chosen: list[int] = []
     if store.device.type != "cpu":
         return chosen

@@ -1,4 +1,4 @@
-"""A tuning's file in the cache: its weights so far and, until it ends, what it needs to go on."""
+"""A fine-tuning's file in the cache: its weights so far, and what it needs in order to resume."""
 
 import hashlib
 from collections.abc import Mapping
@@ -29,7 +29,7 @@ class TuningProgress(NamedTuple):
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
-        """None if it is missing or damaged."""
+        """Read the file, or return None if it is missing or damaged."""
         with suppress(FileNotFoundError), path.open("rb") as file:
             checksum, data = file.read(_CHECKSUM_BYTES), file.read()
             if hashlib.sha256(data).digest() == checksum:
