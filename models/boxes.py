@@ -63,6 +63,6 @@ def clipped(box: Box, upright: Size, orientation: int) -> PixelBox:
 
 
 def _misfit(frame: Size, size: Size) -> float:
-    """By what share their proportions differ."""
+    """Measure the share by which two sizes' proportions differ."""
     ours, theirs = frame[0] * size[1], frame[1] * size[0]
     return abs(ours - theirs) / max(ours, theirs)

@@ -101,12 +101,12 @@ def require_image_array(array: NDArray[Any]) -> None:
 
 
 def stored_size(size: int) -> int:
-    """The side at which images are kept: the papers crop 84 px from 100."""
+    """Return the side at which images are kept: the papers crop 84 px from 100."""
     return round(size * 100 / 84)
 
 
 def decode(source: ImageSource, side: int, name: str = "an image") -> Pixels:
-    """The picture that a viewer shows, squashed to uint8 [side, side, 3].
+    """Decode the picture that a viewer shows, and squash it to uint8 [side, side, 3].
 
     An error calls it `name`, if it has no path.
     """
@@ -145,7 +145,7 @@ def is_declared_as_stored(path: Path, frame: Size) -> bool | None:
 
 
 def shown(source: ImageSource, area: int) -> Image.Image:
-    """The same picture in its own proportions, shrunk to at most so many pixels."""
+    """Decode a picture in its own proportions, shrunk to at most so many pixels."""
     with _reading(source, "an image") as file:
         picture = _upright(file, math.isqrt(area))[0]
         scale = min(1.0, math.sqrt(area / (picture.width * picture.height)))
@@ -168,7 +168,7 @@ def thumbnail(source: ImageSource) -> bytes:
 
 
 def as_jpeg(picture: Image.Image, quality: int) -> bytes:
-    """Without metadata, such as where a photograph was taken."""
+    """Encode a picture as a JPEG without metadata, such as where it was taken."""
     Image.fromarray(np.asarray(picture)).save(file := io.BytesIO(), "JPEG", quality=quality)
     return file.getvalue()
 
@@ -253,7 +253,7 @@ def image_name(source: ImageSource) -> str | None:
 
 
 def _opened(source: ImageSource) -> Image.Image:
-    """Never the caller's own image, which decoding would change."""
+    """Open an image, or copy the caller's own, which decoding would change."""
     if isinstance(source, np.ndarray):
         return _from_array(source)
     if isinstance(source, Image.Image):
@@ -317,7 +317,7 @@ def _is_inverted(file: Image.Image) -> bool:
 
 
 def _dim_deep_colours(file: Image.Image) -> NDArray[np.uint16] | None:
-    """The whole values of a 16-bit colour file, if its high bytes alone show too little.
+    """Read a 16-bit colour file's whole values, if its high bytes alone show too little.
 
     Pillow reads only those. Told that the bytes are in the other order, it reads the low ones.
     """

@@ -55,7 +55,7 @@ def eight_bits(values: NDArray[Any], depth: int | None = None) -> tuple[NDArray[
 
 
 def _integer_levels(values: NDArray[Any]) -> Levels:
-    """Cameras put 10 to 14 bits in 16-bit files without saying so. Take the fewest that fit."""
+    """Find the levels of black and white. Cameras put 10 to 14 bits in 16-bit files."""
     if values.min() < 0 or values.max() >= 2**16:
         raise ValueError(_unknown_range(values))
     # The very highest value marks dead or missing pixels, whatever the depth.
@@ -103,7 +103,7 @@ def in_srgb(picture: Image.Image, info: dict[Any, Any]) -> Image.Image:
 
 @lru_cache(16)
 def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None for a profile that is damaged or for other channels, which a viewer ignores too."""
+    """Make a profile's transform, or None if it is damaged or for other channels."""
     with suppress(ImageCms.PyCMSError):
         # Without its cache of one pixel, a transform can be shared by threads.
         target, flags = ImageCms.createProfile("sRGB"), ImageCms.Flags.NOCACHE
@@ -112,7 +112,7 @@ def _to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
 
 
 def _from_video_colours(pixels: NDArray[np.uint8], primaries: int, curve: int) -> NDArray[np.uint8]:
-    """A HEIC may name its colours as video does, which its decoder leaves to the viewer."""
+    """Convert to sRGB from the colours of video, which a HEIC may use."""
     light = _linear(np.arange(256) / 255, curve).astype(np.float32)[pixels]
     if curve == _HLG:  # from the scene's light to that of a display of 1,000 cd/m²
         luminance = light @ np.array([0.2627, 0.678, 0.0593], np.float32)
@@ -127,7 +127,7 @@ def _from_video_colours(pixels: NDArray[np.uint8], primaries: int, curve: int) -
 
 
 def _linear(signal: NDArray[Any], curve: int) -> NDArray[Any]:
-    """The curves of ITU-R BT.2100, or else sRGB's."""
+    """Undo a transfer curve: one of ITU-R BT.2100's, or else sRGB's."""
     if curve == _PQ:
         root = signal ** (1 / 78.84375)
         share = ((root - 0.8359375).clip(0) / (18.8515625 - 18.6875 * root)) ** (16384 / 2610)

@@ -28,7 +28,7 @@ def without_suffix(name: str) -> str:
 
 @contextmanager
 def unpacked(images: Path, progress: ProgressCallback = no_progress) -> Iterator[Path]:
-    """Anything but an archive, or Parquet files that hold images, is yielded as it is."""
+    """Yield a temporary folder of an archive's or Parquet files' images, or else `images`."""
     with _without_archive(images, progress) as source:
         listed = all_files(source, set()) if source.is_dir() else filter(Path.is_file, [source])
         if not (paths := [path for path in listed if path.suffix.lower() == ".parquet"]):
@@ -47,7 +47,7 @@ def unpacked(images: Path, progress: ProgressCallback = no_progress) -> Iterator
 
 @contextmanager
 def _scratch(called: Path) -> Iterator[Path]:
-    """A temporary folder, which errors call by the user's own path."""
+    """Yield a temporary folder, and make errors call it by the user's own path."""
     with tempfile.TemporaryDirectory(prefix="fewsweep_archive_") as scratch:
         try:
             yield Path(scratch)
@@ -66,10 +66,8 @@ def _without_archive(images: Path, progress: ProgressCallback) -> Iterator[Path]
         except tarfile.FilterError as error:
             raise _outside(images, error.tarinfo.name) from None
         except (*_DAMAGE, OSError, KeyError) as error:
-            if (
-                isinstance(error, OSError) and error.errno
-            ):  # the disk is at fault, and not the archive
-                raise
+            if isinstance(error, OSError) and error.errno:
+                raise  # the disk is at fault, and not the archive
             cause = str(error).partition("\n")[0].rstrip(":.")
             raise InputError(
                 f"{images} is damaged or cut short ({cause}). Copy it again."

@@ -16,17 +16,17 @@ _LOG_ZOOM = np.log(1.15)
 
 
 class Augmentation:
-    """Random numbers are drawn on the host, and applied on the device that has the pixels."""
+    """Random affine maps, which are drawn on the host and applied where the pixels are."""
 
     def __init__(self, preprocessing: Preprocessing) -> None:
         self._preprocessing = preprocessing
 
     def draw(self, count: int, random: np.random.Generator) -> NDArray[np.float64]:
-        """Each image's affine map, [count, 2, 3]."""
+        """Draw each image's affine map: [count, 2, 3]."""
         raise NotImplementedError
 
     def apply(self, pixels: Tensor, affines: Tensor) -> Tensor:
-        """uint8 [n, stored, stored, 3] to the network's input."""
+        """Turn uint8 [n, stored, stored, 3] into the network's input."""
         return self._preprocessing.resample(pixels, affines)
 
 
@@ -39,7 +39,7 @@ class _EvaluationView(Augmentation):
 
 
 class _ShiftAndFlip(Augmentation):
-    """At the scale of the evaluation view."""
+    """A random shift and mirror, at the scale of the evaluation view."""
 
     def draw(self, count: int, random: np.random.Generator) -> NDArray[np.float64]:
         stored, size = self._preprocessing.stored_size, self._preprocessing.size
@@ -53,7 +53,7 @@ class _ShiftAndFlip(Augmentation):
 
 
 class _RandomAffine(_ShiftAndFlip):
-    """Also rotates, shears and zooms."""
+    """A shift and mirror, with a rotation, a shear and a zoom."""
 
     def draw(self, count: int, random: np.random.Generator) -> NDArray[np.float64]:
         affines = super().draw(count, random)

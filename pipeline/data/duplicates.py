@@ -39,7 +39,7 @@ class Copies:
 
     @property
     def dropped(self) -> list[PlannedImage]:
-        """Within a class the first is kept. Across classes no label can be trusted."""
+        """The copies to leave out: all but the first, or all of them if their classes differ."""
         return self.entries[1:] if len(self.classes) == 1 else self.entries
 
     @property
@@ -87,7 +87,7 @@ def _joined(
 
 
 def _perhaps_converted(seen: dict[PlannedImage, Seen]) -> list[PlannedImage]:
-    """The JPEGs that may also be there in another format, with exactly the same pixels.
+    """List the JPEGs that may also be there in another format, with exactly the same pixels.
 
     JPEGs are decoded at a reduced size, so they match their PNG or TIFF only when decoded in full.
     That is slow, so it is done only where the dimensions agree.

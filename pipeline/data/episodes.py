@@ -71,7 +71,7 @@ def _indices(batch: pa.RecordBatch) -> Indices:
 
 
 def _checksum_record(digest: str, key: BlockKey, indices: Indices) -> dict[bytes, bytes]:
-    """A shard's metadata, by which a cached one is checked before it is used."""
+    """Make a shard's metadata, by which a cached one is checked before it is used."""
     return {
         b"pack": digest.encode(),
         b"episodes": key.file.encode(),
@@ -85,7 +85,10 @@ def require_fit(pack: Pack, split: Split, shape: EpisodeShape, prefix: str = "")
 
 
 def why_unfit(pack: Pack, split: Split, shape: EpisodeShape, prefix: str = "") -> str | None:
-    """Why the split cannot fill a shape, if it cannot, with settings (with `prefix`) that would."""
+    """Say why a split cannot fill a shape and which settings would fit, or return None if it can.
+
+    `prefix` starts the names of those settings, as in `train_way`.
+    """
     splits = pack.manifest.splits
     sizes = splits[split].counts
     if shape.fits(sizes):

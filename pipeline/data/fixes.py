@@ -31,7 +31,7 @@ class Fix(NamedTuple):
 
 
 def with_fixes(source: Dataset, path: Path) -> tuple[Dataset, list[Fix]]:
-    """Apply a file of fixes. Return the corrected source, and each decision in the file."""
+    """Apply a CSV of corrections, and return the corrected data set and the changes made."""
     rows = read_sheet(path, _IMAGE | {"label (or suggested, or action)": _ANY}, _OTHERS)
     images = {tidy(i.path.relative_to(source.root).as_posix()): i for i in source.images}
     classes = source.classes

@@ -29,7 +29,7 @@ _NO_CLASS |= {"#n/a", "#nv", "#ref!", "#value!", "#name?", "#null!", "#num!", "#
 
 
 def class_name(text: str) -> str:
-    """One spelling for a name, whether or not the file system composes its accents."""
+    """Give a name one spelling, whether or not the file system composes its accents."""
     return unicodedata.normalize("NFC", as_text(text)).strip()
 
 
@@ -52,7 +52,7 @@ def require_distinct(names: Iterable[str], where: object) -> None:
 
 
 def as_text(name: str) -> str:
-    """A file's name may hold bytes that are not UTF-8, which no manifest could store."""
+    """Escape any bytes of a file's name that are not UTF-8, which no manifest could store."""
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
@@ -62,18 +62,18 @@ def is_placeholder(label: str) -> bool:
 
 
 def words(name: str) -> list[str]:
-    """Also of `trainLabels` and `testset`."""
+    """Split a name into lower-case words, even a name such as `trainLabels` or `testset`."""
     return re.findall("[a-z]+", spaced(name))
 
 
 def spaced(name: str) -> str:
-    """In lower case, with its words apart."""
+    """Put a name in lower case, with underscores between words that ran together."""
     apart = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
     return re.sub(r"(train|val|test)(?=set|data|class|im(g|age)|label|list)", r"\1_", apart)
 
 
 def split_in(name: str) -> Split | None:
-    """The one split that a file's or a folder's name has, as `val2017` or `birds_val` does."""
+    """Find the one split that a name mentions, as `val2017` and `birds_val` do."""
     named = {SPELLINGS.get(word) for word in words(name)} - {None}
     return named.pop() if len(named) == 1 else None
 

@@ -54,13 +54,13 @@ class SplitImages(SplitRows):
 
 
 def shard_pixels(pack: Pack, shard: Shard) -> NDArray[Any]:
-    """A map of its own, whose pages leave the process's memory with it."""
+    """Map a shard's pixels anew, so that their pages leave memory when the result is dropped."""
     side = pack.manifest.stored_size
     return column_rows(open_shard(pack.folder, shard), "pixels").reshape(-1, side, side, 3)
 
 
 class ShrunkImages(SplitImages):
-    """The same images, for a model that takes smaller ones."""
+    """A split's images, shrunk for a model that takes smaller ones."""
 
     def __init__(self, pack: Pack, split: Split, side: int) -> None:
         super().__init__(pack, split)
@@ -71,6 +71,6 @@ class ShrunkImages(SplitImages):
 
 
 def file_checksums(pack: Pack, split: Split) -> list[str]:
-    """The SHA-256 of the file that each image came from."""
+    """List the SHA-256 of the file that each image came from."""
     batches = (open_shard(pack.folder, shard) for shard in pack.manifest.splits[split].shards)
     return [checksum for batch in batches for checksum in batch.column("sha256").to_pylist()]

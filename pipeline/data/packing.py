@@ -129,7 +129,7 @@ def _decoded(
     unreadable: dict[Path, str],
     progress: ProgressCallback,
 ) -> Iterator[tuple[PlannedImage, Pixels]]:
-    """The readable entries with their pixels, in order. It fills the two dictionaries."""
+    """Yield the readable entries with their pixels, in order, and fill the two dictionaries."""
     side = stored_size(plan.options.size)
     as_stored = plan.crops_as_stored or _ignores_turns(plan)
 
@@ -161,7 +161,7 @@ def _ignores_turns(plan: Plan) -> bool:
 
 
 def _only(remaining: Iterator[bool], folder: Path, shards: list[Shard]) -> Iterator[Shard]:
-    """The shards, with only the images for which `remaining` is true."""
+    """Yield the shards, rewritten to hold only the images for which `remaining` is true."""
     for shard in shards:
         batch = map_shard(folder / shard.file)
         stays = list(islice(remaining, len(batch)))

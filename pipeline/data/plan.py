@@ -63,7 +63,7 @@ class Plan:
         return hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
 
     def contents_digest(self, adjustments: Mapping[PlannedImage, tuple[float, ...]]) -> str:
-        """The digest of a pack of these entries. It changes only if its images do."""
+        """Compute the digest of a pack of these entries. It changes only if its images do."""
         digest = hashlib.sha256(json.dumps([self.options.size, self.options.crop]).encode())
         for entry in self.entries:
             row = [entry.split, entry.image.label, entry.sha256, entry.image.box]
@@ -77,7 +77,7 @@ class Plan:
 
     @property
     def listing_digest(self) -> str:
-        """Of what a manifest says that `digest` does not cover: names, and what was left out."""
+        """A checksum of what `digest` does not cover: the files' names, and what was left out."""
         paths = [*(entry.image.path for entry in self.entries), *sorted(self.left_out)]
         listed = [*map(self.relative, paths), self.other_files]
         return hashlib.sha256(json.dumps(listed).encode()).hexdigest()
@@ -87,6 +87,7 @@ class Plan:
 
 
 def plan_pack(root: Path, options: PackOptions, progress: ProgressCallback = no_progress) -> Plan:
+    """Read a source, divide its classes and hash its files, without decoding any."""
     require_size(options.size)
     source = read_source(root, options.crop, options.labels)
     splits, origin = split_classes(source, options.splits, options.seed)
@@ -124,7 +125,7 @@ def _order(entry: PlannedImage) -> tuple[object, ...]:
 
 
 def unread(source: Dataset) -> tuple[dict[Path, str], dict[str, int]]:
-    """The files that the layout did not take, so that nothing is dropped in silence."""
+    """Find the files that the layout did not take, so that nothing is dropped in silence."""
     taken = {image.path for image in source.images}
     rest = [path for path in all_files(source.root, set()) if path not in taken]
     if misnamed := [path for path in rest if not is_picture(path) and holds_image(path)]:
@@ -137,7 +138,7 @@ def unread(source: Dataset) -> tuple[dict[Path, str], dict[str, int]]:
 
 
 def _content_digest(image: LabelledImage) -> str:
-    """Empty for a missing or empty file, which decoding will report."""
+    """Hash an image's file. A missing or empty one gets "", and decoding will report it."""
     try:
         return file_sha256(image.path) if image.path.stat().st_size else ""
     except OSError:

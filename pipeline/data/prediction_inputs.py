@@ -70,7 +70,7 @@ def _files(path: Path) -> list[Path]:
 
 @contextmanager
 def _image_filter(folder: Path) -> Iterator[Callable[[Path], bool]]:
-    """Tells images by their endings or their contents, and afterwards names the other files."""
+    """Yield a test of whether a file is an image, and afterwards warn of those that were not."""
     others: list[str] = []
 
     def is_image(path: Path) -> bool:
@@ -81,11 +81,13 @@ def _image_filter(folder: Path) -> Iterator[Callable[[Path], bool]]:
 
     yield is_image
     if others:
-        log.warning("Not images, so left out of %s: %s.", folder, listing(others))
+        log.warning(
+            "These files in %s are not images, so they are left out: %s.", folder, listing(others)
+        )
 
 
 def support_images(support: SupportSet) -> dict[str, list[ImageSource]]:
-    """From a folder of class folders, or from each class's name to its image or images."""
+    """Read a support set: a folder of class folders, or a dict from class names to images."""
     if isinstance(support, Mapping):
         return {name: list(each_image(images)) for name, images in support.items()}
     if not isinstance(support, str | os.PathLike):
@@ -104,7 +106,9 @@ def support_images(support: SupportSet) -> dict[str, list[ImageSource]]:
             f"one for each class, such as {root / 'sparrow' / '1.jpg'}."
         )
     if loose := [file.name for file in files if file.parent == root]:
-        log.warning("These images are in no class's folder, so left out: %s.", listing(loose))
+        log.warning(
+            "These images are in no class's folder, so they are left out: %s.", listing(loose)
+        )
     try:
         require_distinct(examples, support)
     except InputError as doubt:  # here they cannot leak between splits

@@ -11,7 +11,7 @@ ENCODING, SCORING, LABELLING = MINOR_STAGES = ("Encoding images", "Scoring episo
 
 
 class Stage(NamedTuple):
-    """The same, from work that yields its progress."""
+    """A callback's arguments, for work that yields its progress."""
 
     name: str
     done: int
@@ -19,11 +19,11 @@ class Stage(NamedTuple):
 
 
 def no_progress(stage: str, done: int, total: int) -> None:
-    """For callers that show none."""
+    """Ignore progress, for callers that show none."""
 
 
 def describe_count(stage: str, done: int, total: int, timed: int, seconds: float) -> str:
-    """`timed` of the items took `seconds`."""
+    """Describe a stage's count and the time left, given that `timed` items took `seconds`."""
     left = f", about {duration(seconds * (total - done) / timed)} left" if timed else ""
     return f"{stage}: {done:,} of {total:,}{left}"
 

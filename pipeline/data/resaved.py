@@ -72,12 +72,12 @@ def resaved_sources(
 
 
 def rank(original: Original) -> tuple[float, float]:
-    """Lower for the better file: the larger, and then the less compressed."""
+    """Rank a file among copies. The larger comes first, and then the less compressed."""
     return -original.size[0] * original.size[1], _step(original)
 
 
 def _step(original: Original) -> float:
-    """How coarsely compression has rounded the broad shapes of a picture."""
+    """Measure how coarsely compression has rounded the broad shapes of a picture."""
     if original.steps:
         return sum(original.steps[0:3] + original.steps[8:11] + original.steps[16:19]) / 9
     return 0.0 if original.encoding in _LOSSLESS else _UNKNOWN_STEP
@@ -161,7 +161,7 @@ def _leaves(points: Values, places: NDArray[np.intp], tree: int) -> Iterator[NDA
 
 
 def _mismatch(pictures: Sequence[Image.Image], originals: Sequence[Original]) -> float:
-    """How much two pictures differ, where 1 is the most that a copy does."""
+    """Measure how much two pictures differ, where 1 is the most that a copy does."""
     size = (min(each.width for each in pictures), min(each.height for each in pictures))
     least = np.inf
     for pair in zip(*(_at_size(each, size) for each in pictures), strict=True):
@@ -185,7 +185,7 @@ def _at_size(picture: Image.Image, size: Size) -> Iterator[Image.Image]:
 
 
 def _difference(ours: Values, theirs: Values, originals: Sequence[Original]) -> float:
-    """The largest of two pictures' differences [3, height, width], as a share of its limit."""
+    """Find the largest of two pictures' differences [3, height, width], as a share of its limit."""
     apart, shared = ours - theirs, (ours + theirs) / 2
     # Nearly blank pictures are within every other limit, so they must share a clear edge.
     detail, unshared = (_edges(_averaged(each[0], 3)) for each in (shared, apart))

@@ -30,7 +30,7 @@ class EpisodeShape(NamedTuple):
 
     @property
     def counts(self) -> tuple[int, ...]:
-        """Support examples for each class."""
+        """The number of support examples of each class."""
         return (self.shot,) * self.way
 
     def fits(self, class_sizes: Sequence[int]) -> bool:
@@ -41,7 +41,7 @@ DEFAULT_SHAPE = EpisodeShape(5, 1, 15)
 
 
 class BlockKey(NamedTuple):
-    """Names the episodes from `number * BLOCK` on."""
+    """The name of a block of episodes, which starts at episode `number * BLOCK`."""
 
     split: Split
     shape: EpisodeShape
@@ -58,7 +58,7 @@ class BlockKey(NamedTuple):
 
 
 def draw_block(key: BlockKey, class_sizes: Sequence[int]) -> Indices:
-    """[BLOCK, images]: each row has the support class after class, then the queries likewise.
+    """Draw episodes [BLOCK, images]. A row has the support class after class, then the queries.
 
     Values are positions in the split. Classes too small for the shape are never drawn.
     """
@@ -75,7 +75,7 @@ def draw_block(key: BlockKey, class_sizes: Sequence[int]) -> Indices:
 
 
 def _without_replacement(bits: np.random.PCG64, totals: NDArray[np.int64], count: int) -> Indices:
-    """For each total, `count` distinct numbers below it, in random order: [..., count].
+    """Draw `count` distinct numbers below each total, in random order: [..., count].
 
     Draw j picks a rank among the numbers still free; decoding from the back turns ranks into
     numbers. Raw bits are used because NumPy promises to keep only those the same.

@@ -15,12 +15,12 @@ from .manifest import Shard, read_manifest
 
 
 def rows_column(rows: NDArray[Any]) -> pa.Array:
-    """An array's first axis as a column of fixed-size lists."""
+    """Turn an array's first axis into a column of fixed-size lists."""
     return pa.FixedSizeListArray.from_arrays(pa.array(rows.reshape(-1)), rows[0].size)
 
 
 def column_rows(batch: pa.RecordBatch, name: str) -> NDArray[np.generic]:
-    """Such a column as [rows, values], without a copy."""
+    """View a column of fixed-size lists as [rows, values], without a copy."""
     return batch.column(name).flatten().to_numpy().reshape(batch.num_rows, -1)
 
 
@@ -47,7 +47,7 @@ def is_intact(folder: Path, shard: Shard) -> bool:
 
 
 def open_shard(folder: Path, shard: Shard) -> pa.RecordBatch:
-    """Checked again once it is mapped, since another pack may take the folder at any moment."""
+    """Map a shard, and check it before and after, since a new pack may take the folder."""
     with suppress(FileNotFoundError):
         if is_intact(folder, shard):
             batch = map_shard(folder / shard.file)

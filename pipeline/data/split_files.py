@@ -14,7 +14,7 @@ CLASS_AND_SPLIT = {"class": ("class", "classname", "label"), "split": ("split", 
 
 
 def read_split_file(path: Path, classes: Sequence[str], ids: Mapping[str, str]) -> Splits:
-    """A row names its class, or gives the id that the data set has for it."""
+    """Read each class's split. A row names its class, or gives the data set's id for it."""
     assigned: dict[str, Split] = {}
     known = set(classes)
     for where, cells in _rows(path):
@@ -29,7 +29,7 @@ def read_split_file(path: Path, classes: Sequence[str], ids: Mapping[str, str]) 
         raise InputError(f"{path} lists no classes. Add a row of class,split for each.")
     if unlisted := [name for name in classes if name not in assigned]:
         log.warning(
-            "%d classes are not in %s, so left out: %s.",
+            "%d classes are not in %s, so they are left out: %s.",
             len(unlisted),
             path.name,
             listing(unlisted),
@@ -48,6 +48,7 @@ def _rows(path: Path) -> list[SheetRow]:
 
 
 def match_class(name: str, classes: Sequence[str], where: str) -> str:
+    """Find the class that a name means, however it is spelt, or raise InputError."""
     if name in classes:
         return name
     alike = [label for label in classes if _loosely(label) == _loosely(name)]
@@ -57,5 +58,5 @@ def match_class(name: str, classes: Sequence[str], where: str) -> str:
 
 
 def _loosely(name: str) -> str:
-    """A name in a form that survives a spreadsheet, which saves the class 007 as 7."""
+    """Put a name in a form that survives a spreadsheet, which saves the class 007 as 7."""
     return name.lstrip("0").rjust(1, "0") if name.isdecimal() else folded(name)

@@ -52,7 +52,11 @@ _COUNTED = {
 
 
 def split_classes(source: Dataset, spec: str | None, seed: int) -> tuple[Splits, SplitOrigin]:
-    """`spec` is a CSV, a pack, a split's name, A/B/C, or None for the source's own or 60/20/20%."""
+    """Divide a source's classes into splits, and say where the division came from.
+
+    `spec` is a CSV, a pack, a split's name, or shares such as 60/20/20%. With None, the source's
+    own splits are used, or else those shares.
+    """
     classes = source.classes
     drawn = f"drawn with seed {seed}"
     if spec is None:
@@ -104,7 +108,7 @@ def _from_published(path: Path, source: Dataset) -> tuple[Splits, SplitOrigin]:
 
 
 def _from_pack(spec: str, source: Dataset, seed: int) -> tuple[Splits, SplitOrigin]:
-    """Its classes stay where they were. Each new one goes to the split furthest below its share."""
+    """Keep a pack's classes where they were. New ones go to the split furthest below its share."""
     with explain_storage_errors(folder := open_folder(spec)):
         old = read_manifest(folder)
     # A class that lost all of its images is only in the audit.
@@ -121,8 +125,10 @@ def _from_pack(spec: str, source: Dataset, seed: int) -> tuple[Splits, SplitOrig
         splits[split] = sorted(splits[split] + dealt)
     if not new and len(source.classes) == len(was):
         return splits, old.split_origin
-    dealing = f", with {len(new):,} new classes drawn by seed {seed}" * bool(new)
-    return splits, _ours(f"that of the pack {old.digest[:12]}{dealing}")
+    description = f"that of the pack {old.digest[:12]}"
+    if new:
+        description += f", with {len(new):,} new classes drawn by seed {seed}"
+    return splits, _ours(description)
 
 
 def _from_counts(name: str, classes: Sequence[str], seed: int) -> tuple[Splits, SplitOrigin]:
@@ -150,7 +156,7 @@ def _from_folders(source: Dataset, seed: int) -> tuple[Splits, SplitOrigin]:
             f"{listing(shared)}. Keep each in one, or divide all classes anew with --splits."
         )
     if unlisted := [name for name in classes if name not in places]:
-        log.warning("These classes are in no split, so left out: %s.", listing(unlisted))
+        log.warning("These classes are in no split, so they are left out: %s.", listing(unlisted))
     if len(folders) == len(SPLITS):
         return folders, _ours(own)
     (missing,) = set(SPLITS) - folders.keys()

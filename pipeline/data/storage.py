@@ -20,18 +20,18 @@ class Files(ABC):
 
     @abstractmethod
     def read(self, name: str) -> bytes | None:
-        """None if there is no such file."""
+        """Read a file, or return None if there is none."""
 
     @abstractmethod
     def write(self, files: Mapping[str, bytes]) -> None: ...
 
     @abstractmethod
     def remove(self, name: str) -> None:
-        """A file, or a folder with its contents. It need not exist."""
+        """Remove a file, or a folder with its contents. It need not exist."""
 
 
 class Folder(Files):
-    """`str` gives what `open_folder` takes. Failures are `OSError`s."""
+    """A folder that can be listed. Its `str` is what `open_folder` takes, and it raises OSError."""
 
     @abstractmethod
     def __truediv__(self, name: str) -> Self: ...
@@ -119,7 +119,7 @@ class S3Folder(Folder):
         return sorted(entry.base_name for entry in entries)
 
     def files(self) -> list[str]:
-        """At any depth."""
+        """List the files at any depth."""
         from pyarrow.fs import FileSelector
 
         entries = self._s3.get_file_info(FileSelector(self.path, recursive=True))
@@ -133,7 +133,7 @@ class S3Folder(Folder):
 
 @cache
 def _bucket(bucket: str, query: str) -> Any:
-    """Not pyarrow's own reading of a URI, which would wait for a silent server for minutes."""
+    """Connect to a bucket. pyarrow's own reading of a URI waits minutes for a silent server."""
     from pyarrow.fs import AwsStandardS3RetryStrategy, S3FileSystem, resolve_s3_region
 
     options = dict(parse_qsl(query))
@@ -156,7 +156,7 @@ def _bucket(bucket: str, query: str) -> Any:
 
 
 def open_folder(location: str) -> Folder:
-    """A path, or an S3 URI."""
+    """Open a path or an S3 URI as a folder."""
     scheme, is_uri, rest = location.partition("://")
     if not is_uri:
         return LocalFolder(Path(location).expanduser().resolve())
@@ -176,7 +176,7 @@ def open_folder(location: str) -> Folder:
 
 @contextmanager
 def explain_storage_errors(folder: Folder) -> Iterator[None]:
-    """Raise a failure to reach `folder` as bad input. For the first use of a user's location."""
+    """Raise a failure to reach `folder` as bad input, on the first use of a user's location."""
     try:
         yield
     except OSError as error:

@@ -22,7 +22,7 @@ def in_parallel(
     progress: ProgressCallback,
     batch: int = 1,
 ) -> Iterator[T]:
-    """`map` on threads, with few results waiting. Decoding and hashing release the GIL."""
+    """Map `work` over items on threads, in order, with few results waiting at a time."""
     waiting: deque[Future[list[T]]] = deque()
     starts = range(0, len(items), batch)
     upcoming = (map(work, items[start : start + batch]) for start in starts)

@@ -15,7 +15,7 @@ from .storage import Folder, LocalFolder, explain_storage_errors, open_folder
 
 
 def open_pack(location: str, cache: Path, digest: str | None = None) -> Pack:
-    """A folder is read where it lies, and an S3 URI through the cache.
+    """Open a folder's pack where it lies, or an S3 URI's through the cache.
 
     With a `digest`, any other pack is refused.
     """
@@ -27,7 +27,7 @@ def open_pack(location: str, cache: Path, digest: str | None = None) -> Pack:
 
 
 def fetch_pack(source: Folder, digest: str, cache: Path) -> Pack:
-    """The cache's copy. One process fetches what it lacks, while the others wait."""
+    """Open the cache's copy of a pack. One process fetches what it lacks, while the others wait."""
     copy = LocalFolder(cache / "packs" / digest)
     with FileLock(cache / "packs" / f"{digest}.lock"):
         with suppress(InputError):
@@ -51,6 +51,7 @@ def store_pack(pack: Pack, target: Folder, progress: ProgressCallback = no_progr
 
 
 def require_pack(folder: Folder, digest: str | None) -> Manifest:
+    """Read a pack's manifest, and refuse it unless it has that `digest`, if one is given."""
     manifest = read_manifest(folder)
     if digest not in (None, manifest.digest):
         raise Replaced(
