@@ -84,3 +84,9 @@ def test_a_protocol_gives_defaults(given, expected):
 def test_every_protocol_reads_back(name):
     config = TrialConfig.parse({"protocol": name, "method": "lrpabn"})
     assert TrialConfig.parse(config.flat()) == config
+
+
+def test_a_recipes_keys_keep_their_stored_order():
+    keys = list(TrialConfig.parse({}).recipe.model_dump())
+    marks = ["protocol", "episodes", "class_loss", "augment", "tune_blocks", "whitening", "seed"]
+    assert [key for key in keys if key in marks] == marks
