@@ -14,8 +14,15 @@ from ..models.methods.base import Method
 from ..models.paper_rows import ROWS
 from ..models.registry import find_method
 from ..models.settings import Settings, Value
-from ..pipeline.training.config import DEFAULT_METHOD, group_of, has_setting, with_our_keys
-from ..pipeline.training.settings import SHARED_KEYS, UNSEARCHABLE, overridden
+from ..pipeline.training.config import (
+    DEFAULT_METHOD,
+    SHARED_KEYS,
+    UNSEARCHABLE,
+    group_of,
+    has_setting,
+    with_our_keys,
+)
+from ..pipeline.training.settings import overridden
 from .space import Domain, Range, Space, is_ordered
 from .spellings import (
     MAX_BYTES,

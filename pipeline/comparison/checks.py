@@ -28,7 +28,6 @@ from ..training.optimiser import Optimisers
 from ..training.pack_checks import check_episodes
 from ..training.process import release_memory
 from ..training.scoring import query_labels
-from ..training.training_record import episode_budget
 from ..workspace import Workspace
 from .plan import Plan
 from .records import Cell, CellProgress
@@ -155,7 +154,7 @@ def _measure(config: TrialConfig, pack: Pack, device: torch.device) -> Cost:
         encoded = 0 if is_stored else min(sum(splits[split].counts), episodes * shape.images)
         return episodes * each + encoded * encoding
 
-    episodes = episode_budget(recipe, network.parameter_count())
+    episodes = recipe.budget(network.parameter_count())
     shape, testing = final_task(task, recipe.protocol, pack)
     reading = scoring("test", shape, testing.episodes * testing.repeats)
     validation = scoring("val", task.shape(pack, "val"), task.val_episodes)

@@ -10,8 +10,9 @@ from ...search_spaces.space import Space
 from ..data.pack import Pack
 from ..data.storage import LocalFolder, open_folder
 from ..data.transfer import open_pack
-from ..training.config import known_settings
-from ..training.settings import SHARED_KEYS, Recipe, Runtime
+from ..training.config import SHARED_KEYS, known_settings
+from ..training.phases import Recipe
+from ..training.settings import Runtime
 from ..workspace import DEFAULT_TRIALS, Workspace
 from .lookup import find_sweep, read_sweep
 from .points import fit_preset, known_points, start_points, trial_config

@@ -27,6 +27,11 @@ def fine_tuned_depths(space: Space) -> tuple[int, ...]:
     return tuple(sorted({each for each in listed if isinstance(each, int) and each}))
 
 
+def fine_tuned_blocks(params: Mapping[str, Value]) -> Value:
+    """Return the blocks that these settings fine-tune: a number, which may be 0, or `all`."""
+    return params.get("tune_blocks", 0)
+
+
 def fine_tuning_epochs(params: Mapping[str, Value]) -> int:
     """Return the epochs for which these settings fine-tune their encoder, which may be 0."""
     return int(params["tune_epochs"]) if params["tune_blocks"] else 0
@@ -106,6 +111,6 @@ def _tuning(trial: "TrialRecord") -> dict[str, Value]:
 
 @cache
 def _keys() -> set[str]:
-    from ..training.settings import TUNING_KEYS  # which loads PyTorch, as `status` must not
+    from ..training.phases.tuning import TUNING_KEYS  # which loads PyTorch, as `status` must not
 
     return {"encoder", *TUNING_KEYS}

@@ -10,7 +10,7 @@ from ...models.settings import Value
 from ...search_spaces.space import Space
 from ..data.storage import explain_storage_errors
 from ..training.checkpointer import stored_card
-from ..training.settings import SHARED_KEYS
+from ..training.config import SHARED_KEYS
 from ..workspace import Workspace, trial_path
 from .lookup import SweepLocation
 from .points import method_defaults

@@ -7,6 +7,7 @@ from mlflow.entities import Metric, Param, Run, RunTag
 
 from ...search_spaces.space import Space
 from ..search.records import Sweep, TrialRecord
+from ..search.tuning_policy import fine_tuned_blocks
 from ..training.scores import best_evaluation
 from ..workspace import Workspace
 from .artifacts import SweepArtifacts
@@ -136,10 +137,11 @@ def run_name(space: Space, trial: TrialRecord) -> str:
     for key, short in _SHORT_KEYS.items():
         if (value := trial.params.get(key)) is not None:
             parts.append(f"{short}{value:.2g}" if isinstance(value, float) else f"{short}{value}")
-    if trial.params.get("tune_blocks"):
-        parts.append(f"t{trial.params['tune_blocks']}")
-    if "whitening" in space.searched(trial.method) or trial.params.get("whitening"):
-        parts.append(f"w{trial.params['whitening']:.2g}")
+    if blocks := fine_tuned_blocks(trial.params):
+        parts.append(f"t{blocks}")
+    whitening = trial.params.get("whitening")  # which a user's method may have as its own
+    if isinstance(whitening, float) and (whitening or "whitening" in space.searched(trial.method)):
+        parts.append(f"w{whitening:.2g}")
     if "seed" in space.searched(trial.method):
         parts.append(f"seed{trial.params['seed']}")
     return "-".join(parts)
