@@ -16,6 +16,8 @@ Fields = dict[str, Any]
 # A format's steps, by the version that each starts from. A step changes the fields in place.
 Steps = Mapping[int, Callable[[Fields], None]]
 
+ANY_PRESET = "?"  # a space's `preset`, if its sweep did not record whether it had one
+
 
 def migrate(fields: Fields, steps: Steps) -> None:
     """Apply each step from the fields' own version onwards."""
@@ -33,4 +35,22 @@ def _pack_1_to_2(manifest: Fields) -> None:
         )
 
 
+def _sweep_1_to_2(record: Fields) -> None:
+    """Infer the command that gave the sweep's space, which version 1 did not record.
+
+    Any value that the space fixes may have come from `--set`, except a budget, since the presets'
+    budgets have changed. A grid needs no preset's name, since those presets have not changed.
+    """
+    space = record["space"]
+    fixed = {
+        key
+        for own in space["methods"].values()
+        for key, domain in (space["settings"] | own).items()
+        if not isinstance(domain, list | dict)
+    }
+    space["preset"] = None if space["sampler"] == "grid" else ANY_PRESET
+    space["set_keys"] = ["method", *sorted(fixed - {"episodes", "images"})]
+
+
 PACK_STEPS: Steps = {1: _pack_1_to_2}
+SWEEP_STEPS: Steps = {1: _sweep_1_to_2}

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ...models.errors import InputError
 from ...models.methods.base import Method
+from ...models.migrations import ANY_PRESET
 from ...models.network import checked_network
 from ...models.pretrained.identity import PretrainedIdentity
 from ...search_spaces.space import Space
@@ -23,7 +24,7 @@ from ..workspace import Workspace
 from .lookup import find_sweep
 from .points import edge_points, runtime_settings, trial_config, with_defaults
 from .records import Defaults, Sweep, SweepSpec
-from .upgrade import ANY_PRESET, upgrade_sweep
+from .upgrade import completed_record
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +97,7 @@ def _check_method(
 
 def space_to_resume(workspace: Workspace, sweep: Sweep, spec: SweepSpec) -> tuple[Space, Defaults]:
     """Return the space and the defaults that a begun sweep goes on with, or refuse the spec."""
-    stored, space = upgrade_sweep(workspace, sweep).record, spec.space
+    stored, space = completed_record(workspace, sweep), spec.space
     if stored.pack_digest != spec.pack_digest:
         raise InputError(
             f"The sweep {spec.name!r} ran on another pack ({stored.pack}, digest "

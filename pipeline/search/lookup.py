@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ...models.errors import Damaged, InputError, listing, suggest
 from ...models.files import parse_versioned
+from ...models.migrations import SWEEP_STEPS
 from ..data.storage import Folder, LocalFolder, explain_storage_errors, open_folder
 from ..workspace import STUDY, SWEEPS, TRIALS, Workspace, check_name
 from .lease import live_lease, read_lease
@@ -60,7 +61,7 @@ def read_study(path: Path, thorough: bool = False) -> Sweep:
                 database.execute(query.format(kind), [RECORD]).fetchall()
                 for kind in ("study", "trial")
             )
-        record = parse_versioned(SweepRecord, json.loads(study[0][0]), path)
+        record = parse_versioned(SweepRecord, json.loads(study[0][0]), path, SWEEP_STEPS)
         records = tuple(TrialRecord.model_validate_json(json.loads(text)) for (text,) in trials)
     except (sqlite3.DatabaseError, IndexError, ValueError, TypeError, Damaged) as error:
         if getattr(error, "sqlite_errorcode", None) in _OUT_OF_REACH:

@@ -1,8 +1,7 @@
-"""Bringing a sweep of an older format up to date, so that it can be resumed."""
+"""Recovering from a sweep's trials what format 1 did not record, and no JSON step can supply."""
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 from ...models.errors import Damaged
 from ...models.pretrained.identity import PretrainedIdentity
@@ -14,27 +13,15 @@ from ..training.config import SHARED_KEYS
 from ..workspace import Workspace, trial_path
 from .lookup import SweepLocation
 from .points import method_defaults
-from .records import Sweep, TrialRecord
-
-ANY_PRESET = "?"  # a space's `preset`, if the sweep did not record whether it had one
+from .records import Sweep, SweepRecord, TrialRecord
 
 
-def upgrade_sweep(workspace: Workspace, sweep: Sweep) -> Sweep:
-    """Take a sweep from format 1 to format 2. One of format 2 is returned as it is."""
+def completed_record(workspace: Workspace, sweep: Sweep) -> SweepRecord:
+    """Return a sweep's record, with any encoders and defaults that only its trials show."""
     record, space = sweep.record, sweep.record.space
-    if record.version >= 2:
-        return sweep
-    # Format 1 did not record its command. Any value that it fixes may have come from `--set`, but
-    # the presets' budgets have changed. The grid presets have not.
-    fixed = {key for method in space.methods for key in space.fixed(method)}
-    recorded = {
-        "preset": None if space.sampler == "grid" else ANY_PRESET,
-        "set_keys": ("method", *sorted(fixed - {"episodes", "images"})),
-        "encoders": sweep_encoders(workspace, sweep),
-    }
     defaults = record.defaults or {m: _defaults(space, m, sweep.trials) for m in space.methods}
-    changes = {"version": 2, "space": space.model_copy(update=recorded), "defaults": defaults}
-    return replace(sweep, record=record.model_copy(update=changes))
+    space = space.model_copy(update={"encoders": sweep_encoders(workspace, sweep)})
+    return record.model_copy(update={"space": space, "defaults": defaults})
 
 
 def sweep_encoders(workspace: Workspace, sweep: Sweep) -> tuple[PretrainedIdentity, ...]:
