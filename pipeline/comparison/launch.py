@@ -21,7 +21,7 @@ from ..search.node import NodeRequirements
 from ..search.records import SweepSpec
 from ..search.resources import ClusterOptions
 from ..search.study import quiet_optuna
-from ..training.scores import Reading
+from ..training.scores import TestScore
 from ..workspace import COMPARISON, Workspace, plain_name
 from .checks import check_cells, require_resumable, seconds_left
 from .plan import Plan
@@ -164,7 +164,7 @@ class _ComparisonPool(Pool):
 class _Scorer(JobSource):
     """Hands out test scores as jobs, and gives `on_end` each one's number and score or failure."""
 
-    def __init__(self, jobs: list[ScoringJob], on_end: Callable[[int, Reading | str], None]):
+    def __init__(self, jobs: list[ScoringJob], on_end: Callable[[int, TestScore | str], None]):
         super().__init__(range(len(jobs)))
         self._jobs, self._on_end = jobs, on_end
 

@@ -15,7 +15,7 @@ from ...models.pretrained.names import is_pretrained
 from ...models.settings import Value
 from ...search_spaces.space import Domain
 from ..search.records import Sweep
-from ..training.scores import Reading
+from ..training.scores import TestScore
 from ..workspace import MAX_SEEDS
 
 Params = dict[str, Value]
@@ -93,7 +93,7 @@ class ComparisonRecord(Design):
     storage: str | None = None
     # These two only grow, so a cell that is taken out and put back costs nothing.
     searches: dict[str, str] = {}  # a cell's key, to the name of its sweep
-    readings: dict[str, Reading] = {}  # by `reading_key`
+    readings: dict[str, TestScore] = {}  # by `reading_key`
     failures: dict[str, str] = {}  # the same, to why there is no such reading
 
     def search(self, cell: Cell) -> str:

@@ -4,7 +4,7 @@ import statistics
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..training.scores import Reading
+from ..training.scores import TestScore
 from .records import Cell, ComparisonRecord
 
 
@@ -24,7 +24,7 @@ class Column(NamedTuple):
 class Seeds(NamedTuple):
     """One set of settings on one pack's test classes."""
 
-    readings: list[Reading]
+    readings: list[TestScore]
     failures: list[str]
     is_whole: bool  # every seed has its reading
 

@@ -14,7 +14,7 @@ from ..search.points import runtime_settings
 from ..search.records import Sweep, SweepSpec, TrialRecord
 from ..search.scheduler import final_score
 from ..search.seeds import seeds_space
-from ..training.scores import Reading
+from ..training.scores import TestScore
 from ..training.settings import Runtime
 from ..workspace import MAX_SEEDS, SWEEPS
 from .plan import Plan
@@ -108,8 +108,8 @@ class Schedule:
         self._open.discard(sweep)
         self.settle()
 
-    def on_reading(self, key: str, outcome: Reading | str) -> None:
-        field = "readings" if isinstance(outcome, Reading) else "failures"
+    def on_reading(self, key: str, outcome: TestScore | str) -> None:
+        field = "readings" if isinstance(outcome, TestScore) else "failures"
         self._update(**{field: getattr(self._state.record, field) | {key: outcome}})
 
     def add_sweeps(self, sweeps: dict[str, Sweep]) -> None:

@@ -14,7 +14,7 @@ from ...models.errors import FewsweepError, StorageError
 from ...models.method_code import MethodCode
 from ...models.pretrained.identity import PretrainedIdentity
 from ...models.settings import Value
-from ..training.scores import Evaluation, Reading
+from ..training.scores import Evaluation, TestScore
 from .node import NodeRequirements
 
 log = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ class TrialReport(BaseModel):
     episodes: int = 0
     evaluation: Evaluation | None = None
     is_last: bool = False  # before `episodes` are done, if there are no weights to train
-    reading: Reading | None = None  # which ends a scoring job
+    reading: TestScore | None = None  # which ends a scoring job
     failure: str | None = None  # the trial's fault, which ends the trial
     traceback: str | None = None
     broke_cuda: bool = False  # so that its process can run no other job

@@ -31,7 +31,7 @@ from ..training.build import build_trainer
 from ..training.config import TrialConfig
 from ..training.evaluation import read_test_classes
 from ..training.process import has_broken_cuda
-from ..training.scores import Reading
+from ..training.scores import TestScore
 from ..workspace import trial_path
 from .jobs import Pool, ScoringJob, TrialJob, TrialReport, WorkerInfo
 from .lease import holds_lease
@@ -120,7 +120,7 @@ def _train(job: TrialJob, pack: Pack, cache: Path, device: torch.device) -> Iter
         yield TrialReport(number=number, episodes=episodes, evaluation=evaluation, is_last=is_last)
 
 
-def _score(job: ScoringJob, pack: Pack, cache: Path, device: torch.device) -> Reading:
+def _score(job: ScoringJob, pack: Pack, cache: Path, device: torch.device) -> TestScore:
     sweep = open_folder(job.requirements.folder)
     source = sweep / trial_path(job.trial)
     files = _with_retries(source, lambda: model_contents(source))

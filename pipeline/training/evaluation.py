@@ -19,7 +19,7 @@ from .by_class import class_accuracies
 from .data_overlap import overlap
 from .features import model_inputs
 from .protocols import PROTOCOLS, Testing
-from .scores import Reading, Score, UnknownScore
+from .scores import Score, TestScore, UnknownScore
 from .scoring import score_episodes, score_transductively
 from .settings import Task, episode_shape, episodes_worth, require_scorable
 from .strangers import leaving_strangers, score_unknown
@@ -91,7 +91,7 @@ def final_task(task: Task, protocol: str, pack: Pack) -> tuple[EpisodeShape, Tes
     return shape if protocol == "none" else shape._replace(queries=testing.queries), testing
 
 
-def read_test_classes(model: Model, pack: Pack, cache: Path) -> Reading:
+def read_test_classes(model: Model, pack: Pack, cache: Path) -> TestScore:
     """Score a model for a final table. Models of one task get the very same episodes."""
     began, record = time.perf_counter(), training_record(model.card)
     shape, testing = final_task(record.task, record.recipe.protocol, pack)
@@ -101,7 +101,7 @@ def read_test_classes(model: Model, pack: Pack, cache: Path) -> Reading:
     warn_of_small_classes(pack, "test", shape)
     results = score_episodes(model.network, model.card.preprocessing, images, rows, shape)
     by_class = class_accuracies(results.hits, rows, shape, pack.manifest.splits["test"].counts)
-    return Reading(
+    return TestScore(
         score=results.score,
         by_class=tuple(by_class.round(5).tolist()),
         seconds=time.perf_counter() - began,

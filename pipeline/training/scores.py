@@ -57,8 +57,10 @@ class Score(BaseModel, frozen=True):
         return f"{self.brief} ({self.task})"
 
 
-class Reading(BaseModel, frozen=True):
+class TestScore(BaseModel, frozen=True):
     """One model's score on a pack's test classes."""
+
+    __test__ = False  # or pytest would collect it by its name
 
     score: Score
     by_class: tuple[float, ...]  # accuracies, of the classes that the episodes have
