@@ -22,7 +22,7 @@ def test_class_folders_that_may_be_one_class_are_named(cli, model, other):
     results = cli("pack", "in", "out"), cli("predict", model, "--support", "in", "in/Gull")
     assert [result.code for result in results] == [2, 0]
     for result in results:
-        assert f"{other!r}" in result.err and "only in case or spaces" in result.err
+        assert f"{other!r}" in result.err and "differ only in case" in result.err
 
 
 def test_images_are_known_by_their_contents_and_other_files_are_named(cli, model):
@@ -34,7 +34,7 @@ def test_images_are_known_by_their_contents_and_other_files_are_named(cli, model
     found = labelled.json()["predictions"]
     assert [Path(each["image"]).name for each in found] == ["1.png", "photo"]
     assert list(found[0]["scores"]) == ["a", "b", "c"]
-    assert "left out of in/a: notes.txt" in labelled.err
+    assert "left out: notes.txt" in labelled.err
     assert "a/photo, b/photo.png.1" in cli("pack", "in", "out", "--size", 32).err
 
 
