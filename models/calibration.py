@@ -48,7 +48,7 @@ class FamiliarityRule(BaseModel, frozen=True):
         if not self.contrast:
             return best[..., 0]
         others = (logits / self.temperature).scatter(-1, place, -torch.inf).logsumexp(-1)
-        mean = self.temperature * (others - np.log(logits.shape[-1] - 1))
+        mean = self.temperature * (others - math.log(logits.shape[-1] - 1))
         return best[..., 0] - self.contrast * mean
 
 

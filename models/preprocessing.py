@@ -31,7 +31,7 @@ class Preprocessing(BaseModel, frozen=True):
         """Crop or resize uint8 [n, stored, stored, 3] to float [n, 3, size, size] in [−1, 1]."""
         if self.view == "resize":
             identity = torch.eye(2, 3, device=pixels.device)
-            return self.resample(pixels, identity.expand(len(pixels), 2, 3))
+            return self.resample(pixels, identity.expand(pixels.shape[0], 2, 3))
         start = (self.stored_size - self.size) // 2
         window = slice(start, start + self.size)
         return _scaled(pixels[:, window, window].permute(0, 3, 1, 2).float())
@@ -40,7 +40,8 @@ class Preprocessing(BaseModel, frozen=True):
         """Convert pixels as `evaluation_view` does, each through its own affine map [n, 2, 3]."""
         if supports_resample(pixels, affines):
             return run_resample(pixels, affines, self.size)
-        grid = F.affine_grid(affines, [len(pixels), 3, self.size, self.size], align_corners=False)
+        shape = [pixels.shape[0], 3, self.size, self.size]  # `len` would fix a trace's batch size
+        grid = F.affine_grid(affines, shape, align_corners=False)
         images = pixels.permute(0, 3, 1, 2).float()
         return _scaled(F.grid_sample(images, grid, padding_mode="reflection", align_corners=False))
 

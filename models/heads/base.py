@@ -95,9 +95,10 @@ class Head(nn.Module):
     def in_chunks(self, score: Callable[[Tensor], Tensor], queries: Tensor, cost: int) -> Tensor:
         """Score a few queries at a time, if each takes `cost` numbers of memory.
 
-        Training takes them all at once, as batch norm needs.
+        Training takes them all at once, as batch norm needs. So does a trace, which must hold for
+        any number of queries.
         """
-        if self.training:
+        if self.training or torch.compiler.is_exporting():
             return score(queries)
         budget = _CPU_CHUNK if queries.is_cpu else _GPU_CHUNK
         return torch.cat([score(chunk) for chunk in queries.split(max(1, budget // cost))])

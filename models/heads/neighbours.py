@@ -65,6 +65,9 @@ def nearest_products(support: Support, queries: Tensor, k: int, absolute: bool =
 def _products(rows: Tensor, classes: Tensor, k: int, absolute: bool) -> Tensor:
     if kernels_support(rows, classes):
         return run_nearest(rows, classes, k, absolute)
+    if torch.compiler.is_exporting():  # a loop over blocks would fix the number of queries
+        table = torch.einsum("ra,wca->rwc", rows, classes)
+        return table.gather(2, table.abs().topk(k).indices) if absolute else table.topk(k).values
     if rows.requires_grad or classes.requires_grad or k > 1 or absolute:
         return _NearestProducts.apply(rows, classes, k, absolute)
     # Without a gradient, the largest product is needed but not its place.

@@ -32,9 +32,10 @@ _HERE = Path(__file__).parent
 
 
 def kernels_support(*tensors: Tensor) -> bool:
-    """Whether the kernels are there, and can work on these."""
+    """Whether the kernels are there, and can work on these. A trace cannot record a kernel."""
     return (
-        all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in tensors)
+        not torch.compiler.is_exporting()
+        and all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in tensors)
         and not torch.is_autocast_enabled("cpu")
         and available()
     )

@@ -59,7 +59,7 @@ class RelationHead(Head):
     def compare(self, support: Tensor, queries: Tensor) -> Tensor:
         def score(chunk: Tensor) -> Tensor:
             pairs = chunk.permute(0, 2, 3, 1)[:, None] + support.permute(0, 2, 3, 1)
-            return self.relation(pairs.flatten(0, 1).permute(0, 3, 1, 2)).view(len(chunk), -1)
+            return self.relation(pairs.flatten(0, 1).permute(0, 3, 1, 2)).view(pairs.shape[:2])
 
         return self.in_chunks(score, queries, support.numel())
 

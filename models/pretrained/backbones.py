@@ -102,7 +102,7 @@ class _Transformers(Backbone):
         options: dict[str, Any] = dict(self._options)
         if self._is_unmasked:
             count = (images.shape[-1] // self.network.config.patch_size) ** 2
-            options["noise"] = torch.arange(count, device=images.device).expand(len(images), -1)
+            options["noise"] = torch.arange(count, device=images.device).expand(images.shape[0], -1)
         output = self.network(pixel_values=self.normalised(images), **options)
         maps = tokens = output.last_hidden_state
         embedding = output.get("pooler_output") if self._is_pooled else None
