@@ -17,7 +17,7 @@ LAYERS = [
     "pipeline.reporting",
     "pipeline.tracking",
     "pipeline.comparison",
-    "pipeline.gallery",
+    "pipeline.deployment",
     "pipeline.inspection",
     "pipeline.search",
     "pipeline.workspace",
@@ -34,6 +34,7 @@ SOURCES = [
     for path in sorted((ROOT / part).rglob("*.py"))
     if path != ROOT / "pipeline" / "__init__.py"
 ]
+MLFLOW_FORMAT = [Path("pipeline/deployment", name) for name in ("export.py", "served.py")]
 
 
 def depth(module):
@@ -60,7 +61,9 @@ def test_imports_run_down_the_layers():
                 assert own == 0, f"{path} imports the public names"
             elif top == "fewsweep":
                 assert depth(module) >= own, f"{path} imports {module}"
-            elif own > LAYERS.index("pipeline.search") or "gallery" in path.parts:
+            elif top == "mlflow" and path in MLFLOW_FORMAT:
+                continue
+            elif own > LAYERS.index("pipeline.search") or "deployment" in path.parts:
                 assert top not in ("ray", "optuna", "mlflow"), f"{path} imports {module}"
 
 

@@ -1,4 +1,4 @@
-"""MLflow's `pyfunc` interface. This file and `models` are copied into each model handed over."""
+"""MLflow's `pyfunc` interface. An export carries this file, and the files that it imports."""
 
 import base64
 from collections import defaultdict
@@ -6,23 +6,23 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import torch
 from mlflow.exceptions import MlflowException
 
 from ...models.calibration import KEEP_KNOWN
 from ...models.checkpoint import load_model
 from ...models.devices import choose_device
 from ...models.errors import InputError
-from ...models.gallery import GalleryReader, is_gallery
-from ...models.labelling.examples import encode_support
-from ...models.labelling.labeller import Labeller
+from .gallery import GalleryReader, is_gallery
+from .labelling import Labeller, encode_support
 
 
 class Served:
-    def __init__(self, folder: Path) -> None:
-        self._model = load_model(folder, choose_device())
+    def __init__(self, folder: Path, device: torch.device) -> None:
+        self._model = load_model(folder, device)
 
     def predict(self, table: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
-        """Rows with a `label` are the support set, and the others are queries.
+        """Label the rows that have no `label`, with the other rows as the support set.
 
         An `image` is a file's bytes and never a path, so that a server reads none of its own files.
         """
@@ -46,11 +46,11 @@ class Served:
 
 
 class ServedGallery:
-    def __init__(self, folder: Path) -> None:
-        self._labeller = GalleryReader(folder, choose_device()).read().labeller
+    def __init__(self, folder: Path, device: torch.device) -> None:
+        self._labeller = GalleryReader(folder, device).read().labeller
 
     def predict(self, table: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
-        """Every row is a query."""
+        """Label every row's `image`."""
         keep_known = (params or {}).get("keep_known", KEEP_KNOWN)
         try:
             if not 0 < keep_known <= 1:
@@ -71,7 +71,7 @@ def _class_name(label: object) -> str:
 
 
 def _file_bytes(image: str | bytes) -> bytes:
-    """MLflow decodes base64 for some forms of request, and not for others."""
+    """Decode an image from base64, unless MLflow has, as it does for some forms of request."""
     try:
         text = image.encode() if isinstance(image, str) else bytes(image)
         return base64.b64decode(text, validate=True)
@@ -82,4 +82,4 @@ def _file_bytes(image: str | bytes) -> bytes:
 
 
 def _load_pyfunc(path: str) -> Served | ServedGallery:
-    return (ServedGallery if is_gallery(Path(path)) else Served)(Path(path))
+    return (ServedGallery if is_gallery(Path(path)) else Served)(Path(path), choose_device())

@@ -15,7 +15,9 @@ from ...models import VERSION
 from ...models.checkpoint import Model
 from ...models.errors import Damaged, InputError, listing, suggest
 from ...models.files import is_taken, new_folder, write_whole
-from ...models.gallery import (
+from ..data.names import class_name, folded
+from ..data.progress import ProgressCallback
+from .gallery import (
     CLASSES,
     MANIFEST,
     MODEL,
@@ -28,12 +30,19 @@ from ...models.gallery import (
     read_class,
     read_manifest,
 )
-from ..data.names import class_name, folded
-from ..data.progress import ProgressCallback
-from .class_files import Kept, Row, encode_rows, keep_pictures, stored_rows, write_class
-from .model_folders import delete_model, has_checksum, store_model
-from .rebuilding import keeping_only, note_kept, without_relabelled
-from .sources import Photograph, Photographs, kept_photographs, spelled_as
+from .photographs import (
+    Kept,
+    Photograph,
+    Photographs,
+    Row,
+    encode_rows,
+    keep_pictures,
+    kept_photographs,
+    spelled_as,
+    stored_rows,
+    write_class,
+)
+from .portable import delete_model, has_checksum, store_model
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +59,7 @@ class Change(NamedTuple):
 def build(
     folder: Path, source: Path, model: Model, given: Photographs, progress: ProgressCallback
 ) -> Change:
-    """`model` was loaded from `source`. A gallery that is there already keeps its examples."""
+    """Build a gallery for a model loaded from `source`. An existing gallery keeps its examples."""
     if is_gallery(folder):
         with _changing(folder) as before:
             change = _build(folder, source, model, given, before, progress)
@@ -72,13 +81,13 @@ def _build(
 ) -> Change:
     earlier = kept_photographs(folder) if before else {}
     given = spelled_as(given, earlier)
-    earlier = without_relabelled(earlier, given)
+    earlier = _without_relabelled(earlier, given)
     # A file that is given again comes before the gallery's copy of it, which may be smaller.
     merged = {name: [*given.get(name, []), *earlier.get(name, [])] for name in given | earlier}
     if len(merged) < 2:
         raise InputError(f"A gallery needs two classes or more, and was given {len(merged)}.")
     is_same_model = before and before.model_digest == model.card.digest
-    stays = keeping_only(folder, before.classes, earlier) if before and is_same_model else {}
+    stays = _keeping_only(folder, before.classes, earlier) if before and is_same_model else {}
     classes, encoded = _with_examples(folder, model, stays, merged, progress)
     manifest = GalleryManifest(
         written_by=VERSION,
@@ -88,12 +97,12 @@ def _build(
         classes=classes,
     )
     new = sorted(classes.keys() - before.classes.keys()) if before else []
-    note_kept(earlier, given)
+    _note_kept(earlier, given)
     return Change(_commit(folder, manifest, classes), encoded, new)
 
 
 def add(reader: GalleryReader, given: Photographs, progress: ProgressCallback) -> Change:
-    """It reads only the classes that are added to."""
+    """Add classes or examples, reading only the classes that are added to."""
     folder = reader.folder
     with _changing(folder) as before:
         given = spelled_as(given, before.classes)
@@ -109,6 +118,7 @@ def add(reader: GalleryReader, given: Photographs, progress: ProgressCallback) -
 
 
 def remove(folder: Path, names: Iterable[str]) -> Change:
+    """Remove classes with their examples, or none of them if one is not in the gallery."""
     with _changing(folder) as before:
         spellings, classes = {folded(name): name for name in before.classes}, dict(before.classes)
         for name in names:
@@ -126,7 +136,7 @@ def remove(folder: Path, names: Iterable[str]) -> Change:
 
 @contextmanager
 def _changing(folder: Path) -> Iterator[GalleryManifest]:
-    """Writers take turns, and each starts from what the last one left."""
+    """Lock a gallery against other writers, and yield the manifest that the last one left."""
     read_manifest(folder)  # so that no lock is left in another kind of folder
     if (folder / "MLmodel").exists():
         raise InputError(f"{folder} is an export. Change its gallery, and export that again.")
@@ -145,7 +155,7 @@ def _with_examples(
     given: Photographs,
     progress: ProgressCallback,
 ) -> tuple[dict[str, StoredClass], int]:
-    """The classes, once those files that they lack are written into them; and how many that was."""
+    """Add the files that the classes lack. Return all the classes, and how many files were new."""
     new = {
         name: _lacking(folder, _rows(folder, name, before), each) for name, each in given.items()
     }
@@ -167,7 +177,7 @@ def _rows(folder: Path, name: str, classes: Mapping[str, StoredClass]) -> list[R
 
 
 def _lacking(folder: Path, rows: list[Row], given: list[Photograph]) -> list[Photograph]:
-    """A file whose copy is lost is taken again."""
+    """Pick the files that a class does not have yet, or whose copy it has lost."""
     copies = {row.sha256: folder / PICTURES / row.picture for row in rows}
     found: dict[str, Photograph] = {}
     for each in given:
@@ -234,3 +244,43 @@ def _delete_unused(folder: Path) -> None:
         for path in (folder / part).glob(".*"):
             if _OWN_PARTIAL.fullmatch(path.name):
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def _without_relabelled(earlier: Photographs, given: Photographs) -> Photographs:
+    """Drop the earlier examples that are now given under another class."""
+    labels, rest, moved = defaultdict(set), defaultdict(list), []
+    for label, photographs in given.items():
+        for each in photographs:
+            labels[each.sha256].add(label)
+    for label, photographs in earlier.items():
+        for each in photographs:
+            if label in (now := labels.get(each.sha256, {label})):
+                rest[label].append(each)
+            else:
+                moved.append(f"{each.name} from {label!r} to {min(now)!r}")
+    if moved:
+        log.warning("Moved to the class that they are now given under: %s.", listing(moved, 3))
+    return dict(rest)
+
+
+def _keeping_only(
+    folder: Path, classes: Mapping[str, StoredClass], kept: Photographs
+) -> dict[str, StoredClass]:
+    """Cut the stored classes down to the examples in `kept`, without encoding any again."""
+    found = {name: classes[name] for name in kept}
+    for name, photographs in kept.items():
+        if len(checksums := {each.sha256 for each in photographs}) < classes[name].examples:
+            rows = stored_rows(read_class(folder, name, classes[name]))
+            found[name] = write_class(folder, [row for row in rows if row.sha256 in checksums])
+    return found
+
+
+def _note_kept(earlier: Photographs, given: Photographs) -> None:
+    checksums = {each.sha256 for photographs in given.values() for each in photographs}
+    if kept := [name for name, own in earlier.items() for e in own if e.sha256 not in checksums]:
+        log.warning(
+            "The gallery keeps %s of its examples that were not given, in %s. To lose them, remove "
+            "their class, or build into a new folder.",
+            f"{len(kept):,}",
+            listing(map(repr, dict.fromkeys(kept)), 3),
+        )

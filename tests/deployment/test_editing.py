@@ -13,7 +13,7 @@ from PIL import Image
 
 import fewsweep
 from fewsweep import Gallery, InputError
-from fewsweep.models import gallery as stored
+from fewsweep.pipeline.deployment import gallery as stored
 from processes import Program
 
 

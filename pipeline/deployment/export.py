@@ -1,38 +1,56 @@
-"""A model as a self-contained folder: MLflow loads and serves it without fewsweep."""
+"""A model or a gallery as a self-contained folder, which MLflow serves without fewsweep."""
 
 import hashlib
 import logging
+import os
 import shutil
 import tempfile
 import warnings
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from importlib import metadata
 from pathlib import Path
 
-import mlflow.pyfunc
 import yaml
-from mlflow.models import Model as Description
-from mlflow.models import ModelSignature
-from mlflow.types.schema import ColSpec, Map, ParamSchema, ParamSpec, Schema
+from filelock import FileLock
 
+from ...models import VERSION
 from ...models.calibration import KEEP_KNOWN
 from ...models.checkpoint import CARD, MODEL_CARD, Card, Model, load_model, read_card
 from ...models.devices import CPU
 from ...models.errors import InputError
-from ...models.files import is_taken, new_folder, parse_versioned
-from ...models.gallery import MANIFEST, MODEL, GalleryReader, is_gallery, read_manifest
+from ...models.files import is_taken, new_folder, parse_versioned, write_whole
 from ...models.method_files import describe_failure
-from ...models.portable import copy_model, stored_model_card
-from ..gallery.exporting import copy_gallery
+from ..environment import library_settings
+from .editing import LOCK
+from .gallery import (
+    MANIFEST,
+    MODEL,
+    GalleryManifest,
+    GalleryReader,
+    is_gallery,
+    read_class,
+    read_manifest,
+)
 from .model_card import PromotionRecord, gallery_card, model_card
+from .photographs import Row, stored_rows, write_class
+from .portable import copy_model, store_model, stored_model_card
+
+# MLflow decides on import whether to send telemetry.
+with library_settings(), warnings.catch_warnings():
+    warnings.filterwarnings("ignore", "IProgress not found")  # tqdm's, in a plain notebook
+    import mlflow.pyfunc
+    from mlflow.models import Model as Description
+    from mlflow.models import ModelSignature
+    from mlflow.types.schema import ColSpec, Map, ParamSchema, ParamSpec, Schema
 
 log = logging.getLogger(__name__)
 
 RECORD = "promotion.json"
 
 _PACKAGE = Path(__file__).parents[2]
-_LOADER = Path("pipeline/tracking/served.py")
+_LOADER = Path("pipeline/deployment/served.py")
 _LIBRARIES = "mlflow numpy pandas pillow pillow-heif pyarrow pydantic safetensors torch"
 _MLFLOW_FILES = ["MLmodel", "requirements.txt", "conda.yaml", "python_env.yaml"]
 _SIGNATURE = ModelSignature(
@@ -68,7 +86,7 @@ def write_bundle(
 
 
 def _require_loads(copy: Path, card: Card) -> None:
-    """A user's method may read a file whose path the copy no longer holds."""
+    """Load the copy, since a user's method may read a file whose path it no longer holds."""
     try:
         load_model(copy, CPU)
     except OSError as error:
@@ -103,7 +121,7 @@ def export_gallery(source: Path, target: Path, pictures: bool) -> Card:
     model = reader.read().labeller.model
     if is_taken(target):
         with tempfile.TemporaryDirectory() as scratch:
-            copy_gallery(reader, Path(scratch), pictures)
+            _copy_gallery(reader, Path(scratch), pictures)
             wanted = read_manifest(Path(scratch))
         if is_gallery(target) and _is_bundle(target):
             held = read_manifest(target)
@@ -115,7 +133,7 @@ def export_gallery(source: Path, target: Path, pictures: bool) -> Card:
         )
     with _whole_or_absent(source, target) as partial:
         _write_loader(model, partial, _GALLERY_SIGNATURE, None)
-        copy_gallery(reader, partial, pictures)
+        _copy_gallery(reader, partial, pictures)
         copied = GalleryReader(partial, CPU).read()
         card, manifest = copied.labeller.model.card, copied.manifest
         text = stored_model_card(partial / MODEL / manifest.model, card) or model_card(card, None)
@@ -123,7 +141,7 @@ def export_gallery(source: Path, target: Path, pictures: bool) -> Card:
     return card
 
 
-def export(source: Path, target: Path) -> None:
+def export_model(source: Path, target: Path) -> None:
     """Export a model. One that was exported or registered keeps its model card and its code."""
     model, record = load_model(source, CPU), _portable_record(source)
     if is_taken(target):
@@ -159,7 +177,7 @@ def _copy_loader(source: Path, target: Path) -> None:
 
 
 def write_refit(source: Path, model: Model, target: Path, original: Path) -> None:
-    """Its card quotes the original's promotion, if that had one. It is not promoted itself."""
+    """Export a refit. Its card quotes the original's promotion, if there was one."""
     record = _portable_record(original)
     with _whole_or_absent(source, target) as partial:
         card = write_bundle(source, model, partial)
@@ -204,7 +222,7 @@ def _code(package: Path) -> dict[Path, bytes]:
 
 
 def _code_name(files: dict[Path, bytes]) -> str:
-    """Made from its text, so that it clashes with no package and no other version."""
+    """Name a package for its text, so that it clashes with no other package or version."""
     listed = repr([(path.as_posix(), text) for path, text in files.items()])
     return f"_fewsweep_{hashlib.sha256(listed.encode()).hexdigest()[:16]}"
 
@@ -226,3 +244,38 @@ def _requirements(model: Model) -> list[str]:
         names.append("torchvision")
     # Without the build, such as +cpu, which only PyTorch's own index has.
     return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in sorted(names)]
+
+
+def _copy_gallery(reader: GalleryReader, target: Path, pictures: bool) -> None:
+    """Copy a gallery's model and features, with no path of this machine and no other file.
+
+    The examples' thumbnails are copied only if `pictures` is true.
+    """
+    folder = reader.folder
+    can_change = os.access(folder, os.W_OK) and not (folder / "MLmodel").exists()
+    with FileLock(folder / LOCK) if can_change else nullcontext():
+        manifest, classes = read_manifest(folder), {}
+        for label, stored in manifest.classes.items():
+            rows = _renamed(label, stored_rows(read_class(folder, label, stored)))
+            if not pictures:
+                rows = [row._replace(thumbnail=b"") for row in rows]
+            elif not all(row.thumbnail for row in rows):
+                raise InputError(
+                    f"{folder} was exported without pictures. Export the gallery that it came "
+                    "from, or leave out --pictures."
+                )
+            classes[label] = write_class(target, rows)
+        model = store_model(folder / MODEL / manifest.model, reader.model(manifest), target)
+    changes = {"written_by": VERSION, "model": model, "classes": classes}
+    copied = GalleryManifest.model_validate(manifest.model_dump(exclude={"version"}) | changes)
+    write_whole({target / MANIFEST: copied.model_dump_json(indent=1).encode()})
+
+
+def _renamed(label: str, rows: list[Row]) -> list[Row]:
+    """Name each example CLASS/FILE. Files of the same name also get the start of their SHA-256."""
+    names = [f"{label}/{row.name.rpartition('/')[2]}" for row in rows]
+    counts = Counter(names)
+    return [
+        row._replace(name=name if counts[name] == 1 else f"{name} ({row.sha256[:12]})")
+        for name, row in zip(names, rows, strict=True)
+    ]

@@ -1,4 +1,4 @@
-"""Reading a gallery's folder. A served gallery has a copy of this code.
+"""Reading a gallery's folder.
 
 Every file but the manifest is named for its checksum and never changes. A writer adds files,
 replaces the manifest, and only then deletes what that no longer names.
@@ -13,11 +13,11 @@ import pyarrow as pa
 import torch
 from pydantic import BaseModel, Field
 
-from .checkpoint import CARD, ENCODER, Model, load_model
-from .errors import Damaged, InputError
-from .files import parse_versioned
-from .labelling.examples import Examples
-from .labelling.labeller import Labeller
+from ...models.checkpoint import CARD, ENCODER, Model, load_model
+from ...models.errors import Damaged, InputError
+from ...models.files import parse_versioned
+from .inference import Examples
+from .labelling import Labeller
 
 MANIFEST = "gallery.json"
 MODEL, CLASSES, PICTURES = "model", "classes", "pictures"
@@ -88,7 +88,7 @@ def stored_features(rows: pa.RecordBatch) -> torch.Tensor:
 
 
 class GalleryReader:
-    """It keeps what it has read, so that reading again costs only what has changed."""
+    """A reader that keeps what it has read, so that reading again costs only what has changed."""
 
     def __init__(self, folder: Path, device: torch.device) -> None:
         self.folder, self._device = folder, device
@@ -104,7 +104,7 @@ class GalleryReader:
         return self._models[manifest.model]
 
     def read(self) -> LoadedGallery:
-        """It takes no lock. If a writer deletes a file meanwhile, it follows the new manifest."""
+        """Load the gallery without a lock. If a writer deletes a file meanwhile, start again."""
         while True:
             manifest = read_manifest(self.folder)
             try:

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
-from fewsweep.pipeline.tracking import bundle
+from fewsweep.pipeline.deployment import export as bundle
 from fewsweep.pipeline.tracking.promotion import promote
 from fewsweep.pipeline.workspace import Workspace, sqlite_uri
 from helpers import make_trainer

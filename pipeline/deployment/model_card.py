@@ -8,24 +8,48 @@ from pydantic import BaseModel
 
 from ...models.checkpoint import Card
 from ...models.errors import listing
-from ...models.portable import MODEL_CARD_OPENING, without_load_error, without_paths
 from ...models.pretrained.names import CAVEAT
 from ...models.settings import Value
 from ..data.names import Split
 from ..training.phases import Recipe
 from ..training.scores import Score, UnknownScore, best_evaluation
 from ..training.training_record import training_record
-from .gate import Comparison
+from .portable import MODEL_CARD_OPENING, without_load_error, without_paths
 
 
 class FinalistScores(BaseModel, frozen=True):
-    """A finalist's scores."""
+    """A finalist's score in its sweep, and on the fresh episodes that picked the winner."""
 
     trial: int
     method: str
     pretrained: str | None
     in_sweep: Score
     fresh: Score
+
+
+class PairedGain(BaseModel, frozen=True):
+    """One model's accuracy less another's, as a mean over classes.
+
+    More episodes still reuse the same few classes, so an interval over episodes is too narrow.
+    """
+
+    gain: float
+    low: float
+    high: float
+    confidence: float
+    classes: int
+    episodes: int
+
+    @property
+    def is_better(self) -> bool:
+        return self.low > 0
+
+    def __str__(self) -> str:
+        return (
+            f"{self.gain * 100:+.1f} points, with a {self.confidence * 100:.4g}% interval of "
+            f"{self.low * 100:+.1f} to {self.high * 100:+.1f} "
+            f"over {self.classes} validation classes"
+        )
 
 
 class PromotionRecord(BaseModel, frozen=True):
@@ -45,7 +69,7 @@ class PromotionRecord(BaseModel, frozen=True):
     test_unknown: UnknownScore | None = None
     picked_from: int  # trials
     finalists: list[FinalistScores]
-    comparison: Comparison | None
+    comparison: PairedGain | None
     reason: str
 
     def portable(self) -> Self:
@@ -59,7 +83,7 @@ class PromotionRecord(BaseModel, frozen=True):
 
 
 def model_card(card: Card, record: PromotionRecord | None) -> str:
-    """Markdown, short enough for a version's description in MLflow."""
+    """Describe a model in Markdown, briefly enough for a version's description in MLflow."""
     training, images = training_record(card), card.preprocessing
     encoder = _encoder(card.pretrained.name, training.recipe) if card.pretrained else ""
     lines = [
@@ -111,6 +135,7 @@ def model_card(card: Card, record: PromotionRecord | None) -> str:
 
 
 def gallery_card(counts: Mapping[str, int], card: Card, of_its_model: str) -> str:
+    """Describe a gallery in Markdown, above the card of its model."""
     judges = "says whether it is known" if card.calibration else "calls every image known"
     return (
         f"A gallery, made by fewsweep, of {sum(counts.values()):,} examples in "
@@ -126,7 +151,7 @@ def _encoder(name: str, recipe: Recipe) -> str:
 
 
 def _by_task(scores: Sequence[Score]) -> list[str]:
-    """A row for each number of classes, and a column for each number of examples."""
+    """Lay out scores with a row for each number of classes, and a column for each shot."""
     if not scores:
         return []
     cells = {(score.way, score.shot): score.brief for score in scores}
@@ -144,7 +169,7 @@ def _classes(names: Sequence[str]) -> str:
 
 
 def _code(text: str) -> str:
-    """A code span, in which a user's text stays text."""
+    """Put a user's text in a code span, so that it is never read as Markdown."""
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
-    gap = " " * (len(fence) > 1)
+    gap = " " if len(fence) > 1 else ""
     return f"{fence}{gap}{' '.join(text.split())}{gap}{fence}"

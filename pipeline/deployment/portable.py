@@ -1,16 +1,30 @@
-"""Copying a model for another machine: only its own files, and no path of this machine."""
+"""Copying a model into a gallery or an export: only its own files, and no path of this machine."""
 
+import hashlib
 import json
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import safetensors.torch
 
-from .checkpoint import CARD, ENCODER, MODEL_CARD, WEIGHTS, Card, Model, card_json, require_weights
-from .encoders import ENCODERS
-from .pretrained.source import digest_of_copy, used_files
+from ...models.checkpoint import (
+    CARD,
+    ENCODER,
+    MODEL_CARD,
+    WEIGHTS,
+    Card,
+    Model,
+    card_json,
+    read_card,
+    require_weights,
+)
+from ...models.encoders import ENCODERS
+from ...models.files import file_sha256, partial_name, write_whole
+from ...models.pretrained.source import digest_of_copy, encoder_files, holds_encoder, used_files
+from .gallery import MODEL
 
 MODEL_CARD_OPENING = "A few-shot image classifier, made by fewsweep"
 
@@ -18,6 +32,7 @@ MODEL_CARD_OPENING = "A few-shot image classifier, made by fewsweep"
 _PATH = re.compile(r"(?P<library>hf:|timm:)[/~].*|(/[^/]+/|~\w*/|[A-Za-z]:[\\/]).+", re.DOTALL)
 # A forced promotion's reason quotes the error, which may name the workspace.
 _LOAD_ERROR = re.compile(r"(?<=the champion does not load) \(.*?\)(?=\.$)", re.DOTALL | re.M)
+_README_CHECKSUM = f"{MODEL_CARD}.sha256"  # shows whether the user has edited it
 
 
 def without_paths(value: Any) -> Any:
@@ -33,6 +48,7 @@ def without_paths(value: Any) -> Any:
 
 
 def without_load_error(text: str) -> str:
+    """Remove from a promotion's reason any error that it quotes."""
     return _LOAD_ERROR.sub("", text)
 
 
@@ -64,7 +80,7 @@ def copy_model(source: Path, model: Model, target: Path) -> Card:
 
 
 def _copy_encoder_file(path: Path, target: Path) -> None:
-    """Libraries note where a network was loaded from, as in `_name_or_path`."""
+    """Copy an encoder's file without the paths that libraries note, as in `_name_or_path`."""
     if path.suffix == ".json":
         given = json.loads(path.read_bytes())
         if without_paths(given) != given:
@@ -93,3 +109,50 @@ def stored_model_card(folder: Path, card: Card) -> str | None:
         if without_paths(value) != value:
             text = text.replace(" ".join(value.split()), without_paths(value))
     return without_load_error(text)
+
+
+def store_model(source: Path, model: Model, gallery: Path) -> str:
+    """Copy a model that was loaded from `source` into a gallery, and return its folder's name.
+
+    It is written file by file over any copy that is there, which mends a damaged one.
+    """
+    partial = partial_name(gallery / MODEL / model.card.digest)
+    try:
+        copy_model(source, model, partial)
+        target = gallery / MODEL / file_sha256(partial / CARD)
+        for file in [path for path in partial.rglob("*") if path.is_file()]:
+            write_whole({target / file.relative_to(partial): file.read_bytes()})
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+    text = stored_model_card(source, model.card)
+    if text and (_has_own_readme(target) or not (target / MODEL_CARD).exists()):
+        checksum = hashlib.sha256(text.encode()).hexdigest().encode()
+        write_whole({target / _README_CHECKSUM: checksum, target / MODEL_CARD: text.encode()})
+    return target.name
+
+
+def delete_model(folder: Path) -> None:
+    """Delete the files that are as `store_model` wrote them, and the folder if that empties it."""
+    if not has_checksum(folder / CARD, folder.name):
+        return
+    card, own = read_card(folder), [folder / _README_CHECKSUM]
+    if has_checksum(folder / WEIGHTS, card.weights_sha256):
+        own.append(folder / WEIGHTS)
+    if card.pretrained and holds_encoder(folder / ENCODER, card.pretrained):
+        own += encoder_files(folder / ENCODER)
+    if _has_own_readme(folder):
+        own.append(folder / MODEL_CARD)
+    for path in [*own, folder / CARD]:
+        path.unlink(missing_ok=True)
+    for path in (folder / ENCODER, folder):
+        with suppress(OSError):
+            path.rmdir()
+
+
+def has_checksum(path: Path, checksum: str) -> bool:
+    return path.is_file() and file_sha256(path) == checksum
+
+
+def _has_own_readme(folder: Path) -> bool:
+    noted = folder / _README_CHECKSUM
+    return noted.is_file() and has_checksum(folder / MODEL_CARD, noted.read_text("utf-8"))

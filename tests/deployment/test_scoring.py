@@ -11,20 +11,18 @@ import fewsweep
 from fewsweep import Gallery, InputError
 from fewsweep.models.calibration import SizeCorrection
 from fewsweep.models.checkpoint import Card, Model, load_model, read_card
-from fewsweep.models.labelling import scorers
-from fewsweep.models.labelling.examples import Examples
-from fewsweep.models.labelling.judge import Judge
-from fewsweep.models.labelling.labeller import Labeller
 from fewsweep.models.methods.dn4 import CosineNeighbourHead
 from fewsweep.models.methods.protonet import PrototypeHead
 from fewsweep.models.methods.prototypes import CosinePrototypeHead
 from fewsweep.models.registry import METHODS
 from fewsweep.pipeline.data.pack import SplitRows
 from fewsweep.pipeline.data.progress import no_progress
-from fewsweep.pipeline.gallery.checking import leaving_one_out
-from fewsweep.pipeline.training.gallery_calibration import fit_calibration
-from fewsweep.pipeline.training.score_table import ScoreTable
-from fewsweep.pipeline.training.strangers import auroc
+from fewsweep.pipeline.deployment import inference
+from fewsweep.pipeline.deployment.calibration import ScoreTable, fit_calibration
+from fewsweep.pipeline.deployment.checking import leaving_one_out
+from fewsweep.pipeline.deployment.inference import Examples, UnknownScorer
+from fewsweep.pipeline.deployment.labelling import Labeller
+from fewsweep.pipeline.deployment.strangers import auroc
 from helpers import CPU, TINY
 from sweeps import HERE, sweep_here
 
@@ -42,7 +40,7 @@ def clusters(classes, seed, images=20):
 class OnFeatures(nn.Module):
     """A network whose frozen encoder has been run already."""
 
-    device = CPU
+    device, pretrained = CPU, None
 
     def __init__(self, head):
         super().__init__()
@@ -72,7 +70,7 @@ def models(request):
 def verdicts(model, classes, sizes):
     """On the last five images of each class. Those beyond `sizes` are strangers."""
     examples = [Examples(each[:size]) for each, size in zip(classes, sizes, strict=False)]
-    return Judge(model, examples)(torch.cat([each[-5:] for each in classes]))
+    return UnknownScorer(model, examples)(torch.cat([each[-5:] for each in classes]))
 
 
 @pytest.mark.parametrize("sizes", [[1] * 5, [10] * 5, [2] * 20, [1, 10, 4] * 4, [16] * 8, [40] * 8])
@@ -107,14 +105,16 @@ def test_the_correction_is_fair_to_the_smallest_class(models):
 
 
 def test_work_that_is_taken_over_changes_no_score(models, monkeypatch):
-    monkeypatch.setattr(scorers, "_BLOCK", 2)
+    monkeypatch.setattr(inference, "_BLOCK", 2)
     sizes = (3, 17, 3, 3, 1)
     classes = [Examples(each[:n]) for each, n in zip(clusters(5, seed=1), sizes, strict=True)]
     for model in models:
-        whole = Judge(model, classes)
+        whole = UnknownScorer(model, classes)
         for place in (0, 1, 3):
             rest = [*classes[:place], classes[place].without(2), *classes[place + 1 :]]
-            alone, reused = (Judge(model, rest, e)(classes[place].features) for e in (None, whole))
+            alone, reused = (
+                UnknownScorer(model, rest, e)(classes[place].features) for e in (None, whole)
+            )
             torch.testing.assert_close(reused, alone)
 
 

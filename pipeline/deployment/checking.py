@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ...models.errors import InputError, listing
-from ...models.gallery import LoadedGallery
-from ...models.labelling.examples import decoded, encoded
-from ...models.labelling.judge import Judge, Verdicts
-from ...models.labelling.labeller import Labeller
 from ..data.progress import ProgressCallback
 from ..training.data_overlap import files_trained_on
-from .sources import Photographs, spelled_as
+from .gallery import LoadedGallery
+from .inference import UnknownScorer, Verdicts
+from .labelling import Labeller, batches, decoded
+from .photographs import Photographs, spelled_as
 
 log = logging.getLogger(__name__)
 
@@ -37,9 +36,9 @@ class Tally:
         return Counter(label for label, _ in self.confused.elements())
 
     def neediest(self, counts: dict[str, int]) -> list[str]:
-        """The classes with errors or one example, by what one more photograph is likely to gain.
+        """Rank the classes with errors or one example by what another photograph would gain.
 
-        That is a class's error rate, smoothed, times the share of its examples that it would be.
+        The gain is a class's smoothed error rate, times the new photograph's share of the class.
         """
         missed = self.missed
         gains = {
@@ -56,6 +55,7 @@ def check(
     keep_known: float,
     progress: ProgressCallback,
 ) -> Tally:
+    """Score a gallery on labelled queries or, if there are none, on its own examples."""
     classes = gallery.labeller.classes
     own = {checksum for each in gallery.checksums.values() for checksum in each}
     files = set(own)
@@ -87,20 +87,23 @@ def check(
 def leaving_one_out(
     labeller: Labeller, progress: ProgressCallback
 ) -> Iterator[tuple[str, Verdicts]]:
-    """One of every class at once. If only its own class were short, its size would give it away."""
+    """Score each example against the rest.
+
+    One example leaves every class at once. If only its own class shrank, that would give it away.
+    """
     if all(len(examples) == 1 for examples in labeller.examples.values()):
         raise InputError(
             "Each class has one example, so none can be left out. Give labelled photographs with "
             "--queries, or add more examples."
         )
-    rest, judge = dict(labeller.examples), labeller.judge
+    rest, scorer = dict(labeller.examples), labeller.recogniser.scorer
     rounds, device = max(map(len, rest.values())), labeller.model.network.device
     for row in range(rounds):
         asked = {name: each for name, each in labeller.examples.items() if len(each) > max(1, row)}
         rest |= {name: each.without(row) for name, each in asked.items()}
-        judge = Judge(labeller.model, list(rest.values()), judge)
+        scorer = UnknownScorer(labeller.model, list(rest.values()), scorer)
         for label, each in asked.items():
-            yield label, judge(each.features[row : row + 1].to(device))
+            yield label, scorer(each.features[row : row + 1].to(device))
         progress(_SCORING, row + 1, rounds)
 
 
@@ -126,5 +129,6 @@ def _on_queries(
     labeller = gallery.labeller
     for done, (label, given) in enumerate(queries.items(), 1):
         images = decoded(labeller.model, ((each.name, each.source) for each in given))
-        yield from ((label, labeller.judge(f)) for _, f in encoded(labeller.model, images))
+        for _, pixels in batches(labeller.model, images):
+            yield label, labeller.recogniser(pixels)
         progress(_SCORING, done, len(queries))

@@ -1,36 +1,41 @@
 """How well a model tells an episode's classes from strangers: the split's other classes."""
 
 import statistics
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ...models.calibration import KEEP_KNOWN
 from ...models.checkpoint import Model
 from ...models.errors import InputError
-from ...models.labelling.examples import Examples
-from ...models.labelling.judge import Judge
 from ..data.episodes import Episodes
 from ..data.names import Split
 from ..data.pack import Pack
 from ..data.progress import SCORING, ProgressCallback, no_progress
 from ..data.sampling import EpisodeShape, Indices
-from .features import model_inputs
-from .scores import UnknownScore, half_interval
-from .scoring import encoded_table
-from .settings import require_scorable
+from ..training.evaluation import TABLE_QUERIES, TABLE_SHOTS, TABLE_WAYS
+from ..training.features import model_inputs
+from ..training.scores import UnknownScore, half_interval
+from ..training.scoring import encoded_table
+from ..training.settings import episode_shape, require_scorable
+from ..training.training_record import training_record
+from .inference import Examples, UnknownScorer
+
+_EPISODES, _EPISODES_ON_PIXELS = 100, 20  # for a model's card
 
 
 def auroc(known: Tensor, strangers: Tensor) -> float:
-    """The chance that a known photograph's value is above a stranger's. A tie counts half."""
+    """Give the chance that a known photograph's value is above a stranger's. A tie counts half."""
     ordered, known = strangers.sort().values, known.contiguous()
     below = sum(torch.searchsorted(ordered, known, right=right).sum() for right in (False, True))
     return float(below) / (2 * len(known) * len(strangers))
 
 
 def leaving_strangers(shape: EpisodeShape, pack: Pack, split: Split) -> EpisodeShape:
-    """With a third of the classes left out, if it would take all that are large enough."""
+    """Lower the way by a third if an episode would take every class that is large enough."""
     counts = pack.manifest.splits[split].counts
     classes = sum(count >= shape.shot + shape.queries for count in counts)
     return shape._replace(way=max(2, 2 * classes // 3)) if shape.way == classes else shape
@@ -50,7 +55,7 @@ def score_unknown(
     cache: Path,
     progress: ProgressCallback = no_progress,
 ) -> UnknownScore:
-    """On the episodes that `evaluate` scores. Each also gets up to `way` classes of strangers."""
+    """Score the episodes that `evaluate` does, with up to `way` classes of strangers added."""
     require_scorable(episodes * repeats, shape, "--episodes or --repeats")
     counts = pack.manifest.splits[split].counts
     if len(counts) <= shape.way:
@@ -71,7 +76,7 @@ def score_unknown(
     for done, episode in enumerate(rows, 1):
         places = torch.from_numpy(np.searchsorted(used, episode))
         support, queries = features[places].tensor_split([shape.way * shape.shot])
-        verdicts = Judge(model, list(map(Examples, support.split(shape.shot))))(queries)
+        verdicts = UnknownScorer(model, list(map(Examples, support.split(shape.shot))))(queries)
         known = verdicts.known(keep_known).double()
         aurocs.append(auroc(*verdicts.familiarity.tensor_split([asked])))
         kept.append(known[:asked].mean().item())
@@ -99,3 +104,23 @@ def _strangers(
     return np.concatenate(
         [ends[c] - 1 - random.permutation(counts[c])[: shape.queries] for c in chosen]
     )
+
+
+def unknown_on_test(model: Model, pack: Pack, cache: Path) -> UnknownScore | None:
+    """Score the test classes for a model's card, at the widest way and most shots that fit."""
+    task, frozen = training_record(model.card).task, model.network.frozen_encoder
+    for shot in reversed(TABLE_SHOTS):
+        every = episode_shape("all", shot, min(task.queries, TABLE_QUERIES), pack, "test")
+        shape = leaving_strangers(every, pack, "test")
+        with suppress(InputError):  # the split, or a method of a fixed way, cannot have it
+            return score_unknown(
+                model,
+                pack,
+                "test",
+                shape._replace(way=min(shape.way, TABLE_WAYS[-1])),
+                episodes=_EPISODES if frozen else _EPISODES_ON_PIXELS,
+                seed=task.eval_seed,
+                keep_known=KEEP_KNOWN,
+                cache=cache,
+            )
+    return None

@@ -1,1 +1,0 @@
-"""Labelling images from a few examples of each class."""

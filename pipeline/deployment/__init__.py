@@ -1,0 +1,1 @@
+"""Putting a trained model to use: inference, calibration, galleries and export."""

@@ -1,1 +1,0 @@
-"""Galleries: a model with its classes' examples, as a folder. `models.gallery` reads one."""
