@@ -12,7 +12,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import RenderableType
 from rich.text import Text
 
-from ...models.labelling.labeller import Prediction, UnreadableQueries
+from ..deployment.labelling import Prediction, UnreadableQueries
 from .tables import printable, spreadsheet_text, table
 
 _MAX_DESCRIBED = 50

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...models.images import ImageSource, thumbnail
-from ...models.labelling.labeller import Explained, Labeller, Prediction, UnreadableQueries
 from ..data.destinations import PageDestination
+from ..deployment.labelling import Explained, Labeller, Prediction, UnreadableQueries
 from .pages import render_page
 
 MAX_QUERIES = 500  # known ones, and as many unknown: a stranger's probability can be high

@@ -4,14 +4,14 @@ import hashlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel
 from scipy.special import stdtrit
 
 from ..data.sampling import BlockKey, EpisodeShape, Indices, draw_block
+from ..deployment.model_card import PairedGain
 from ..training.by_class import class_accuracies
 from ..training.scores import Score
 
@@ -30,47 +30,22 @@ class Contender(NamedTuple):
     hits: Callable[[Indices], NDArray[np.float64]]
 
 
-class Comparison(BaseModel, frozen=True):
-    """One model's accuracy less another's, as a mean over classes.
+def paired_gain(gains: NDArray[np.float64], episodes: int, candidates: int) -> PairedGain:
+    """Average each class's gain, for a model that was the best of `candidates` on these classes.
 
-    More episodes still reuse the same few classes, so an interval over episodes is too narrow.
+    Picking the best inflates its gain, so the risk is divided by `candidates` (Bonferroni).
+    The champion's own sweep is no offset: if its trials were alike, picking gained it nothing.
     """
-
-    gain: float
-    low: float
-    high: float
-    confidence: float
-    classes: int
-    episodes: int
-
-    @classmethod
-    def of(cls, gains: NDArray[np.float64], episodes: int, candidates: int) -> Self:
-        """From each class's gain, for a model that was the best of `candidates` on these classes.
-
-        Picking the best inflates its gain, so the risk is divided by `candidates` (Bonferroni).
-        The champion's own sweep is no offset: if its trials were alike, picking gained it nothing.
-        """
-        tail = min(_DEFAULT_TAIL, _RISK / candidates)
-        margin = stdtrit(len(gains) - 1, 1 - tail) * gains.std(ddof=1) / math.sqrt(len(gains))
-        return cls(
-            gain=gains.mean(),
-            low=gains.mean() - margin,
-            high=gains.mean() + margin,
-            confidence=1 - 2 * tail,
-            classes=len(gains),
-            episodes=episodes,
-        )
-
-    @property
-    def is_better(self) -> bool:
-        return self.low > 0
-
-    def __str__(self) -> str:
-        return (
-            f"{self.gain * 100:+.1f} points, with a {self.confidence * 100:.4g}% interval of "
-            f"{self.low * 100:+.1f} to {self.high * 100:+.1f} "
-            f"over {self.classes} validation classes"
-        )
+    tail = min(_DEFAULT_TAIL, _RISK / candidates)
+    margin = stdtrit(len(gains) - 1, 1 - tail) * gains.std(ddof=1) / math.sqrt(len(gains))
+    return PairedGain(
+        gain=gains.mean(),
+        low=gains.mean() - margin,
+        high=gains.mean() + margin,
+        confidence=1 - 2 * tail,
+        classes=len(gains),
+        episodes=episodes,
+    )
 
 
 @dataclass(frozen=True)
@@ -91,11 +66,11 @@ class Gate:
         scores = [Score.of((each / asked).tolist(), *self.shape) for each in right]
         return int(np.argmax([each.sum() for each in right])), scores
 
-    def compare(self, winner: Contender, champion: Contender, candidates: int) -> Comparison:
+    def compare(self, winner: Contender, champion: Contender, candidates: int) -> PairedGain:
         episodes = self._fresh(self.comparing_episodes, "compare", winner.digest, champion.digest)
         more_hits = winner.hits(episodes) - champion.hits(episodes)
         gains = class_accuracies(more_hits, episodes, self.shape, self.class_sizes)
-        return Comparison.of(gains, len(episodes), candidates)
+        return paired_gain(gains, len(episodes), candidates)
 
     def _fresh(self, count: int, *words: str) -> Indices:
         digest = hashlib.sha256(" ".join([self.pack_digest, *words]).encode()).digest()

@@ -17,19 +17,19 @@ from ..data.pack import Pack
 from ..data.progress import ProgressCallback, no_progress
 from ..data.sampling import Indices
 from ..data.transfer import open_pack
+from ..deployment.calibration import with_calibration, with_temperatures
+from ..deployment.export import write_bundle
+from ..deployment.model_card import FinalistScores, PairedGain, PromotionRecord
+from ..deployment.strangers import unknown_on_test
 from ..search.records import Sweep
 from ..search.retrieval import sweep_pack
-from ..training.calibration import calibrated
-from ..training.evaluation import by_way_and_shot, evaluate, unknown_on_test
+from ..training.evaluation import by_way_and_shot, evaluate
 from ..training.features import model_inputs
-from ..training.gallery_calibration import with_calibration
 from ..training.scoring import score_episodes
 from ..training.training_record import training_record
 from ..workspace import Workspace, check_name
-from .bundle import write_bundle
 from .finalists import Finalist, fetch_finalists, why_incomparable
-from .gate import COMPARING_EPISODES, PICKING_EPISODES, Comparison, Contender, Gate
-from .model_card import FinalistScores, PromotionRecord
+from .gate import COMPARING_EPISODES, PICKING_EPISODES, Contender, Gate
 from .runs import SweepRuns
 from .versions import Version, Versions, locked_registry
 
@@ -44,7 +44,7 @@ class Decision:
     reason: str
     standings: list[FinalistScores] = field(default_factory=list)
     winner: Finalist | None = None  # none is picked for a comparison that is refused
-    comparison: Comparison | None = None
+    comparison: PairedGain | None = None
 
 
 @dataclass(frozen=True)
@@ -189,7 +189,7 @@ class _Promoter:
         else:
             runs.write(sweep)
         self._progress("Fitting its temperatures", 0, 1)
-        model = calibrated(winner.model, self._pack, self._workspace.cache)
+        model = with_temperatures(winner.model, self._pack, self._workspace.cache)
         model = with_calibration(model, self._pack, self._workspace.cache, self._progress)
         self._progress("Testing the new champion", 0, 1)
         test = evaluate(

@@ -17,10 +17,10 @@ from mlflow.exceptions import MlflowException
 from ...models.checkpoint import Card, Model, load_model
 from ...models.devices import CPU
 from ...models.errors import FewsweepError, InputError, suggest
+from ..deployment.model_card import PromotionRecord, model_card
 from ..training.scores import Score
 from ..workspace import Workspace, check_name
 from .artifacts import StoredModel
-from .model_card import PromotionRecord, model_card
 from .parent_run import DIGEST_TAG
 from .registry import CHAMPION, downloaded_model
 from .runs import PRETRAINED_TAG, TRIAL_TAG

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from ...models.calibration import KEEP_KNOWN
 from ...models.checkpoint import Model
 from ...models.errors import InputError, listing
 from ..data.episodes import Episodes, warn_of_small_classes
@@ -19,16 +18,14 @@ from .by_class import class_accuracies
 from .data_overlap import overlap
 from .features import model_inputs
 from .protocols import PROTOCOLS, Testing
-from .scores import Score, TestScore, UnknownScore
+from .scores import Score, TestScore
 from .scoring import score_episodes, score_transductively
 from .settings import Task, episode_shape, episodes_worth, require_scorable
-from .strangers import leaving_strangers, score_unknown
 from .training_record import training_record
 
 log = logging.getLogger(__name__)
 
-_TABLE_WAYS, _TABLE_SHOTS, _TABLE_QUERIES, _TABLE_EPISODES = (5, 10, 20), (1, 5), 5, 600
-_UNKNOWN_EPISODES, _UNKNOWN_EPISODES_ON_PIXELS = 100, 20
+TABLE_WAYS, TABLE_SHOTS, TABLE_QUERIES, _TABLE_EPISODES = (5, 10, 20), (1, 5), 5, 600
 
 
 def _warn_of_mismatch(model: Model, pack: Pack, split: Split) -> None:
@@ -116,10 +113,10 @@ def by_way_and_shot(model: Model, pack: Pack, cache: Path) -> list[Score]:
     if model.network.frozen_encoder is None:
         return []
     task, scores = training_record(model.card).task, []
-    images, queries = model_inputs(model, pack, "test", cache), min(task.queries, _TABLE_QUERIES)
-    for shot in sorted({*_TABLE_SHOTS, task.shot}):
+    images, queries = model_inputs(model, pack, "test", cache), min(task.queries, TABLE_QUERIES)
+    for shot in sorted({*TABLE_SHOTS, task.shot}):
         widest = episode_shape("all", shot, queries, pack, "test")
-        for way in [*(way for way in _TABLE_WAYS if way < widest.way), widest.way]:
+        for way in [*(way for way in TABLE_WAYS if way < widest.way), widest.way]:
             shape = widest._replace(way=way)
             with suppress(InputError):  # the split, or a method of a fixed way, cannot have it
                 series = Episodes(pack, "test", shape, task.eval_seed, cache)
@@ -127,23 +124,3 @@ def by_way_and_shot(model: Model, pack: Pack, cache: Path) -> list[Score]:
                 given = (model.network, model.card.preprocessing, images, rows, shape)
                 scores.append(score_episodes(*given).score)
     return scores
-
-
-def unknown_on_test(model: Model, pack: Pack, cache: Path) -> UnknownScore | None:
-    """Score "unknown" for a model's card, at the widest way and the most shots that fit."""
-    task, frozen = training_record(model.card).task, model.network.frozen_encoder
-    for shot in reversed(_TABLE_SHOTS):
-        every = episode_shape("all", shot, min(task.queries, _TABLE_QUERIES), pack, "test")
-        shape = leaving_strangers(every, pack, "test")
-        with suppress(InputError):  # the split, or a method of a fixed way, cannot have it
-            return score_unknown(
-                model,
-                pack,
-                "test",
-                shape._replace(way=min(shape.way, _TABLE_WAYS[-1])),
-                episodes=_UNKNOWN_EPISODES if frozen else _UNKNOWN_EPISODES_ON_PIXELS,
-                seed=task.eval_seed,
-                keep_known=KEEP_KNOWN,
-                cache=cache,
-            )
-    return None

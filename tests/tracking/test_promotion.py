@@ -207,7 +207,7 @@ import sqlalchemy, torch
 from fewsweep.pipeline.tracking import gate, promotion, versions
 from fewsweep.pipeline.model_lookup import open_model
 from fewsweep.pipeline.tracking.store import open_client
-from fewsweep.pipeline.training import calibration
+from fewsweep.pipeline.deployment import calibration
 from fewsweep.pipeline.workspace import Workspace
 
 torch.set_num_threads(1)

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ....models.settings import Value
+from ...deployment.model_card import PairedGain
 from ...search.records import Sweep, TrialRecord
-from ...tracking.gate import Comparison
+from ...tracking.gate import paired_gain
 from ...training.scores import best_evaluation
 from ..tables import marked, pretrained_note, settings_text, tally
 from .parts import Part, Table, counted
@@ -71,12 +72,12 @@ def leaderboards(sweep: Sweep) -> list[Part]:
     return parts
 
 
-def behind(best: TrialRecord, trial: TrialRecord, competing_trials: int) -> Comparison | None:
+def behind(best: TrialRecord, trial: TrialRecord, competing_trials: int) -> PairedGain | None:
     """By how much `best`, which was picked from `competing_trials`, is better."""
     ours, theirs = best_evaluation(best.history), best_evaluation(trial.history)
     if trial is best or not ours.by_class or not theirs.by_class:
         return None
-    return Comparison.of(
+    return paired_gain(
         np.subtract(ours.by_class, theirs.by_class), ours.score.episodes, competing_trials
     )
 
