@@ -16,13 +16,12 @@ import fewsweep
 from fewsweep.models.calibration import KEEP_KNOWN
 from fewsweep.models.checkpoint import Model
 from fewsweep.models.devices import choose_device
-from fewsweep.models.gallery import MANIFEST, read_class, read_manifest
-from fewsweep.models.labelling.examples import Examples
-from fewsweep.models.labelling.judge import Judge
 from fewsweep.pipeline.data.names import Split
 from fewsweep.pipeline.data.pack import Pack
 from fewsweep.pipeline.data.sources.folders import image_files
-from fewsweep.pipeline.gallery.class_files import stored_rows, write_class
+from fewsweep.pipeline.deployment.gallery import MANIFEST, read_class, read_manifest
+from fewsweep.pipeline.deployment.inference import Examples, UnknownScorer
+from fewsweep.pipeline.deployment.photographs import stored_rows, write_class
 from fewsweep.pipeline.model_lookup import open_model
 from fewsweep.pipeline.training.features import model_inputs
 from fewsweep.pipeline.training.scores import half_interval
@@ -56,7 +55,7 @@ def drawn(
 
 def kept(model: Model, classes: list[Tensor], way: int, shots: int | None, count: int) -> float:
     return statistics.fmean(
-        Judge(model, examples)(queries).known(KEEP_KNOWN).double().mean().item()
+        UnknownScorer(model, examples)(queries).known(KEEP_KNOWN).double().mean().item()
         for examples, queries in drawn(classes, way, shots, count)
     )
 
@@ -67,7 +66,9 @@ def mixed(model: Model, classes: list[Tensor], way: int, count: int) -> list[str
     found = []
     for examples, queries in drawn(classes, way, None, count):
         labels, sizes = torch.arange(way)[:, None], torch.tensor([len(each) for each in examples])
-        best = [Judge(m, examples)(queries).probabilities.argmax(1) for m in (model, subsetting)]
+        best = [
+            UnknownScorer(m, examples)(queries).probabilities.argmax(1) for m in (model, subsetting)
+        ]
         right = torch.stack([(each.view(way, -1) == labels).double().mean(1) for each in best])
         found.append(torch.stack([right.mean(1), right[:, sizes == sizes.min()].mean(1)]))
     cells = []

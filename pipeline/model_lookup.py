@@ -8,8 +8,8 @@ import torch
 
 from ..models.checkpoint import Card, Model, load_model
 from ..models.errors import InputError
-from ..models.gallery import is_gallery
 from .data.pack import Pack
+from .deployment.gallery import is_gallery
 from .search.lookup import read_study
 from .search.retrieval import sweep_pack
 from .training.training_record import training_record

@@ -1,7 +1,7 @@
 """A model or a gallery that stays loaded, to label many images from Python. These are public."""
 
 from ...models.errors import FewsweepError, InputError
-from ...models.labelling.labeller import Prediction
+from ..deployment.labelling import Prediction
 from .gallery import Gallery
 from .model import Classifier, FewShotModel, load_model
 

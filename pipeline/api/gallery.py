@@ -6,12 +6,12 @@ from typing import Self, Unpack
 
 from ...models.calibration import KEEP_KNOWN
 from ...models.devices import choose_device
-from ...models.gallery import GalleryReader
 from ..commands import gallery as commands
 from ..commands import gallery_check
 from ..commands import options as opt
 from ..commands.arguments import public
-from ..gallery.editing import Change
+from ..deployment.editing import Change
+from ..deployment.gallery import GalleryReader
 from ..workspace import local_path
 from .model import Classifier
 

@@ -12,11 +12,11 @@ from ...models.checkpoint import Model
 from ...models.devices import choose_device
 from ...models.errors import InputError
 from ...models.images import ImageSource
-from ...models.labelling.examples import decoded, embeddings, encode_support, encoded, numbered
-from ...models.labelling.labeller import Labeller, Prediction
 from ..commands import options as opt
 from ..commands.arguments import checked, public
 from ..data.prediction_inputs import Images, SupportSet, checked_image, each_image, support_images
+from ..deployment.inference import embeddings
+from ..deployment.labelling import Labeller, Prediction, decoded, encode_support, encoded, numbered
 from ..model_lookup import open_model
 from ..workspace import Workspace
 

@@ -13,18 +13,18 @@ from ..data.manifest import SplitOrigin
 from ..data.names import SPELLINGS, Split
 from ..data.pack import Pack
 from ..data.transfer import open_pack
+from ..deployment.calibration import with_calibration
+from ..deployment.strangers import leaving_strangers, score_unknown
 from ..model_lookup import open_model
 from ..reporting.progress import progress_bars
 from ..reporting.tables import marked, pretrained_note
 from ..training import evaluation
 from ..training.data_overlap import overlap
-from ..training.gallery_calibration import with_calibration
 from ..training.phases import Recipe
 from ..training.process import tune_process_if_dedicated
 from ..training.protocols import PROTOCOLS, Testing
 from ..training.scores import Score, UnknownScore
 from ..training.settings import Task, Way, episode_shape
-from ..training.strangers import leaving_strangers, score_unknown
 from ..training.training_record import training_record
 from ..workspace import Workspace
 from . import options as opt

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Annotated
 
 from ...models.errors import InputError
-from ...models.gallery import is_gallery
+from ..deployment.export import export_gallery, export_model
+from ..deployment.gallery import is_gallery
 from ..model_lookup import model_folder
-from ..tracking import bundle
 from ..workspace import Workspace, local_path
 from . import options as opt
 from .arguments import public
@@ -43,11 +43,11 @@ def export(
     """
     target = local_path(Path(folder))
     if is_gallery(gallery := Path(model).expanduser()):
-        warn_of_model(bundle.export_gallery(gallery, target, pictures))
+        warn_of_model(export_gallery(gallery, target, pictures))
     elif pictures:
         raise InputError(f"{model} is not a gallery, so it has no pictures. Leave out --pictures.")
     else:
         with model_folder(Workspace.at(workspace), os.fspath(model)) as source:
-            bundle.export(source, target)
+            export_model(source, target)
     text = f"Exported to {target}. Its README.md is the model's card."
     return ExportResult(model=str(target), _text=[text])

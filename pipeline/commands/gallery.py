@@ -10,18 +10,18 @@ from typing import Any, Self, Unpack
 from ...models.checkpoint import Card, Model, load_model, read_card
 from ...models.devices import choose_device
 from ...models.errors import InputError, listing
-from ...models.gallery import MODEL, GalleryReader, is_gallery, read_manifest
 from ...models.registry import stored_method
 from ..data.prediction_inputs import SupportSet
 from ..data.progress import ProgressCallback
 from ..data.transfer import open_pack
+from ..deployment import editing
+from ..deployment.calibration import why_not_calibrated_on, with_calibration
+from ..deployment.gallery import MODEL, GalleryReader, is_gallery, read_manifest
+from ..deployment.photographs import photographs
 from ..environment import is_dedicated_process
-from ..gallery import editing
-from ..gallery.sources import photographs
 from ..model_lookup import model_folder, pack_of
 from ..reporting.progress import progress_bars
 from ..reporting.tables import printable
-from ..training.gallery_calibration import why_not_calibrated_on, with_calibration
 from ..workspace import Workspace, local_path
 from . import options as opt
 from .arguments import as_texts, public

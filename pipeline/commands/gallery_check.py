@@ -13,10 +13,10 @@ from rich.text import Text
 from ...models.calibration import KEEP_KNOWN
 from ...models.devices import choose_device
 from ...models.errors import listing
-from ...models.gallery import GalleryReader, LoadedGallery
 from ..data.prediction_inputs import SupportSet
-from ..gallery import checking
-from ..gallery.sources import photographs
+from ..deployment import checking
+from ..deployment.gallery import GalleryReader, LoadedGallery
+from ..deployment.photographs import photographs
 from ..reporting.progress import progress_bars
 from ..reporting.tables import marked, pretrained_note, printable, table
 from ..workspace import local_path

@@ -14,12 +14,11 @@ from rich.console import RenderableType
 from ...models.calibration import KEEP_KNOWN
 from ...models.devices import choose_device
 from ...models.errors import InputError
-from ...models.gallery import GalleryReader, is_gallery
-from ...models.labelling.examples import encode_support
-from ...models.labelling.labeller import Labeller, Prediction
 from ..data.destinations import PageDestination
 from ..data.prediction_inputs import SupportSet, each_image, support_images
 from ..data.progress import LABELLING
+from ..deployment.gallery import GalleryReader, is_gallery
+from ..deployment.labelling import Labeller, Prediction, encode_support
 from ..model_lookup import open_model
 from ..reporting.console import progress_console
 from ..reporting.predictions import Columns, describe_predictions

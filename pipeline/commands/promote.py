@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Self, Unpack
 
 from ...models.devices import choose_device
+from ..deployment.model_card import PairedGain
 from ..reporting.progress import progress_bars
 from ..reporting.promotion import describe_champion, describe_promotion
 from ..reporting.tables import pretrained_note
 from ..search.resources import ClusterOptions
 from ..search.seeds import SeedSummary, seeds_request
 from ..tracking import promotion, versions
-from ..tracking.gate import Comparison
 from ..tracking.promotion import Promotion
 from ..training.process import tune_process_if_dedicated
 from ..training.scores import Score
@@ -75,7 +75,7 @@ class PromoteResult(_ChampionResult):
     reason: str
     winner: int | None
     finalists: list[FinalistSummary]
-    comparison: Comparison | None
+    comparison: PairedGain | None
     seeds: SeedSummary | None
 
     @classmethod

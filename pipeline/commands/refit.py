@@ -14,9 +14,9 @@ from ...models.errors import InputError
 from ...models.files import is_taken, require_writable
 from ..data.pack import Pack
 from ..data.transfer import open_pack
+from ..deployment.export import write_refit
 from ..model_lookup import model_folder
 from ..reporting.progress import progress_bars
-from ..tracking import bundle
 from ..training import refitting
 from ..training.process import keeping_random_state, tune_process_if_dedicated
 from ..training.training_record import training_record
@@ -71,7 +71,7 @@ def refit(
                 trained = refitting.refit(
                     card, encoder, data, folder, work_dir.cache, chosen, progress
                 )
-                bundle.write_refit(folder, trained, target, original=source)
+                write_refit(folder, trained, target, original=source)
                 shutil.rmtree(folder)
     manifest = data.manifest
     return RefitResult(

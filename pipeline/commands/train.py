@@ -18,13 +18,13 @@ from ..data.pack import Pack
 from ..data.progress import ProgressCallback
 from ..data.storage import LocalFolder
 from ..data.transfer import open_pack
+from ..deployment.calibration import with_calibration
 from ..reporting.console import progress_console, say
 from ..reporting.progress import progress_bars
 from ..reporting.tables import marked, pretrained_note
 from ..training.build import build_trainer
 from ..training.checkpointer import pinned_by_folder, vouched_checksums
 from ..training.config import TrialConfig
-from ..training.gallery_calibration import with_calibration
 from ..training.pack_checks import check_episodes, warn_of_encoders, warn_of_unused_settings
 from ..training.process import keeping_random_state, tune_process_if_dedicated
 from ..training.resume_file import RESUME_FILE

@@ -12,11 +12,11 @@ import torch
 from PIL import Image
 
 from fewsweep.models.checkpoint import load_model
-from fewsweep.models.labelling import scorers
 from fewsweep.pipeline import api
 from fewsweep.pipeline.data.pack import SplitImages
 from fewsweep.pipeline.data.sampling import EpisodeShape
 from fewsweep.pipeline.data.shards import open_shard
+from fewsweep.pipeline.deployment import inference
 from fewsweep.pipeline.training.scoring import score_episodes
 from helpers import CPU, make_trainer
 
@@ -64,7 +64,7 @@ def test_an_unreadable_query_costs_no_other_its_label(cli, model, two):
 
 @pytest.mark.parametrize("repeats", [0, 4])
 def test_more_examples_of_a_class_do_not_favour_it(two, pack, tmp_path, monkeypatch, repeats):
-    monkeypatch.setattr(scorers, "_MAX_REPEATS", repeats)
+    monkeypatch.setattr(inference, "_MAX_REPEATS", repeats)
     list(make_trainer(pack, tmp_path / "m", method="matchingnet").run())
 
     def scores(copies):
