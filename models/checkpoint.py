@@ -22,7 +22,6 @@ from .methods.base import Method
 from .network import Network
 from .preprocessing import Preprocessing
 from .pretrained.identity import PretrainedIdentity
-from .pretrained.source import holds_encoder
 from .registry import stored_method
 from .settings import Value
 
@@ -151,11 +150,14 @@ def load_model(folder: Path, device: torch.device, encoder_folder: Path | None =
         log.warning(message, card.method, listing(gone))
     method = kind.from_stored(card.settings)
     bundled = encoder_folder or bundled_encoder(folder)
-    if card.pretrained and bundled and not holds_encoder(bundled, card.pretrained):
-        raise Damaged(
-            f"{bundled} is damaged: its checksum is not the one in {CARD}. Restore the model's "
-            "folder."
-        )
+    if card.pretrained and bundled:
+        from .pretrained.source import holds_encoder  # late, so that other exports can lack it
+
+        if not holds_encoder(bundled, card.pretrained):
+            raise Damaged(
+                f"{bundled} is damaged: its checksum is not the one in {CARD}. Restore the "
+                "model's folder."
+            )
     network = Network(method, card.preprocessing.size, card.pretrained, bundled)
     try:
         network.load_state_dict(safetensors.torch.load(data))

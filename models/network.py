@@ -1,6 +1,7 @@
 """An encoder and a head, joined."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -9,8 +10,10 @@ from .errors import InputError
 from .heads.base import FeatureShape, Head, Support
 from .method_files import describe_failure
 from .methods.base import Method
-from .pretrained.encoder import PretrainedEncoder
 from .pretrained.identity import PretrainedIdentity
+
+if TYPE_CHECKING:
+    from .pretrained.encoder import PretrainedEncoder
 
 MAX_HEAD_PARAMETERS = 500_000_000  # 2 GB, and several times that to train
 
@@ -61,15 +64,15 @@ class Network(nn.Module):
         return self._device_marker.device
 
     @property
-    def pretrained(self) -> PretrainedEncoder | None:
+    def pretrained(self) -> "PretrainedEncoder | None":
         """The pretrained encoder, even if a user's method has put layers of its own after it."""
-        return next((part for part in self.modules() if isinstance(part, PretrainedEncoder)), None)
+        return next((part for part in self.modules() if _is_pretrained(part)), None)
 
     @property
-    def frozen_encoder(self) -> PretrainedEncoder | None:
+    def frozen_encoder(self) -> "PretrainedEncoder | None":
         """The encoder, if episodes train none of it, so that its features can be stored."""
         encoder = self.encoder
-        return encoder if isinstance(encoder, PretrainedEncoder) else None
+        return encoder if _is_pretrained(encoder) else None
 
     def parameter_count(self) -> int:
         return sum(weight.numel() for weight in self.parameters() if weight.requires_grad)
@@ -83,6 +86,11 @@ class Network(nn.Module):
     def forward(self, images: Tensor, counts: tuple[int, ...]) -> Tensor:
         """Score an episode's queries: [queries, way]. `counts` has each class's examples."""
         return self.head(*self.encode_episode(images, counts))
+
+
+def _is_pretrained(module: nn.Module) -> "TypeGuard[PretrainedEncoder]":
+    """Whether it is a `PretrainedEncoder`, whose file an export of another encoder lacks."""
+    return hasattr(type(module), "shared_backbone")
 
 
 def _require_head_fits(method: Method, shape: FeatureShape, size: int) -> None:

@@ -1,7 +1,9 @@
 """The table of methods."""
 
 import re
+from collections.abc import Iterator, Mapping
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -10,32 +12,44 @@ from pydantic import create_model
 from .errors import InputError, suggest
 from .method_code import MethodCode
 from .method_files import load_method, names_a_file, read_method
-from .methods.atlnet import ATLNet
 from .methods.base import Method
-from .methods.bifrn import BiFRN
-from .methods.covamnet import CovaMNet
-from .methods.dn4 import DN4
-from .methods.frn import FRN
-from .methods.gnn import GNN
-from .methods.hybrid import Hybrid
-from .methods.lrpabn import LRPABN
-from .methods.matchingnet import MatchingNet
-from .methods.ndpnet import NDPNet
-from .methods.pabn import PABN
-from .methods.pcm import PCM
-from .methods.protonet import ProtoNet
-from .methods.prototypes import Prototypes
-from .methods.relationnet import RelationNet
 from .paper_rows import ROWS
 
-METHODS: dict[str, type[Method]] = {
-    method.name: method
-    for method in (
-        *(LRPABN, PABN, NDPNet),
-        *(MatchingNet, ProtoNet, RelationNet, GNN, CovaMNet, DN4, PCM, ATLNet),
-        *(FRN, BiFRN, Prototypes, Hybrid),
-    )
+# Each method's class, by its name, which is also that of its file in `methods/`.
+_CLASSES = {
+    "lrpabn": "LRPABN",
+    "pabn": "PABN",
+    "ndpnet": "NDPNet",
+    "matchingnet": "MatchingNet",
+    "protonet": "ProtoNet",
+    "relationnet": "RelationNet",
+    "gnn": "GNN",
+    "covamnet": "CovaMNet",
+    "dn4": "DN4",
+    "pcm": "PCM",
+    "atlnet": "ATLNet",
+    "frn": "FRN",
+    "bifrn": "BiFRN",
+    "prototypes": "Prototypes",
+    "hybrid": "Hybrid",
 }
+
+
+class _Methods(Mapping[str, type[Method]]):
+    """A method is imported when it is looked up, so that an export need not carry the others."""
+
+    def __getitem__(self, name: str) -> type[Method]:
+        class_name = _CLASSES[name]
+        return getattr(import_module(f".methods.{name}", __package__), class_name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_CLASSES)
+
+    def __len__(self) -> int:
+        return len(_CLASSES)
+
+
+METHODS = _Methods()
 
 # Other labels that the papers print, as `_letters` reduces them.
 _ALIASES = {

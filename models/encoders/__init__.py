@@ -6,7 +6,6 @@ from typing import Annotated
 from pydantic import AfterValidator
 from torch import nn
 
-from ..pretrained.encoder import PretrainedEncoder
 from ..pretrained.names import CONFIG, is_pretrained, pretrained_name
 from .alexnet import alexnet
 from .conv import conv4, conv4_fine, conv64, conv64f
@@ -25,7 +24,11 @@ ENCODERS: dict[str, Callable[[], nn.Module]] = {
 
 
 def build_encoder(name: str) -> nn.Module:
-    return PretrainedEncoder(name) if is_pretrained(name) else ENCODERS[name]()
+    if not is_pretrained(name):
+        return ENCODERS[name]()
+    from ..pretrained.encoder import PretrainedEncoder  # late, so that other exports can lack it
+
+    return PretrainedEncoder(name)
 
 
 def _known(name: str) -> str:

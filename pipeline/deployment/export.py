@@ -1,5 +1,6 @@
 """A model or a gallery as a self-contained folder, which MLflow serves without fewsweep."""
 
+import ast
 import hashlib
 import logging
 import os
@@ -10,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from importlib import metadata
+from importlib.util import resolve_name
 from pathlib import Path
 
 import yaml
@@ -22,6 +24,7 @@ from ...models.devices import CPU
 from ...models.errors import InputError
 from ...models.files import is_taken, new_folder, parse_versioned, write_whole
 from ...models.method_files import describe_failure
+from ...models.registry import find_method
 from ..environment import library_settings
 from .editing import LOCK
 from .gallery import (
@@ -49,8 +52,14 @@ log = logging.getLogger(__name__)
 
 RECORD = "promotion.json"
 
+Code = dict[Path, bytes]  # source files, by their paths in the package
+
 _PACKAGE = Path(__file__).parents[2]
 _LOADER = Path("pipeline/deployment/served.py")
+_KERNEL_SUFFIXES = (".cpp", ".h")
+# Modules that are imported only when they are used.
+_FOR_TRAINING = ("fewsweep.models.kernels.nearest_triton",)
+_FOR_PRETRAINED = "fewsweep.models.pretrained."
 _LIBRARIES = "mlflow numpy pandas pillow pillow-heif pyarrow pydantic safetensors torch"
 _MLFLOW_FILES = ["MLmodel", "requirements.txt", "conda.yaml", "python_env.yaml"]
 _SIGNATURE = ModelSignature(
@@ -104,7 +113,7 @@ def _write_loader(
 ) -> None:
     # MLflow warns that there is no example of the input, which would be a user's photographs.
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
-        package = _copy_code(_PACKAGE, Path(scratch))
+        package = _write_code(_needed_code(model.card), Path(scratch))
         mlflow.pyfunc.save_model(
             str(target),
             loader_module=".".join([package.name, *_LOADER.with_suffix("").parts]),
@@ -170,7 +179,7 @@ def export_model(source: Path, target: Path) -> None:
 def _copy_loader(source: Path, target: Path) -> None:
     """Replace the target's code and MLflow's files with the source's, and copy no other file."""
     shutil.rmtree(target / "code")
-    _copy_code(source / "code" / _loader_package(source), target / "code")
+    _write_code(_carried_code(source / "code" / _loader_package(source)), target / "code")
     for name in _MLFLOW_FILES:
         if (source / name).is_file():
             shutil.copyfile(source / name, target / name)
@@ -207,7 +216,7 @@ def _is_bundle(folder: Path) -> bool:
     with suppress(OSError, yaml.YAMLError, KeyError, TypeError, AttributeError):
         name = _loader_package(folder)
         has_model = (folder / CARD).exists() or (folder / MANIFEST).exists()
-        return has_model and name == _code_name(_code(folder / "code" / name))
+        return has_model and name == _code_name(_carried_code(folder / "code" / name))
     return False
 
 
@@ -216,21 +225,64 @@ def _loader_package(folder: Path) -> str:
     return flavour["loader_module"].partition(".")[0]
 
 
-def _code(package: Path) -> dict[Path, bytes]:
-    models = (p for p in (package / "models").rglob("*") if p.suffix in (".py", ".cpp", ".h"))
-    return {p.relative_to(package): p.read_bytes() for p in sorted([*models, package / _LOADER])}
+def _needed_code(card: Card) -> Code:
+    """Read the loader, the model's method, and the files of ours that they import in turn.
+
+    A user's method may import any part of `models`, so it gets all of that.
+    """
+    waiting, code = [_LOADER], {}
+    if card.code:
+        waiting += [path.relative_to(_PACKAGE) for path in _PACKAGE.glob("models/**/*.py")]
+    else:
+        modules = (kind.__module__ for kind in find_method(card.method).__mro__)
+        waiting += [path for module in modules for path in _module_files(module)]
+    while waiting:
+        if (path := waiting.pop()) not in code:
+            code[path] = (_PACKAGE / path).read_bytes()
+            waiting += _imported_files(path, code[path], card)
+    for path in _PACKAGE.glob("models/kernels/*"):
+        if path.suffix in _KERNEL_SUFFIXES:
+            code[path.relative_to(_PACKAGE)] = path.read_bytes()
+    return code
 
 
-def _code_name(files: dict[Path, bytes]) -> str:
+def _imported_files(path: Path, text: bytes, card: Card) -> Iterator[Path]:
+    """Yield the files of ours that a file imports, except late imports that the model skips."""
+    tree, package = ast.parse(text), ".".join(["fewsweep", *path.parent.parts])
+    unused = _FOR_TRAINING if card.pretrained else (*_FOR_TRAINING, _FOR_PRETRAINED)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            for name in (f"{module}.{alias.name}" for alias in node.names):
+                if node in tree.body or not name.startswith(unused):
+                    yield from _module_files(name)
+
+
+def _module_files(name: str) -> Iterator[Path]:
+    """Yield the files of ours that importing a dotted name runs, with its packages' own."""
+    top, *parts = name.split(".")
+    for end in range(len(parts) if top == "fewsweep" else 0):
+        stem = Path(*parts[: end + 1])
+        files = (stem / "__init__.py", stem.with_suffix(".py"))
+        yield from (path for path in files if (_PACKAGE / path).is_file())
+
+
+def _carried_code(package: Path) -> Code:
+    """Read an export's code. Its empty `__init__.py` files are no part of its name."""
+    paths = (path for path in package.rglob("*") if path.suffix in (".py", *_KERNEL_SUFFIXES))
+    return {path.relative_to(package): text for path in paths if (text := path.read_bytes())}
+
+
+def _code_name(code: Code) -> str:
     """Name a package for its text, so that it clashes with no other package or version."""
-    listed = repr([(path.as_posix(), text) for path, text in files.items()])
+    listed = repr([(path.as_posix(), text) for path, text in sorted(code.items()) if text])
     return f"_fewsweep_{hashlib.sha256(listed.encode()).hexdigest()[:16]}"
 
 
-def _copy_code(source: Path, folder: Path) -> Path:
-    files = _code(source)
-    package = folder / _code_name(files)
-    for path, text in ({parent / "__init__.py": b"" for parent in _LOADER.parents} | files).items():
+def _write_code(code: Code, folder: Path) -> Path:
+    package = folder / _code_name(code)
+    empty = {parent / "__init__.py": b"" for path in code for parent in path.parents}
+    for path, text in (empty | code).items():
         (package / path).parent.mkdir(parents=True, exist_ok=True)
         (package / path).write_bytes(text)
     return package

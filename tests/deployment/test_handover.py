@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
-from fewsweep.pipeline.deployment import export as bundle
+from fewsweep.pipeline.deployment import export
 from fewsweep.pipeline.tracking.promotion import promote
 from fewsweep.pipeline.workspace import Workspace, sqlite_uri
 from helpers import make_trainer
@@ -95,9 +95,9 @@ def test_several_models_load_in_a_program_with_its_own_models(
     for name in ("frozen", "tuned"):
         assert cli("export", name, f"{name} out").code == 0
     for part in ("models", "pipeline"):
-        shutil.copytree(bundle._PACKAGE / part, tmp_path / "later" / part)
+        shutil.copytree(export._PACKAGE / part, tmp_path / "later" / part)
     (tmp_path / "later" / "models" / "__init__.py").write_text('VERSION = "later"')
-    monkeypatch.setattr(bundle, "_PACKAGE", tmp_path / "later")
+    monkeypatch.setattr(export, "_PACKAGE", tmp_path / "later")
     assert cli("export", "own", "own out").code == 0
     shutil.rmtree("dino")
     shutil.rmtree("cache")
@@ -110,7 +110,7 @@ def test_several_models_load_in_a_program_with_its_own_models(
     printed = json.loads(program.finish().out)
     for found, wanted in zip(printed["found"], expected, strict=True):
         assert_same_answers(found, wanted)
-    assert printed["code"][0] == printed["code"][1] != printed["code"][2]
+    assert printed["code"][1] == printed["code"][3] != printed["code"][2]
     assert_same_answers(predicted(cli, given, "frozen out"), expected[1])
     assert "transformers==" in Path("frozen out/requirements.txt").read_text()
 
@@ -196,8 +196,8 @@ def test_export_writes_the_registered_folder_and_overwrites_nothing(cli, given, 
         files = (p for p in folder.rglob("*") if p.is_file() and p.suffix != ".pyc")
         return {path.relative_to(folder): path.read_bytes() for path in files}
 
-    export = ("export", "models:/birds@champion", "--workspace", given.workspace)
-    assert cli(*export, "out").code == cli(*export, "out").code == 0
+    command = ("export", "models:/birds@champion", "--workspace", given.workspace)
+    assert cli(*command, "out").code == cli(*command, "out").code == 0
     (registered,) = given.workspace.glob("artifacts/**/models/birds-*")
     files = contents(tmp_path / "out")
     assert files == contents(registered)
@@ -205,4 +205,7 @@ def test_export_writes_the_registered_folder_and_overwrites_nothing(cli, given, 
 
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine" / "notes").write_text("mine")
-    assert (cli(*export, "mine").code, contents(tmp_path / "mine")) == (2, {Path("notes"): b"mine"})
+    assert (cli(*command, "mine").code, contents(tmp_path / "mine")) == (
+        2,
+        {Path("notes"): b"mine"},
+    )
