@@ -118,13 +118,11 @@ def decode_for_pack(path: Path, side: int, crop: Crop | None = None) -> Packed:
     """Decode a file as `decode` does, cut to its box if it has one, and describe it for a pack."""
     with _reading(path, "an image") as file:
         size = file.size
-        tiff_orientation = getattr(file, "tag_v2", {}).get(_ORIENTATION)  # loading removes it
+        own_turn = _readers_turn(file)
         whole, levels, turn = _upright(file, None if crop else side)
         adjustments: tuple[float, ...] = () if levels in (None, SIXTEEN_BITS, UNIT) else levels
         if crop:
-            # The readers of TIFF and HEIC turn a picture themselves.
-            orientation = tiff_orientation or file.info.get("original_orientation") or turn
-            box = placed(crop, whole.size, orientation)
+            box = placed(crop, whole.size, own_turn or turn)
             if box != clipped(crop.box, whole.size, turn) or (levels and _is_inverted(file)):
                 adjustments += box
         picture = _resized(whole.crop(box) if crop else whole, (side, side))
@@ -135,6 +133,20 @@ def decode_for_pack(path: Path, side: int, crop: Crop | None = None) -> Packed:
             sketch.tobytes(), upright, file.format or "", steps, path.stat().st_size
         )
         return Packed(np.asarray(picture), original, adjustments)
+
+
+def box_in_shares(path: Path, crop: Crop) -> Box:
+    """Place a box as a pack does, and give it in shares of the upright picture's two sides."""
+    with _reading(path, "an image") as file:
+        own_turn = _readers_turn(file)
+        whole, _, turn = _upright(file, None)
+        left, top, right, bottom = placed(crop, whole.size, own_turn or turn)
+        return left / whole.width, top / whole.height, right / whole.width, bottom / whole.height
+
+
+def _readers_turn(file: Image.Image) -> int | None:
+    """Give the orientation that a TIFF's or HEIC's reader applies itself. Ask before loading."""
+    return getattr(file, "tag_v2", {}).get(_ORIENTATION) or file.info.get("original_orientation")
 
 
 def is_declared_as_stored(path: Path, frame: Size) -> bool | None:

@@ -72,12 +72,11 @@ def gallery_build(
 ) -> GalleryResult:
     """Encode examples into a gallery. One that exists keeps its own, and takes the model."""
     folder, work_dir = local_path(Path(gallery)), Workspace.at(workspace)
+    options = label_options(layout)
     with (
         progress_bars() as progress,
-        photographs(
-            examples, label_options(layout), progress, one_will_do=is_gallery(folder)
-        ) as given,
         model_folder(work_dir, os.fspath(model)) as source,
+        photographs(examples, read_card(source), options, progress, is_gallery(folder)) as given,
     ):
         loaded = load_model(source, choose_device(device))
         _require_any_way(loaded.card)
@@ -102,9 +101,10 @@ def gallery_add(
 
 def add(reader: GalleryReader, examples: SupportSet, layout: opt.Layout) -> GalleryResult:
     options = label_options(layout)
+    card = reader.model(read_manifest(reader.folder)).card
     with (
         progress_bars() as progress,
-        photographs(examples, options, progress, one_will_do=True) as given,
+        photographs(examples, card, options, progress, one_will_do=True) as given,
     ):
         change = editing.add(reader, given, progress)
     if not change.encoded:
@@ -124,7 +124,10 @@ def gallery_remove(
 def warn_of_model(card: Card, *, judges: bool = True) -> None:
     """`judges` is whether anyone will read what it says of known and unknown."""
     if card.preprocessing.crop:
-        log.warning("The model was made on images cut to their bounding boxes. Cut yours likewise.")
+        log.warning(
+            "The model was made on images cut to their bounding boxes. Cut yours likewise. The "
+            "`gallery` commands do that for you where a source has boxes."
+        )
     if judges and not card.calibration:
         log.warning(
             "The model has no calibration, so it calls every photograph known. To fit one, give "

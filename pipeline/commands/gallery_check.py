@@ -121,13 +121,16 @@ def check(
     gallery: LoadedGallery, queries: SupportSet | None, keep_known: float, layout: opt.Layout
 ) -> CheckResult:
     options = label_options(layout)
+    card = gallery.labeller.model.card
     with (
         progress_bars() as progress,
-        nullcontext() if queries is None else photographs(queries, options, progress) as given,
+        nullcontext()
+        if queries is None
+        else photographs(queries, card, options, progress) as given,
     ):
         tally = checking.check(gallery, given, keep_known, progress)
     asked, missed, counts = tally.asked.total(), tally.missed, gallery.manifest.counts
-    encoder = gallery.labeller.model.card.pretrained
+    encoder = card.pretrained
     return CheckResult(
         accuracy=1 - missed.total() / asked,
         interval=_wilson(asked - missed.total(), asked),

@@ -14,13 +14,7 @@ from ...models import VERSION
 from ...models.boxes import Crop
 from ...models.errors import InputError
 from ...models.files import write_whole
-from ...models.images import (
-    Pixels,
-    UnreadableImage,
-    decode_for_pack,
-    is_declared_as_stored,
-    stored_size,
-)
+from ...models.images import Pixels, UnreadableImage, decode_for_pack, stored_size
 from .audit import audit, describe_unreadable, left_out
 from .destinations import replaceable_pack, replacing
 from .duplicates import PlannedImage, Seen, find_copies, fingerprint
@@ -28,7 +22,7 @@ from .episodes import write_block
 from .manifest import MANIFEST, Manifest, Shard, SplitContents
 from .names import SPLITS, Split
 from .pack import Pack
-from .plan import Plan
+from .plan import Plan, ignores_turns
 from .progress import ProgressCallback, no_progress
 from .sampling import BLOCK, DEFAULT_SHAPE, BlockKey
 from .shards import is_intact, map_shard, rows_column, write_shard
@@ -131,7 +125,7 @@ def _decoded(
 ) -> Iterator[tuple[PlannedImage, Pixels]]:
     """Yield the readable entries with their pixels, in order, and fill the two dictionaries."""
     side = stored_size(plan.options.size)
-    as_stored = plan.crops_as_stored or _ignores_turns(plan)
+    as_stored = plan.options.crop and ignores_turns(plan.layout, (e.image for e in plan.entries))
 
     def attempt(entry: PlannedImage) -> tuple[PlannedImage, Pixels, Seen] | None:
         image = entry.image
@@ -148,16 +142,6 @@ def _decoded(
     for entry, pixels, found in filter(None, decoded):
         seen[entry] = found
         yield entry, pixels
-
-
-def _ignores_turns(plan: Plan) -> bool:
-    """Whether the label file gives most photographs that lie on their side their stored size.
-
-    Its boxes are then in the stored frame for those too that are square or upside down.
-    """
-    images = (entry.image for entry in plan.entries)
-    votes = Counter(is_declared_as_stored(i.path, i.frame) for i in images if i.frame)
-    return votes[True] > votes[False]
 
 
 def _only(remaining: Iterator[bool], folder: Path, shards: list[Shard]) -> Iterator[Shard]:

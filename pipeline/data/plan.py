@@ -4,14 +4,14 @@ import hashlib
 import json
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 from ...models.errors import InputError, listing
 from ...models.files import file_sha256
-from ...models.images import holds_image, require_size
+from ...models.images import holds_image, is_declared_as_stored, require_size
 from .duplicates import Copies, PlannedImage
 from .fixes import Fix, with_fixes
 from .manifest import SplitOrigin
@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 _HASHED_TOGETHER = 16  # handing one small file to a thread costs more than hashing it
 # Raise it when the same files may give other pixels or copies, so that they are packed again.
 _RULES = 2
+_PAPERS_LAYOUTS = ("CUB", "NABirds", "Stanford")
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Plan:
     @property
     def crops_as_stored(self) -> bool:
         """Whether the boxes are those of the papers' data sets, whose tools ignore EXIF turns."""
-        return self.options.crop and self.layout.startswith(("CUB", "NABirds", "Stanford"))
+        return self.options.crop and self.layout.startswith(_PAPERS_LAYOUTS)
 
     @property
     def listing_digest(self) -> str:
@@ -117,6 +118,16 @@ def plan_pack(root: Path, options: PackOptions, progress: ProgressCallback = no_
     return Plan(
         source.root, source.layout, origin, options, entries, splits, left_out, other_files, fixes
     )
+
+
+def ignores_turns(layout: str, images: Iterable[LabelledImage]) -> bool:
+    """Whether a source's boxes were drawn on the pictures as stored, before any EXIF turn.
+
+    The papers' were. So were a label file's, if it gives most photographs that lie on their side
+    their stored size.
+    """
+    votes = Counter(is_declared_as_stored(i.path, i.frame) for i in images if i.frame)
+    return layout.startswith(_PAPERS_LAYOUTS) or votes[True] > votes[False]
 
 
 def _order(entry: PlannedImage) -> tuple[object, ...]:

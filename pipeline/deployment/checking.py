@@ -126,9 +126,8 @@ def _usable(queries: Photographs, classes: list[str], own: set[str]) -> Photogra
 def _on_queries(
     gallery: LoadedGallery, queries: Photographs, progress: ProgressCallback
 ) -> Iterator[tuple[str, Verdicts]]:
-    labeller = gallery.labeller
+    model, recogniser = gallery.labeller.model, gallery.labeller.recogniser
     for done, (label, given) in enumerate(queries.items(), 1):
-        images = decoded(labeller.model, ((each.name, each.source) for each in given))
-        for _, pixels in batches(labeller.model, images):
-            yield label, labeller.recogniser(pixels)
+        images = decoded(model, ((each.name, each.seen_by(model)) for each in given))
+        yield from ((label, recogniser(pixels)) for _, pixels in batches(model, images))
         progress(_SCORING, done, len(queries))

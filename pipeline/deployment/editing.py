@@ -160,7 +160,7 @@ def _with_examples(
         name: _lacking(folder, _rows(folder, name, before), each) for name, each in given.items()
     }
     everything = [each for added in new.values() for each in added]
-    kept = keep_pictures(folder, everything, progress)
+    kept = keep_pictures(folder, model, everything, progress)
     _warn_of_shared_files(folder, before, new, kept)
     classes, done = dict(before), 0
     for name, added in new.items():
@@ -177,17 +177,27 @@ def _rows(folder: Path, name: str, classes: Mapping[str, StoredClass]) -> list[R
 
 
 def _lacking(folder: Path, rows: list[Row], given: list[Photograph]) -> list[Photograph]:
-    """Pick the files that a class does not have yet, or whose copy it has lost."""
-    copies = {row.sha256: folder / PICTURES / row.picture for row in rows}
+    """Pick the files that a class lacks, has with another box, or has lost its copy of.
+
+    A file that is given without a box keeps the one that it had.
+    """
+    stored = {row.sha256: row for row in rows}
+    boxes = {row.sha256: row.box for row in rows}
+    boxes |= {each.sha256: each.box for each in reversed(given) if each.box}
     found: dict[str, Photograph] = {}
     for each in given:
-        if each.sha256 not in copies or not (each.is_kept or copies[each.sha256].is_file()):
-            found.setdefault(each.sha256 or each.name, each)
+        row, box = stored.get(each.sha256), boxes.get(each.sha256)
+        has_copy = row and (each.is_kept or (folder / PICTURES / row.picture).is_file())
+        if not row or row.box != box or not has_copy:
+            found.setdefault(each.sha256 or each.name, each._replace(box=box))
     return list(found.values())
 
 
 def _warn_of_shared_files(
-    folder: Path, before: Mapping[str, StoredClass], new: Photographs, kept: Mapping[str, Kept]
+    folder: Path,
+    before: Mapping[str, StoredClass],
+    new: Photographs,
+    kept: Mapping[Photograph, Kept],
 ) -> None:
     labels, names = defaultdict(set), {}
     # The other classes are read only if a picture shows that one of them may have the file.
