@@ -139,7 +139,7 @@ def image(path):
 
 
 def test_a_gallery_is_served_with_queries_alone(cli, given, bare):
-    build = ("gallery", "build", "models:/birds@champion", given.support, "g")
+    build = ("gallery", "build", "models:/birds@champion", given.support, "g", "--depth", 1)
     assert cli(*build, "--workspace", given.workspace).code == 0
     assert cli("export", "g", "out").code == cli("export", "g", "out").code == 0
     post = served("out", given, bare)
