@@ -32,8 +32,8 @@ class FeatureShape(NamedTuple):
 class Support(NamedTuple):
     """A support set: one row of `features` for each example, class after class."""
 
-    features: Tensor
-    counts: tuple[int, ...]
+    features: Tensor  # [examples, channels, h, w]
+    counts: tuple[int, ...]  # each class's number of examples
 
     @property
     def way(self) -> int:

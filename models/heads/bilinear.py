@@ -36,14 +36,21 @@ _TRANSFORMS = {"shared": SharedTransform, "pairwise": PairwiseTransform}
 
 
 class BilinearSettings(Settings):
-    pooling: Pooling = "low_rank"
+    pooling: Pooling = "low_rank"  # `outer` is LRPABN's Equation 4, `full_rank` 5 and `low_rank` 6
+    # The pooled feature's length, which `outer` ignores.
     bilinear_dim: int = Field(512, ge=1, le=16384)
+    # How a class's map is aligned. `shared` is one matrix for all images (Equation 7), and
+    # `pairwise` predicts one for each query and class, which is slower.
     transform: Transform = "shared"
-    alignment_loss: AlignmentLoss = "cpt"
-    alignment_weight: float = Field(1.0, ge=0)
+    alignment_loss: AlignmentLoss = "cpt"  # `niv` is Equation 8, and `cpt` Equation 9
+    alignment_weight: float = Field(1.0, ge=0)  # the alignment loss's weight
+    # `unit` scales each side to unit length before that loss. `literal` follows the paper.
     alignment_scale: Literal["unit", "literal"] = "unit"
+    # With `separate`, that loss makes an update of its own first, as in the paper. `joint` makes
+    # one update of both losses, which is quicker.
     alignment_update: AlignmentUpdate = "separate"
-    merge_shots: Reduction = "mean"
+    merge_shots: Reduction = "mean"  # how a class's examples become one map; the paper sums them
+    # The main loss. `squared_error` is the paper's. `cross_entropy` is ours, and learns sooner.
     relation_loss: Literal["squared_error", "cross_entropy"] = "squared_error"
 
 

@@ -19,17 +19,23 @@ _INITIAL_SCALE = 10.0
 
 
 class ProjectedSettings(Settings):
-    k: int = Field(1, ge=1)
-    alpha: float = Field(1.0, gt=0)
-    beta: float = Field(1.0, gt=0)
-    learn_factors: bool = True
-    projection: bool = True
+    k: int = Field(1, ge=1)  # the neighbours of each query descriptor
+    alpha: float = Field(1.0, gt=0)  # the first factor's starting value
+    beta: float = Field(1.0, gt=0)  # the second factor's starting value
+    learn_factors: bool = True  # whether the two factors are trained
+    projection: bool = True  # whether the non-linear function is applied at all
+    # With `side`, alpha is for queries and beta for the support. With `sign`, alpha is for positive
+    # entries and beta for negative ones.
     factors_by: Literal["side", "sign"] = "side"
+    # Standardise over a descriptor's entries, over a channel's positions, or not at all.
     standardise: Literal["descriptor", "channel", "none"] = "descriptor"
+    # How descriptors are compared. `gaussian` is exp(−‖q − s‖² / 2 kernel_width²).
     similarity: Literal["inner", "cosine", "gaussian"] = "inner"
-    kernel_width: float = Field(4.0, gt=0)
+    kernel_width: float = Field(4.0, gt=0)  # the width of the `gaussian` similarity
+    # `absolute` ranks and scores neighbours by magnitude. `absolute_rank` ranks them by magnitude,
+    # and scores them with their sign.
     ranking: Literal["signed", "absolute", "absolute_rank"] = "signed"
-    score: Reduction = "mean"
+    score: Reduction = "mean"  # a mean with a learned scale, or the raw sum
 
 
 class ProjectedHead(Head):

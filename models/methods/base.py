@@ -12,7 +12,7 @@ from ..settings import Settings, Value
 
 
 class Method(Settings):
-    """Its fields are the method's settings, and the first line of its docstring describes it."""
+    """A method. Its fields are its settings, and the first line of its docstring describes it."""
 
     name: ClassVar[str]
     method_code: ClassVar[MethodCode | None] = None  # if it came from a user's file

@@ -16,8 +16,8 @@ class DN4(Method):
 
     name = "dn4"
 
-    k: int = Field(3, ge=1)
-    score: Reduction = "mean"
+    k: int = Field(3, ge=1)  # the neighbours of each query descriptor
+    score: Reduction = "mean"  # a scaled mean, or the paper's sum
 
     def build_head(self, shape: FeatureShape) -> Head:
         require_descriptors(self.k, shape)

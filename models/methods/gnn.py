@@ -27,7 +27,7 @@ class GNN(Method):
     name = "gnn"
 
     encoder: EncoderName = "conv4"
-    graph_way: int = Field(5, ge=2)
+    graph_way: int = Field(5, ge=2)  # the number of classes that it takes; by default `way`
 
     @classmethod
     def defaults_for(cls, way: int) -> Mapping[str, Value]:

@@ -16,7 +16,7 @@ class Hybrid(ProjectedSettings, BilinearSettings, Method):
     name = "hybrid"
 
     alignment_update: AlignmentUpdate = "joint"
-    bilinear_weight: float = Field(1.0, ge=0)
+    bilinear_weight: float = Field(1.0, ge=0)  # the weight of LRPABN's score beside NDPNet's
 
     def build_head(self, shape: FeatureShape) -> Head:
         return HybridHead(

@@ -15,7 +15,8 @@ class NDPNet(ProjectedSettings, Method):
     name = "ndpnet"
 
     encoder: EncoderName = "frae"
-    frae_norm: bool = True
+    frae_norm: bool = True  # whether batch norm and LeakyReLU follow FRaE's last convolution
+    # FRaE's two merges are sums. `concat` joins the second by channel, and `concat_all` both.
     frae_merge: Merge = "sum"
 
     def build_encoder(self) -> nn.Module:

@@ -16,7 +16,7 @@ class ProtoNet(Method):
     name = "protonet"
 
     encoder: EncoderName = "conv4"
-    score: Reduction = "mean"
+    score: Reduction = "mean"  # a scaled mean, or the paper's sum
 
     def build_head(self, shape: FeatureShape) -> Head:
         return PrototypeHead(

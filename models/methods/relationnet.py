@@ -18,7 +18,7 @@ class RelationNet(Method):
     name = "relationnet"
 
     encoder: EncoderName = "conv64"
-    merge_shots: Reduction = "mean"
+    merge_shots: Reduction = "mean"  # how a class's examples become one map; the paper sums them
 
     def build_head(self, shape: FeatureShape) -> Head:
         return RelationHead(shape, self.merge_shots)

@@ -17,21 +17,21 @@ from .result import Result
 @dataclass(frozen=True)
 class CellSummary:
     method: str
-    pack: str  # that it was tested on
-    trained_on: str
+    pack: str  # the pack that it was tested on
+    trained_on: str  # the pack that it was trained on
     shot: int
-    trials: int
-    test_accuracies: list[float]
-    mean: float | None
-    sd: float | None
-    untuned: float | None
-    among_best: bool
+    trials: int  # the trials of its search
+    test_accuracies: list[float]  # one for each seed
+    mean: float | None  # their mean, or null if a seed is missing
+    sd: float | None  # their standard deviation
+    untuned: float | None  # the mean with the method's defaults
+    among_best: bool  # whether the table shows it in bold
     val_accuracy: float | None
-    settings: dict[str, Value] | None
+    settings: dict[str, Value] | None  # the settings that its search chose
     pretrained: str | None
-    sweep: str
+    sweep: str  # the name of its search
     digest: str
-    reason: str | None
+    reason: str | None  # why it failed
 
     @classmethod
     def of(cls, record: ComparisonRecord, entry: Entry) -> Self:
@@ -59,14 +59,13 @@ class CellSummary:
 @dataclass(frozen=True, kw_only=True, repr=False)
 class ComparisonResult(Result):
     name: str
-    live: bool
-    remaining: int  # trials, final runs and test scores
-    storage: str | None
-    cells: list[CellSummary]
-    # `status` writes no files.
-    report: str | None
-    repeat: str | None
-    files: list[str]
+    live: bool  # whether it is running
+    remaining: int  # the trials, final runs and test scores still to do
+    storage: str | None  # its shared storage
+    cells: list[CellSummary]  # one for each method, pack and shot
+    report: str | None  # the page's path, or null from `status`
+    repeat: str | None  # the path of repeat.yaml, or null from `status`
+    files: list[str]  # the other files written
 
     @classmethod
     def of(

@@ -39,7 +39,7 @@ _OF_UNKNOWN = {"auroc", "auroc_ci95", "known_kept", "strangers_refused"}
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class EvaluateResult(Result):
-    accuracy: float
+    accuracy: float  # the mean over episodes
     ci95: float
     way: int
     shot: int
@@ -47,16 +47,15 @@ class EvaluateResult(Result):
     episodes: int
     transductive: bool
     split: Split
-    split_origin: SplitOrigin
-    seen_classes: list[str]
-    seen_images: int
+    split_origin: SplitOrigin  # where the split came from
+    seen_classes: list[str]  # scored classes that the model was trained or chosen on
+    seen_images: int  # how many of the split's files it was trained or chosen on
     digest: str
     pretrained: str | None
-    # With `unknown`.
-    auroc: float | None = None
-    auroc_ci95: float | None = None
-    known_kept: float | None = None
-    strangers_refused: float | None = None
+    auroc: float | None = None  # how well it tells strangers from known images; only with --unknown
+    auroc_ci95: float | None = None  # half the width of the AUROC's 95% interval
+    known_kept: float | None = None  # the share of known images that it accepted
+    strangers_refused: float | None = None  # the share of strangers that it refused
 
     @classmethod
     def of(

@@ -36,8 +36,8 @@ class GalleryResult(Result):
     """It can be given wherever a gallery's folder is asked for."""
 
     gallery: str  # the folder
-    counts: dict[str, int]
-    encoded: int
+    counts: dict[str, int]  # each class's number of examples
+    encoded: int  # the images that this call encoded
 
     @classmethod
     def of(cls, folder: Path, change: editing.Change) -> Self:

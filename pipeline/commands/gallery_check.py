@@ -38,16 +38,16 @@ class Confusion:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class CheckResult(Result):
-    accuracy: float
-    interval: list[float]  # the accuracy's 95% limits, over the queries
-    top5: float
-    queries: int
-    recall: dict[str, float]  # of the classes that had a query
-    confused: list[Confusion]
-    needs: list[str]
-    known_kept: float
-    strangers_refused: float | None
-    seen_images: int
+    accuracy: float  # top-1 accuracy
+    interval: list[float]  # its 95% limits, by Wilson's method
+    top5: float  # top-5 accuracy
+    queries: int  # how many were scored
+    recall: dict[str, float]  # the accuracy on each class that had a query
+    confused: list[Confusion]  # the pairs of classes that were confused
+    needs: list[str]  # the classes that need another photograph, neediest first
+    known_kept: float  # the share of known images that it accepted
+    strangers_refused: float | None  # the share of strangers that it refused, if any were given
+    seen_images: int  # how many of the files the model has seen in training
     pretrained: str | None
     _counts: dict[str, int]
     _tally: checking.Tally

@@ -39,11 +39,11 @@ _ENCODER = "hf:facebook/dinov2-small"
 class InspectResult(Result):
     images: int
     classes: int
-    suspects: list[Suspect]
-    near_copies: list[list[str]]
-    leaks: int  # so many of those sets, the first, are in more than one split
-    page: str
-    fixes: str
+    suspects: list[Suspect]  # images whose label may be wrong, the worst first
+    near_copies: list[list[str]]  # sets of paths that show one photograph
+    leaks: int  # how many of those sets are in more than one split; they come first
+    page: str  # the page's path
+    fixes: str  # the CSV's path
     pretrained: str | None
 
     def _rows(self) -> list[dict[str, Any]]:

@@ -20,9 +20,9 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class MethodsResult(Result):
-    size: int
+    size: int  # the input size at which parameters are counted
     methods: list[MethodInfo]
-    rows: list[MethodInfo]
+    rows: list[MethodInfo]  # the papers' rows
 
     def _rows(self) -> list[dict[str, Any]]:
         return [each.model_dump() for each in (*self.methods, *self.rows)]

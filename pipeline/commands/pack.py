@@ -22,16 +22,16 @@ from .source import planned
 class PackResult(Result):
     """A pack. It can be given wherever a pack's path is asked for."""
 
-    pack: str
+    pack: str  # the folder
     images: int
     classes: int
     digest: str
-    splits: dict[Split, list[str]]
-    layout: str
-    split_origin: SplitOrigin
-    left_out: dict[str, str]
-    counts: dict[Split, dict[str, int]]
-    audit: Audit
+    splits: dict[Split, list[str]]  # each split's classes
+    layout: str  # how the source was read
+    split_origin: SplitOrigin  # where the split came from
+    left_out: dict[str, str]  # each file that was not packed, with the reason
+    counts: dict[Split, dict[str, int]]  # for each split, each class's number of images
+    audit: Audit  # the faults that were found
 
     @classmethod
     def of(cls, pack: Pack) -> Self:

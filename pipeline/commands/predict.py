@@ -37,8 +37,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class PredictResult(Result):
-    predictions: Iterable[Prediction]  # a list, or with `stream` an iterator
-    unreadable: Collection[str]  # a list, or with `stream` a view that fills as they are read
+    predictions: Iterable[Prediction]  # one for each query; with `stream`, an iterator
+    unreadable: Collection[str]  # the queries that could not be read; with `stream`, it fills later
     _skipped: Collection[int]  # their places among the queries
     _columns: Columns
 

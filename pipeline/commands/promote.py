@@ -30,11 +30,11 @@ log = logging.getLogger(__name__)
 class _ChampionResult(Result):
     """A version that fewsweep did not register has only `model` and `version`."""
 
-    model: str
-    version: int
-    sweep: str | None
-    trial: int | None
-    test_accuracy: float | None
+    model: str  # the registered model
+    version: int  # the champion's version, after this call
+    sweep: str | None  # the champion's sweep, or null if fewsweep did not register it
+    trial: int | None  # the champion's trial
+    test_accuracy: float | None  # the champion's accuracy on the test classes
     ci95: float | None
     way: int | None
     shot: int | None
@@ -71,12 +71,12 @@ class FinalistSummary:
 class PromoteResult(_ChampionResult):
     """The champion afterwards, and the decision."""
 
-    promoted: bool
-    reason: str
-    winner: int | None
-    finalists: list[FinalistSummary]
-    comparison: PairedGain | None
-    seeds: SeedSummary | None
+    promoted: bool  # whether this call changed the champion
+    reason: str  # why it did or did not
+    winner: int | None  # the best finalist's trial
+    finalists: list[FinalistSummary]  # the best trials, scored on fresh validation episodes
+    comparison: PairedGain | None  # the winner's gain over the earlier champion, with its interval
+    seeds: SeedSummary | None  # the winner's settings under other seeds, with --seeds
 
     @classmethod
     def of(cls, outcome: Promotion, seeds: SeedSummary | None = None) -> Self:
@@ -101,7 +101,7 @@ class PromoteResult(_ChampionResult):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class RollbackResult(_ChampionResult):
-    replaced: int
+    replaced: int  # the version that was the champion before this call
 
 
 @public

@@ -31,8 +31,8 @@ class RefitResult(Result):
     """It can be given wherever a model's folder is asked for."""
 
     model: str  # the folder
-    classes: int
-    images: int
+    classes: int  # how many it trained on
+    images: int  # how many it trained on
     digest: str
     pretrained: str | None
 

@@ -35,9 +35,9 @@ class ReportedScore:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class ReportResult(Result):
-    report: str  # the page
-    files: list[str]
-    test: list[ReportedScore]
+    report: str  # the page's path
+    files: list[str]  # the other files written
+    test: list[ReportedScore]  # every score on the test classes
 
     def _rows(self) -> list[dict[str, Any]]:
         return self.to_dict()["test"]

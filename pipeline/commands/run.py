@@ -32,7 +32,7 @@ from .sweep_runner import run_and_show_sweep
 class RunResult(Result):
     pack: PackResult
     sweep: SweepResult
-    promote: PromoteResult | None  # None if no trial is complete
+    promote: PromoteResult | None  # null if no trial is complete
 
     @classmethod
     def of(cls, pack: PackResult, sweep: SweepResult, promotion: PromoteResult | None) -> Self:

@@ -27,13 +27,13 @@ from .result import Result
 class TrialSummary:
     number: int
     state: State
-    params: dict[str, Value]
+    params: dict[str, Value]  # its settings
     pretrained: str | None
-    val_accuracy: float | None
+    val_accuracy: float | None  # its best score so far
     ci95: float | None
     episodes_trained: int
     running: bool
-    reason: str | None
+    reason: str | None  # why it was pruned or failed
     traceback: str | None
 
     @classmethod
@@ -57,11 +57,11 @@ class TrialSummary:
 class SweepResult(Result):
     name: str
     digest: str
-    live: bool | None  # None if its storage is out of reach
-    target: int
-    storage: str | None
+    live: bool | None  # whether it is running, or null if its storage is out of reach
+    target: int  # the number of trials asked for
+    storage: str | None  # its shared storage
     trials: list[TrialSummary]
-    best: int | None
+    best: int | None  # the number of the best complete trial
 
     @classmethod
     def of(cls, sweep: Sweep, text: Sequence[RenderableType]) -> Self:
@@ -89,7 +89,7 @@ class SweepResult(Result):
 class SweepsResult(Result):
     sweeps: list[SweepResult]
     comparisons: list[ComparisonResult]
-    unreadable: dict[str, str]  # the others' names, with the reasons
+    unreadable: dict[str, str]  # the names of any that cannot be read, with the reasons
 
     def _rows(self) -> list[dict[str, Any]]:
         return [sweep._scalars() for sweep in self.sweeps]

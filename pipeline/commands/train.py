@@ -42,16 +42,16 @@ log = logging.getLogger(__name__)
 class TrainResult(Result):
     """It can be given wherever a model's folder is asked for."""
 
-    model: str
+    model: str  # the folder
     val_accuracy: float
     ci95: float
     way: int
     shot: int
     queries: int
-    episodes: int  # of validation
+    episodes: int  # how many validation episodes were scored
     transductive: bool
     parameters: int
-    episodes_per_second: float
+    episodes_per_second: float  # with loading and augmentation, but not start-up or scoring
     digest: str
     pretrained: str | None
 

@@ -41,13 +41,13 @@ class SplitOrigin(BaseModel, frozen=True):
 class Audit(BaseModel):
     """The faults that were found. Each list of paths is one set of copies."""
 
-    images_needed: int  # by a class, for the default episodes
-    small_classes: dict[Split, dict[str, int]]
+    images_needed: int  # the images that a class needs for the default episodes
+    small_classes: dict[Split, dict[str, int]]  # each split's classes that have fewer
     copies_within_a_class: list[list[str]]
-    copies_across_classes: list[list[str]]  # of one split
+    copies_across_classes: list[list[str]]  # sets of copies in several classes of one split
     copies_across_splits: list[list[str]]
-    unreadable: dict[str, str]  # path to the reason
-    other_files: dict[str, int]  # that are not images, counted by suffix
+    unreadable: dict[str, str]  # each file that could not be read, with the reason
+    other_files: dict[str, int]  # files that are not images, counted by extension
 
 
 class Manifest(BaseModel):

@@ -37,7 +37,7 @@ class Suspect:
     label: str
     suggested: str
     score: float  # the log odds of the suggested class against the label
-    action: str  # that the CSV starts with
+    action: str  # what the CSV suggests doing
 
 
 class Evidence(NamedTuple):

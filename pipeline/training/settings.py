@@ -40,11 +40,11 @@ _USUAL_WAY, _FEWEST_EPISODES = 5, 30
 class Task(Settings):
     """What is scored. Two scores compare only if their tasks are the same."""
 
-    way: Way = 5
-    shot: int = Field(1, ge=1)
-    queries: int = Field(15, ge=1)
-    val_episodes: int = Field(600, ge=2)
-    eval_seed: int = Field(0, ge=0, le=MAX_SEED)
+    way: Way = 5  # classes in an episode; `all` is every class with `shot + queries` images
+    shot: int = Field(1, ge=1)  # examples of each class
+    queries: int = Field(15, ge=1)  # queries of each class
+    val_episodes: int = Field(600, ge=2)  # validation episodes, the same for every trial
+    eval_seed: int = Field(0, ge=0, le=MAX_SEED)  # the seed of those episodes
 
     @property
     def usual_way(self) -> int:
@@ -78,17 +78,21 @@ def episode_shape(way: Way, shot: int, queries: int, pack: Pack, split: Split) -
 class ViewSettings(Settings):
     """How every phase sees its images in training, and how a score sees them."""
 
+    # `flip` shifts and mirrors. `affine` also rotates (15°), shears (8°) and zooms (15%).
     augment: AugmentationName = "flip"
-    eval_view: View = "crop"
+    eval_view: View = "crop"  # score the stored image's centre (`crop`), or all of it (`resize`)
 
 
 class Runtime(Settings):
     """How training is run on a device. A trial or a sweep may resume with other values."""
 
+    # The encoder's precision in training. `auto` is bf16 on a GPU that has it.
     precision: Literal["auto", "float32", "bf16"] = "auto"
+    # On a GPU, replay each step as a CUDA graph. A head must then not read values, as `.item()`
+    # does.
     cuda_graph: bool = False
-    compile_encoder: bool = False
-    fused_neighbours: bool = False
+    compile_encoder: bool = False  # on a GPU, train the encoder through `torch.compile`
+    fused_neighbours: bool = False  # on a GPU, find up to five neighbours in one Triton kernel
 
 
 def overridden(settings: Mapping[str, T], overrides: Mapping[str, T]) -> dict[str, T]:

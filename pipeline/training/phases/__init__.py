@@ -17,8 +17,12 @@ PHASES: tuple[type[Phase], ...] = (FineTuningPhase, WhiteningPhase, EpisodicPhas
 
 
 class Recipe(WhiteningSettings, FineTuningSettings, ViewSettings, EpisodicSettings):
-    """How a model is trained. Records list the keys of the last base first, and `seed` last."""
+    """How a model is trained.
 
+    Records list the keys of the last base first, and `seed` last.
+    """
+
+    # Seeds the weights, the training episodes, the augmentation and a sweep's sampler.
     seed: int = Field(0, ge=0, le=MAX_SEED)
 
     @property

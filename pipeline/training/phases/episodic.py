@@ -32,21 +32,30 @@ _CLASS_LOSS = "class_loss/"
 
 class EpisodicSettings(Settings):
     protocol: ProtocolName = "none"  # a paper, whose settings become the defaults
-    train_way: int = Field(ge=2)
-    train_shot: int = Field(ge=1)
-    train_queries: int = Field(ge=1)
-    images: int = Field(0, ge=0)  # a budget in images; unless it is 0, `episodes` follows from it
-    episodes: int = Field(20_000, ge=1)
+    train_way: int = Field(ge=2)  # classes in a training episode; by default `way`, or 5 for `all`
+    train_shot: int = Field(ge=1)  # examples of each class in training; by default `shot`
+    train_queries: int = Field(ge=1)  # queries of each class in training; by default `queries`
+    # A budget in training images. Unless it is 0, `episodes` follows from it, so that trials with
+    # episodes of different sizes see as many images.
+    images: int = Field(0, ge=0)
+    episodes: int = Field(20_000, ge=1)  # training episodes
+    # Episodes between evaluations, by default an eighth of them. The best weights are kept.
     eval_every: int = Field(default_factory=lambda given: math.ceil(given["episodes"] / 8), ge=1)
-    episodes_per_step: int = Field(1, ge=1)
+    episodes_per_step: int = Field(1, ge=1)  # episodes whose mean loss makes one update
+    # `sgd` has Nesterov momentum of 0.9. `muon` (Jordan et al., 2024) makes the updates of
+    # convolutions orthogonal, and leaves the first one and all other weights to Adam.
     optimiser: Literal["adam", "sgd", "muon"] = "adam"
-    weight_decay: float = Field(0.0, ge=0)
-    decoupled_decay: float = Field(0.0, ge=0)
-    lr: float = Field(1e-3, gt=0)
+    weight_decay: float = Field(0.0, ge=0)  # an L2 penalty on all weights
+    decoupled_decay: float = Field(0.0, ge=0)  # decay as in AdamW, sparing scales and biases
+    lr: float = Field(1e-3, gt=0)  # the learning rate, at its highest
+    # `halving` follows `lr_halve_every`. `cosine` warms up over 5% of training, then falls to 0.
     schedule: Literal["halving", "cosine"] = "halving"
+    # Episodes between halvings, by default a third of them. With 0, the rate never halves.
     lr_halve_every: int = Field(
         default_factory=lambda given: math.ceil(given["episodes"] / 3), ge=0
     )
+    # The weight of a second loss, which classifies each image among all the training classes. It
+    # does nothing on a pretrained encoder.
     class_loss: float = Field(0.0, ge=0)
 
     @staticmethod

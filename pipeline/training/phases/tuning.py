@@ -39,9 +39,11 @@ _SPLITS: tuple[Split, ...] = ("train", "val")
 
 
 class FineTuningSettings(Settings):
+    # How many of a pretrained encoder's last layers or residual blocks are fine-tuned. `all` also
+    # fine-tunes what comes before the blocks.
     tune_blocks: Annotated[Depth, count_or_all(0)] = 0
-    tune_epochs: int = Field(4, ge=1)
-    tune_lr: float = Field(2e-4, gt=0)
+    tune_epochs: int = Field(4, ge=1)  # fine-tuning's passes over the training images
+    tune_lr: float = Field(2e-4, gt=0)  # fine-tuning's highest learning rate
 
     @property
     def fine_tunes(self) -> bool:

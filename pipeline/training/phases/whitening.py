@@ -10,7 +10,8 @@ from .base import Phase, TrialParts, require_pretrained
 
 
 class WhiteningSettings(Settings):
-    whitening: float = Field(0.0, ge=0, lt=1)  # its strength, where 0 means no whitening
+    # How strongly a pretrained encoder's features are whitened. With 0, they are not.
+    whitening: float = Field(0.0, ge=0, lt=1)
 
 
 class WhiteningPhase(Phase):
