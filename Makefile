@@ -23,7 +23,7 @@ lint: $(INSTALLED)
 	mkdir -p build/typed/fewsweep
 	ln -sf ../../../src/fewsweep/__init__.py build/typed/fewsweep/
 	for part in models pipeline search_spaces; do ln -sfn ../../../$$part build/typed/fewsweep/$$part; done
-	MYPYPATH=build/typed $(BIN)/mypy -p fewsweep -p benchmarks
+	MYPYPATH=build/typed $(BIN)/mypy -p fewsweep -p benchmarks -m docs.make_reference
 
 install: $(INSTALLED)
 

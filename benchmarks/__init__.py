@@ -1,4 +1,4 @@
-"""Speed and memory, each beside its baseline. docs/performance.md explains the tables."""
+"""Speed and memory, each beside its baseline. docs/results.md has the figures."""
 
 import sys
 from importlib.machinery import ModuleSpec

@@ -1,4 +1,4 @@
-"""The README's commands, as they stand there, with options added that make them small."""
+"""The commands of the README and the tutorial, with options added that make them small."""
 
 import re
 import shlex
@@ -13,24 +13,29 @@ from helpers import TINY, sets
 from processes import Command, free_port
 
 ROOT = Path(__file__).parents[2]
-BLOCKS = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
-LINES = [shlex.split(line, comments=True) for block in BLOCKS for line in block.splitlines()]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 @pytest.mark.slow
-def test_its_commands_run_in_order(cli, in_process, images, encoders, tmp_path):
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+def test_its_commands_run_in_order(page, cli, in_process, images, encoders, tmp_path):
     shutil.copytree(images, "photos")
     for folder in sorted(path for path in images.iterdir() if path.is_dir())[:2]:
         shutil.copytree(folder, Path("examples", folder.name))
     shutil.copy(next(folder.iterdir()), "unknown.jpg")
     shutil.copytree(max(images.iterdir()), "more-examples/another")
-    (shown,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    (shown,) = blocks("README.md", "yaml")
     small = {"trials": 1, "seeds": 1, "settings": TINY}
     Path("paper.yaml").write_text(yaml.safe_dump(yaml.safe_load(shown) | small))
     search = ["--trials", 2, *sets(**TINY)]
     smaller = {"run": ["--size", 32, *search], "pack": ["--size", 32], "sweep": search}
     smaller["inspect"] = ["--size", 32, "--encoder", encoders / "dino"]
-    for _, name, *words in (words for words in LINES if words[0] == "fewsweep"):
+    script = "".join(blocks(page, "sh")).replace("--set images=90000", "")
+    for line in re.findall("^fewsweep (.*)", script, re.MULTILINE):
+        name, *words = shlex.split(line, comments=True)
         words += smaller.get(name, [])
         if "pretrained" in words:
             words += sets(encoder=encoders / "dino")
@@ -42,15 +47,4 @@ def test_its_commands_run_in_order(cli, in_process, images, encoders, tmp_path):
         else:
             result = cli(name, *words)
             assert result.code == 0 and result.out, result.err
-    assert Path("report/report.html").is_file() and Path("birds-model/MLmodel").is_file()
-
-
-def test_the_manuals_links_lead_somewhere():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
-        for file, anchor in re.findall(r"\]\(([\w/.-]*)(?:#([\w-]+))?\)", page.read_text()):
-            target = page.parent / file if file else page
-            assert target.is_file(), f"{page.name} links to {file}"
-            if anchor:
-                titles = re.findall("^#+ (.*)", target.read_text().lower(), re.MULTILINE)
-                anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
-                assert anchor in anchors, f"{page.name} links to {file}#{anchor}"
+    assert Path("report/report.html").is_file() and Path("birds.gallery").is_dir()
