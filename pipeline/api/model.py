@@ -29,6 +29,7 @@ class Classifier:
 
     @property
     def classes(self) -> list[str]:
+        """The classes' names, sorted."""
         return list(self._labeller.classes)
 
     def predict(
@@ -50,11 +51,11 @@ class Classifier:
     def predict_many(
         self, images: opt.Queries, *, top: opt.Top = 1, keep_known: opt.KeepKnown = KEEP_KNOWN
     ) -> Iterator[Prediction]:
-        """Label any number, or a folder's, in order. They are read a batch at a time."""
+        """Label several images, or a folder of them, in order. They are read a batch at a time."""
         return self._labeller.label(each_image(images), None, keep_known or KEEP_KNOWN, top or 1)
 
     def embed(self, images: Images) -> NDArray[np.float32]:
-        """As `FewShotModel.embed`."""
+        """Give each image's embedding, as `FewShotModel.embed` does."""
         return FewShotModel(self._labeller.model).embed(images)
 
 
@@ -65,12 +66,12 @@ class FewShotModel:
         self._model = model
 
     def with_support(self, support: SupportSet) -> Classifier:
-        """From a folder of class folders, or from each class's name to its image or images."""
+        """Encode examples: a folder of class folders, or a dict from class names to images."""
         model = self._model
         return Classifier(Labeller(model, encode_support(model, support_images(support))))
 
     def embed(self, images: Images) -> NDArray[np.float32]:
-        """For each image, the mean of its features at length one, by which `nearest` is found.
+        """Give each image's embedding, which is the mean of its features, scaled to length one.
 
         It takes one image, any number, or a folder.
         """

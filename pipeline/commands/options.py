@@ -155,10 +155,11 @@ class Cluster(TypedDict, total=False):
     ]
     storage: Storage
     gpus_per_trial: Annotated[
-        float | None, Option("By default from 0.25 to 1, if there are GPUs.", "SHARE", min=0)
+        float | None,
+        Option("Each trial's share of a GPU. By default from 0.25 to 1.", "SHARE", min=0),
     ]
     cpus_per_trial: Annotated[
-        float | None, Option("By default, an equal share of the cores.", "N", min=0)
+        float | None, Option("Each trial's cores. By default, an equal share.", "N", min=0)
     ]
 
 
