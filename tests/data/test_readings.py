@@ -219,6 +219,11 @@ def test_labels_that_name_no_class(cli):
     assert "'#N/A', which names no class" in packed.json()["left_out"]["images/0.png"]
 
 
+def test_plus_and_minus_one_are_not_packed_as_one_class(refused):
+    write(ROOT / "l.csv", "file,label", *map(",".join, zip(flat(2), ("1", "-1"), strict=True)))
+    assert "only the class '1'" in refused()
+
+
 @pytest.mark.parametrize("prefix", ["", "photos/", "C:\\Photos\\"])
 def test_a_row_never_labels_a_namesake_in_another_folder(refused, classes, prefix):
     rows = [f"{prefix}2023/{file},{'ab'[n % 2]}" for n, file in enumerate(flat(5, "2023")[:4])]

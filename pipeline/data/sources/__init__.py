@@ -58,7 +58,7 @@ def read_source(
     )
     if not options.files:
         dataset = with_listed_split(dataset, source.tables, source.index)
-    if reading.files and len(dataset.classes) < fewest_classes and not source.is_named:
+    if reading.files and dataset.left_out and len(dataset.classes) < fewest_classes:
         raise InputError(
             f"The images in {root} have only the class {dataset.classes[0]!r}, by the "
             f"{dataset.layout}. Labels such as `unknown` and `-1` name no class, so rename them if "
