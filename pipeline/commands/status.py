@@ -11,8 +11,8 @@ from ...models.settings import Value
 from ..comparison.records import ComparisonState
 from ..comparison.stored import comparison_names, find_comparison
 from ..reporting.comparison.status import comparisons_table, describe_comparison
-from ..reporting.status import describe_activity, describe_sweep, describe_trial
-from ..reporting.tables import pretrained_note, sweeps_table
+from ..reporting.status import describe_activity, describe_sweep, describe_trial, sweeps_table
+from ..reporting.tables import pretrained_note
 from ..search.lookup import read_sweep_or_local_copy, sweep_names
 from ..search.records import State, Sweep, TrialRecord
 from ..workspace import Workspace

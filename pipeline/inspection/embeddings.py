@@ -80,10 +80,8 @@ class Embedder:
             return
         done, step = 0, self.preprocessing.batch_size
         for pixels in (shard_pixels(pack, shard) for shard in contents.shards):
-            for batch in (
-                pixels[start : start + step].copy() for start in range(0, len(pixels), step)
-            ):
+            for start in range(0, len(pixels), step):
+                batch = pixels[start : start + step].copy()
                 yield encode(network, self.preprocessing, batch).mean((2, 3)).cpu()
-                progress(
-                    f"Encoding the {split} images", done := done + len(batch), sum(contents.counts)
-                )
+                done += len(batch)
+                progress(f"Encoding the {split} images", done, sum(contents.counts))

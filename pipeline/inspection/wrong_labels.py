@@ -75,9 +75,8 @@ def _round(
 def _whitening(features: Tensor, labels: Tensor, classes: int) -> Tensor:
     """It damps the directions in which images of one class differ."""
     means = features.new_zeros(classes, features.shape[1]).index_add_(0, labels, features)
-    deviations = (
-        features - (means / torch.bincount(labels, minlength=classes).clamp(1)[:, None])[labels]
-    )
+    means /= torch.bincount(labels, minlength=classes).clamp(1)[:, None]
+    deviations = features - means[labels]
     variances, axes = torch.linalg.eigh((deviations.T @ deviations).double())
     mixed = 1 - _WHITENING + _WHITENING * variances.clamp(0) / variances.mean().clamp(1e-12)
     return (axes * mixed.rsqrt()).float()

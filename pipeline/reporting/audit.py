@@ -1,6 +1,7 @@
 """A pack in words: what was read, its splits, and what needs attention."""
 
 from rich.console import RenderableType
+from rich.table import Table
 
 from ...models.errors import listing
 from ..data.audit import describe_unreadable
@@ -9,7 +10,7 @@ from ..data.manifest import MANIFEST, Audit, Manifest
 from ..data.names import SPLITS
 from ..data.pack import Pack
 from ..data.sampling import DEFAULT_SHAPE
-from .tables import pack_table, printable
+from .tables import printable, table
 
 
 def describe_pack(pack: Pack) -> list[RenderableType]:
@@ -26,9 +27,18 @@ def describe_pack(pack: Pack) -> list[RenderableType]:
         f"Pack {pack.folder}: {manifest.images:,} images of {manifest.classes} classes at "
         f"{manifest.size} px, digest {manifest.digest[:12]}",
         printable(f"Layout: {manifest.layout}. Split: {manifest.split_origin.description}."),
-        pack_table(manifest),
+        _splits_table(manifest),
         *map(printable, lines),
     ]
+
+
+def _splits_table(manifest: Manifest) -> Table:
+    made = table({"split": "left", "classes": "right", "images": "right", "in a class": "right"})
+    for name, split in manifest.splits.items():
+        fewest, most = min(split.counts, default=0), max(split.counts, default=0)
+        spread = f"{fewest} to {most}" if fewest < most else str(most)
+        made.add_row(name, str(len(split.classes)), f"{sum(split.counts):,}", spread)
+    return made
 
 
 def _faults(manifest: Manifest, audit: Audit) -> list[str]:
@@ -50,9 +60,8 @@ def _faults(manifest: Manifest, audit: Audit) -> list[str]:
     if audit.unreadable:
         counted = describe_unreadable(audit.unreadable)
         lines.append(f"Unreadable, and skipped ({counted}): {listing(audit.unreadable, 3)}.")
-    told = {path for sets in kinds.values() for paths in sets for path in paths} | {
-        *audit.unreadable
-    }
+    told = {path for sets in kinds.values() for paths in sets for path in paths}
+    told.update(audit.unreadable)
     if rest := [f"{path} ({why})" for path, why in manifest.left_out.items() if path not in told]:
         lines.append(f"Also left out: {listing(rest, 3)}.")
     return lines

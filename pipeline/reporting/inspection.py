@@ -1,8 +1,5 @@
 """An inspection's findings: a page of thumbnails, a CSV of fixes, and a summary."""
 
-import base64
-import csv
-import io
 from pathlib import Path
 
 from ...models.images import UnreadableImage, thumbnail
@@ -12,8 +9,7 @@ from ..data.progress import no_progress
 from ..data.threads import in_parallel
 from ..inspection.findings import MAX_SHOWN, Findings, Photo
 from .pages import render_page
-from .report.parts import counted
-from .tables import printable, spreadsheet_text
+from .tables import counted, csv_text, printable
 
 PAGE, FIXES = "inspection.html", "fixes.csv"
 
@@ -26,7 +22,7 @@ def write_findings(found: Findings, out: Destination, repack: str) -> None:
     shown = list({photo for row in rows for photo in row})
     pictures = dict(zip(shown, in_parallel(_picture, shown, "", no_progress), strict=True))
     page = render_page(
-        Path(__file__).with_suffix(".html"),
+        "inspection.html",
         found=found,
         most=MAX_SHOWN,
         summary=_summary(found),
@@ -37,11 +33,11 @@ def write_findings(found: Findings, out: Destination, repack: str) -> None:
     out.replace({PAGE: page, FIXES: _fixes(found)})
 
 
-def _picture(photo: Photo) -> str:
+def _picture(photo: Photo) -> bytes:
     try:
-        return base64.b64encode(thumbnail(photo.file)).decode()
+        return thumbnail(photo.file)
     except UnreadableImage:  # it has gone since it was packed
-        return ""
+        return b""
 
 
 def _fixes(found: Findings) -> bytes:
@@ -53,17 +49,15 @@ def _fixes(found: Findings) -> bytes:
                 rows[photo.name] = [photo.label, "", DROP, "", f"a copy of {other.name}"]
     for each in found.suspects:
         rows.setdefault(each.image, [each.label, each.suggested, each.action, each.score, "label"])
-    # It takes the place of the earlier file, so what the user decided there must stand.
+    # This file replaces the user's earlier one, so their decisions carry over.
     for name, (_, old, new) in found.earlier.items():
         if new == old:
             rows.setdefault(name, [old, "", KEEP, "", ""])[-1] = "kept before"
         else:
             rows[name] = [old, new or "", RELABEL if new else DROP, "", "fixed before"]
-    writer = csv.writer(out := io.StringIO())
-    writer.writerow(["image", "label", "suggested", "action", "score", "reason"])
-    for row in ([name, *rest] for name, rest in rows.items()):
-        writer.writerow(spreadsheet_text(c) if isinstance(c, str) else c for c in row)
-    return out.getvalue().encode("utf-8-sig")  # or Excel would not read it as UTF-8
+    headings = ["image", "label", "suggested", "action", "score", "reason"]
+    text = csv_text([headings, *([name, *rest] for name, rest in rows.items())])
+    return text.encode("utf-8-sig")  # or Excel would not read it as UTF-8
 
 
 def _summary(found: Findings) -> list[str]:

@@ -3,7 +3,6 @@
 import time
 from abc import ABC, abstractmethod
 from itertools import islice, zip_longest
-from types import TracebackType
 from typing import Self
 
 from rich.console import Console, Group, RenderableType
@@ -13,15 +12,20 @@ from rich.text import Text
 from ..data.progress import duration
 from ..search.records import Sweep, TrialRecord
 from ..search.tuning_policy import fine_tuned_depths
+from .console import say
 from .notebook import NotebookDisplay, in_notebook
 from .progress import PlainProgress
-from .tables import best_line, settings_text, tally, trials_table
+from .status import best_line, tally, trials_table
+from .tables import settings_text
 
-_SILENCE_SECONDS = 30.0  # after which a log gets a line, though no trial has been scored
 _TRIALS_IN_A_LINE = 8
 
 
 class LiveDisplay(ABC):
+    """A table that is redrawn on a terminal or in a notebook. A log gets lines instead."""
+
+    silence_seconds: float  # after which a log gets a line, though nothing has ended
+
     def __init__(self, console: Console) -> None:
         self._console = console
         self._is_closed = False
@@ -39,13 +43,10 @@ class LiveDisplay(ABC):
     def __enter__(self) -> Self:
         if self._console.is_terminal:
             self._live.start()
-        if self._cell:
-            self._cell.refresh()
+        self._refresh()
         return self
 
-    def __exit__(
-        self, kind: object, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, *exception: object) -> None:
         self._live.stop()
         if self._cell:
             self._is_closed = True
@@ -55,12 +56,25 @@ class LiveDisplay(ABC):
         if self._is_piped:
             self._plain(stage, done, total)
         self._stage = f"{stage}: {done:,} of {total:,}" if done < total else ""
+        self._refresh()
+
+    def _refresh(self) -> None:
         if self._cell:
             self._cell.refresh()
 
+    def _say(self, line: str) -> None:
+        say(self._console, line)
+        self._last_line = time.monotonic()
+
+    @property
+    def _is_line_due(self) -> bool:
+        return time.monotonic() - self._last_line > self.silence_seconds
+
 
 class SweepDisplay(LiveDisplay):
-    """Call it with the sweep after each change."""
+    """A running sweep. Call it with the sweep after each change."""
+
+    silence_seconds = 30.0
 
     def __init__(self, console: Console) -> None:
         self._sweep: Sweep | None = None
@@ -74,21 +88,19 @@ class SweepDisplay(LiveDisplay):
         elif self._start is None and _trained(sweep) > _trained(self._sweep):
             self._start = time.monotonic(), _trained(sweep)
         before, self._sweep = self._sweep, sweep
-        if self._cell:
-            self._cell.refresh()
-        if self._is_piped:
+        self._refresh()
+        if not self._is_piped:
+            return
+        for trial, was in zip_longest(sweep.trials, before.trials if before else ()):
             # A record is replaced when it changes, so most of a long sweep is skipped at once.
-            for trial, was in zip_longest(sweep.trials, before.trials if before else ()):
-                if trial is was and trial.state != "unfinished":
-                    continue
-                is_news = self._printed.get(trial.number) != (trial.state, trial.episodes)
-                if is_news and sweep.activity(trial) not in ("waiting", "unfinished"):
-                    self._console.print(self._line(sweep, trial), soft_wrap=True)
-                    self._printed[trial.number] = (trial.state, trial.episodes)
-                    self._last_line = time.monotonic()
-            if sweep.running and time.monotonic() - self._last_line > _SILENCE_SECONDS:
-                self._console.print(self._running_line(sweep), soft_wrap=True)
-                self._last_line = time.monotonic()
+            if trial is was and trial.state != "unfinished":
+                continue
+            is_news = self._printed.get(trial.number) != (trial.state, trial.episodes)
+            if is_news and sweep.activity(trial) not in ("waiting", "unfinished"):
+                self._say(self._line(sweep, trial))
+                self._printed[trial.number] = (trial.state, trial.episodes)
+        if sweep.running and self._is_line_due:
+            self._say(self._running_line(sweep))
 
     def _running_line(self, sweep: Sweep) -> str:
         counts = (
@@ -97,27 +109,25 @@ class SweepDisplay(LiveDisplay):
             for number, done in sorted(sweep.running.items())
         )
         listed = "; ".join(islice(counts, _TRIALS_IN_A_LINE))
-        return f"{listed}. {tally(sweep)}{self._time_left(sweep)}"
+        return f"{listed}. {self._tally(sweep)}"
 
     def _line(self, sweep: Sweep, trial: TrialRecord) -> str:
         is_running = trial.state == "unfinished"
         shown = trial.history[-1].score if is_running and trial.history else trial.score
         score = f"{trial.episodes:,} episodes, validation {shown.brief}" if shown else ""
         if is_running:
-            news = (
-                score or f"started, {trial.method} {settings_text(sweep.searched(trial))}".strip()
-            )
+            news = score or f"started, {trial.method} {settings_text(sweep.searched(trial))}"
         else:
             detail = str(trial.reason).rstrip(".") if trial.state == "failed" else score
-            news = f"{trial.state}, {detail}. {tally(sweep)}{self._time_left(sweep)}"
-        return f"trial {trial.number}: {news}"
+            news = f"{trial.state}, {detail}. {self._tally(sweep)}"
+        return f"trial {trial.number}: {news.strip()}"
 
     def render(self) -> RenderableType:
         if (sweep := self._sweep) is None:
             return Text("" if self._is_closed else "Checking the space and the pack")
         if self._stage:
             return Text(self._stage)
-        header = Text(f"{sweep.name}: {tally(sweep)}{self._time_left(sweep)}", "bold")
+        header = Text(f"{sweep.name}: {self._tally(sweep)}", "bold")
         if not sweep.driver or not sweep.trials:
             return header
         # Running trials first, then the best, then the latest; a row may wrap to two lines.
@@ -131,14 +141,15 @@ class SweepDisplay(LiveDisplay):
             header, trials_table(sweep, shown), *stages, Text(best_line(sweep) if best else "")
         )
 
-    def _time_left(self, sweep: Sweep) -> str:
-        # Images are no measure of a sweep that spends its time on tuning.
+    def _tally(self, sweep: Sweep) -> str:
+        """Count the trials that have ended, and add the time left if it can be estimated."""
+        # Training images say little of a sweep that spends its time on fine-tuning.
         if self._start is None or not sweep.remaining or fine_tuned_depths(sweep.record.space):
-            return ""
+            return tally(sweep)
         seconds, images = time.monotonic() - self._start[0], _trained(sweep) - self._start[1]
         if images <= 0 or seconds < 5:
-            return ""
-        return f", about {duration(images_left(sweep) * seconds / images)} left"
+            return tally(sweep)
+        return f"{tally(sweep)}, about {duration(images_left(sweep) * seconds / images)} left"
 
 
 def _trained(sweep: Sweep) -> int:

@@ -39,7 +39,8 @@ def _table(table: Table) -> str:
             f'<{tag} style="text-align: {column.justify}">{html.escape(str(cell))}</{tag}>'
             for column, cell in zip(table.columns, cells, strict=True)
         )
-        return f"""<tr{' style="font-weight: bold"' * is_bold}>{"".join(tags)}</tr>"""
+        style = ' style="font-weight: bold"' if is_bold else ""
+        return f"<tr{style}>{''.join(tags)}</tr>"
 
     head = row("th", (column.header for column in table.columns), False)
     rows = zip(table.rows, *(column.cells for column in table.columns), strict=True)

@@ -1,20 +1,23 @@
 """HTML pages, in which users' text stays text."""
 
+import base64
 from pathlib import Path
-
-import jinja2
 
 from .tables import printable
 
 
-def render_page(template: Path, **values: object) -> bytes:
+def render_page(template: str, **values: object) -> bytes:
+    """Fill in one of this package's HTML templates, and escape the values."""
+    import jinja2  # late, so that commands without a page start sooner
+
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(template.parent),
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         autoescape=True,
         trim_blocks=True,
         finalize=lambda value: printable(value) if _is_text(value) else value,
     )
-    return environment.get_template(template.name).render(**values).encode()
+    environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    return environment.get_template(template).render(**values).encode()
 
 
 def _is_text(value: object) -> bool:

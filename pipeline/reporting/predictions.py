@@ -16,6 +16,7 @@ from ..deployment.labelling import Prediction, UnreadableQueries
 from .tables import printable, spreadsheet_text, table
 
 _MAX_DESCRIBED = 50
+_JUDGED = ("known", "familiarity", "nearest")
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,13 @@ class Columns:
         return range(2, min(self.top, len(self.classes)) + 1)
 
     def headings(self) -> list[str]:
-        judged = ["known", "familiarity", "nearest"] * self.judged
+        judged = _JUDGED if self.judged else ()
         ranked = [f"{what}_{rank}" for rank in self.ranks for what in ("label", "probability")]
         chances = [f"p({name})" for name in self.classes]
         return ["image", "label", "probability", *judged, *ranked, *chances]
 
     def cells(self, one: Prediction) -> list[Any]:
-        judged = [one.known, one.familiarity, one.nearest] * self.judged
+        judged = [one.known, one.familiarity, one.nearest] if self.judged else []
         ranked = [cell for name in one.top[1:] for cell in (name, one.scores[name])]
         return [one.image, one.label, one.scores[one.label], *judged, *ranked, *one.scores.values()]
 
@@ -85,7 +86,7 @@ def write_json(found: Iterable[Prediction], unreadable: Collection[str], out: Te
     out.write('{"predictions": [')
     try:
         for place, one in enumerate(found):
-            out.write(f"{',' * bool(place)}\n {json.dumps(asdict(one))}")
+            out.write((",\n " if place else "\n ") + json.dumps(asdict(one)))
     except UnreadableQueries:
         _end_json(unreadable, out)
         raise
@@ -100,8 +101,8 @@ def describe_predictions(
     found: Sequence[tuple[int, Prediction]], columns: Columns
 ) -> list[RenderableType]:
     """For Python, where they are all at hand. Each comes with its query's place, from 0."""
-    judged = ["known", "familiarity", "nearest"] * columns.judged
-    headings = ["label", "probability", *judged, *["runners-up"] * bool(columns.ranks), "image"]
+    headings = ["label", "probability", *(_JUDGED if columns.judged else ())]
+    headings += ["runners-up", "image"] if columns.ranks else ["image"]
     made = table(
         {h: "right" if h in ("probability", "familiarity") else "left" for h in headings},
         wrap="image",

@@ -1,9 +1,7 @@
 """One page of each query beside its nearest examples, the least sure first."""
 
-import base64
 import heapq
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 from ...models.images import ImageSource, thumbnail
@@ -29,11 +27,6 @@ class _Query(NamedTuple):
     familiarity: float
     picture: bytes
     matches: list[_Match]
-
-
-def _is_kept(picture: ImageSource) -> bool:
-    """An exported gallery's thumbnails may be empty."""
-    return not isinstance(picture, bytes) or bool(picture)
 
 
 class PredictionsPage:
@@ -77,7 +70,7 @@ class PredictionsPage:
         used = {(match.label, match.row) for query in queries for match in query.matches}
         pictures = {(label, n): examples[label].pictures[n] for label, n in used}
         page = render_page(
-            Path(__file__).with_suffix(".html"),
+            "predictions.html",
             queries=queries,
             labelled=self._labelled,
             unknown=self._unknown,
@@ -86,6 +79,10 @@ class PredictionsPage:
             problem=problem,
             examples=examples,
             pictures={key: thumbnail(each) for key, each in pictures.items() if _is_kept(each)},
-            base64=lambda data: base64.b64encode(data).decode(),
         )
         self._out.write(page)
+
+
+def _is_kept(picture: ImageSource) -> bool:
+    """Whether there is a picture to show. An exported gallery's thumbnails may be empty."""
+    return not isinstance(picture, bytes) or bool(picture)

@@ -1,5 +1,6 @@
 """Progress bars on a terminal, counts in a notebook, and a line now and then when piped."""
 
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
@@ -13,41 +14,44 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
-from ..data.progress import MINOR_STAGES, ProgressCallback
+from ..data.progress import MINOR_STAGES, ProgressCallback, describe_count
 from .console import progress_console
 from .notebook import NotebookDisplay, in_notebook
-from .pace import Pace
+
+PERIOD_SECONDS = 10.0  # before a stage's first line; later ones come more and more slowly
+_LONGEST_PERIOD_SECONDS = 120.0
 
 
-@contextmanager
-def progress_bars(console: Console | None = None) -> Iterator[ProgressCallback]:
-    """Lines that are printed to `console` meanwhile appear above the bars."""
-    console = console or progress_console()
-    shown: AbstractContextManager[ProgressCallback]
+def progress_bars(console: Console | None = None) -> AbstractContextManager[ProgressCallback]:
+    """Show progress in the way that suits the output. Lines printed meanwhile go above the bars."""
     if in_notebook():
-        shown = _notebook_counts()
-    else:
-        shown = _bars(console) if console.is_terminal else nullcontext(PlainProgress(console))
-    with shown as advance:
-        yield advance
+        return _notebook_counts()
+    console = console or progress_console()
+    return _bars(console) if console.is_terminal else nullcontext(PlainProgress(console))
 
 
 class PlainProgress:
-    """For a pipe or a log. A stage that is over quickly gets one line at most."""
+    """Progress as lines, for a pipe or a log. A stage that ends quickly gets one line at most."""
 
     def __init__(self, console: Console) -> None:
         self._console = console
-        self._paces: dict[str, Pace] = {}
+        self._starts: dict[str, tuple[float, int]] = {}  # each stage's first time and count
+        self._due: dict[str, float] = {}  # when its next line is
 
     def __call__(self, stage: str, done: int, total: int) -> None:
-        if stage not in self._paces:
-            self._paces[stage] = Pace(stage, done)
+        now = time.monotonic()
+        if stage not in self._starts:
+            self._starts[stage], self._due[stage] = (now, done), now + PERIOD_SECONDS
             if stage not in MINOR_STAGES:
                 self._console.print(f"{stage}: {total:,} to do" if total > 1 else stage)
-        if line := self._paces[stage].line(done, total):
-            self._console.print(line)
+        began, first = self._starts[stage]
+        if now >= self._due[stage] and done > first and done != total:
+            spent = now - began
+            self._due[stage] = now + min(max(PERIOD_SECONDS, spent / 4), _LONGEST_PERIOD_SECONDS)
+            line = describe_count(stage, done, total, done - first, spent)
+            self._console.print(line if total else f"{stage}: {done:,} so far")
         if done == total and stage in MINOR_STAGES:
-            del self._paces[stage]
+            del self._starts[stage]
 
 
 @contextmanager

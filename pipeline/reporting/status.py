@@ -1,19 +1,23 @@
 """A sweep, or one of its trials, in words."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
 
 from ...models.errors import InputError, listing
 from ..search.lookup import SweepLocation
 from ..search.records import Sweep, TrialRecord
 from ..workspace import Workspace, trial_path
 from .command_lines import command_line
-from .tables import best_line, pretrained_note, settings_text, tally, trials_table
+from .tables import marked, pretrained_note, settings_text, table
 
 # A longer table takes seconds to lay out, and is not read.
 _ALL_UP_TO, _BEST, _LATEST = 300, 50, 20
+_STATE_STYLES = {"complete": "green", "pruned": "dim", "failed": "red", "running": "cyan"}
 
 
 def describe_sweep(workspace: Workspace, sweep: Sweep) -> list[RenderableType]:
@@ -30,7 +34,8 @@ def describe_sweep(workspace: Workspace, sweep: Sweep) -> list[RenderableType]:
     if len(shown) < len(sweep.trials):
         parts.append(f"These are the best, the latest and the running. For all: {command} --json")
     for reason, numbers in failures.items():
-        parts.append(f"Trial{'s' * (len(numbers) > 1)} {listing(numbers)} failed: {reason}")
+        noun = "Trials" if len(numbers) > 1 else "Trial"
+        parts.append(f"{noun} {listing(numbers)} failed: {reason}")
     if failures:
         parts.append(f"For a traceback: {command} --trial {next(iter(failures.values()))[0]}")
     return [*parts, best_line(sweep), *pretrained_note(trial.pretrained for trial in shown)]
@@ -74,3 +79,83 @@ def describe_trial(workspace: Workspace, sweep: Sweep, number: int) -> list[Rend
         f"Checkpoint, of its best score: {folder}" if is_kept else "No checkpoint is kept.",
         *([trial.traceback.rstrip()] if trial.traceback else []),
     ]
+
+
+def method_of(trial: TrialRecord) -> str:
+    """Name a trial's method, with a mark if its encoder is pretrained."""
+    return marked(trial.method, trial.pretrained)
+
+
+def _settings_cell(sweep: Sweep, trial: TrialRecord) -> str:
+    drawn = settings_text(sweep.searched(trial))
+    # A grid is read point by point, so its default point shows its values too.
+    is_point = drawn and sweep.record.space.sampler == "grid"
+    return "defaults" if trial.is_default and not is_point else drawn
+
+
+def trials_table(sweep: Sweep, trials: Iterable[TrialRecord]) -> Table:
+    made = table(
+        {
+            "#": "right",
+            "method": "left",
+            "state": "left",
+            "episodes": "right",
+            "validation": "right",
+            "settings": "left",
+        },
+        wrap="settings",
+    )
+    best = sweep.best
+    # Those on a pretrained encoder come last, and apart.
+    for before, trial in pairwise([None, *sorted(trials, key=lambda t: bool(t.pretrained))]):
+        assert trial
+        if before and trial.pretrained and not before.pretrained:
+            made.add_row()
+        state = sweep.activity(trial)
+        made.add_row(
+            str(trial.number),
+            Text(method_of(trial)),
+            Text(state, _STATE_STYLES.get(state, "")),
+            f"{sweep.running.get(trial.number, trial.episodes):,}",
+            trial.score.brief if trial.score else "",
+            Text(_settings_cell(sweep, trial)),
+            style="bold" if trial is best else None,
+        )
+    return made
+
+
+def tally(sweep: Sweep) -> str:
+    counts = {state: sweep.count(state) for state in ("complete", "pruned", "failed")}
+    parts = ", ".join(f"{count} {state}" for state, count in counts.items() if count)
+    ended = f"{sum(counts.values())} of {sweep.record.target} trials ended"
+    return f"{ended} ({parts})" if parts else ended
+
+
+def best_line(sweep: Sweep) -> str:
+    """Name the best trial. If that is pretrained, also name the best that is not."""
+    if (best := sweep.best) is None:
+        return "No trial is complete."
+    leaders = {"Best": best}
+    if (from_scratch := next((t for t in sweep.ranking if not t.pretrained), best)) is not best:
+        leaders["Best without pretraining"] = from_scratch
+    return "\n".join(
+        f"{title}: trial {trial.number} ({method_of(trial)}), validation {trial.score}"
+        for title, trial in leaders.items()
+    )
+
+
+def sweeps_table(sweeps: Sequence[Sweep]) -> Table:
+    made = table(
+        {"sweep": "left", "state": "left", "trials": "left", "best on validation": "left"},
+        wrap="trials",
+    )
+    for sweep in sorted(sweeps, key=lambda sweep: bool(sweep.best and sweep.best.pretrained)):
+        state = "running" if sweep.driver else "stopped" if sweep.remaining else "done"
+        best = marked(str(sweep.best.score), sweep.best.pretrained) if sweep.best else ""
+        made.add_row(
+            Text(sweep.name),
+            "unknown" if sweep.is_storage_unreachable else state,
+            tally(sweep),
+            best,
+        )
+    return made

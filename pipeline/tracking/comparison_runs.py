@@ -14,7 +14,7 @@ _COMPARISON_TAG = "fewsweep.comparison"
 
 
 class ComparisonMirror(BackgroundWriter[ComparisonState]):
-    """One thread writes for all of the sweeps."""
+    """The mirror of a comparison, in which one thread writes for all of its sweeps."""
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__("MLflow")

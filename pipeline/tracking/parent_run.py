@@ -7,11 +7,7 @@ from mlflow import MlflowClient
 from ..search.records import Sweep
 from ..workspace import Workspace
 from .artifacts import SweepArtifacts
-from .store import has_store, open_client
-
-SWEEP_TAG = "fewsweep.sweep"
-DIGEST_TAG = "fewsweep.pack_digest"
-LONGEST_TAG = 5000  # that any store takes
+from .store import LONGEST_TAG, SWEEP_TAG, has_store, open_client
 
 _REPORTED_TAG = "fewsweep.trials_in_report"
 

@@ -70,15 +70,13 @@ def promote(
     model_name = check_name(model_name or name)
     with tempfile.TemporaryDirectory() as scratch:
         sweep, finalists = fetch_finalists(workspace, name, storage, Path(scratch), device)
-        promoter = _Promoter(workspace, sweep, _pack(workspace, sweep, pack), finalists, progress)
+        if pack is None:
+            data = sweep_pack(workspace, sweep)[1]
+        else:
+            data = open_pack(pack, workspace.cache, sweep.record.pack_digest)
+        promoter = _Promoter(workspace, sweep, data, finalists, progress)
         with locked_registry(workspace, model_name) as versions:
             return promoter.run(versions, force, Path(scratch, "bundle"))
-
-
-def _pack(workspace: Workspace, sweep: Sweep, moved_to: str | None) -> Pack:
-    if moved_to is None:
-        return sweep_pack(workspace, sweep)[1]
-    return open_pack(moved_to, workspace.cache, sweep.record.pack_digest)
 
 
 class _Promoter:

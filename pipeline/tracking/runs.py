@@ -11,8 +11,8 @@ from ..search.tuning_policy import fine_tuned_blocks
 from ..training.scores import best_evaluation
 from ..workspace import Workspace
 from .artifacts import SweepArtifacts
-from .parent_run import DIGEST_TAG, SWEEP_TAG, ParentRun
-from .store import experiment_id, open_client
+from .parent_run import ParentRun
+from .store import DIGEST_TAG, SWEEP_TAG, experiment_id, open_client
 from .views import save_sweep_views
 
 TRIAL_TAG = "fewsweep.trial"
@@ -173,14 +173,13 @@ def _metrics(trial: TrialRecord, since: int) -> list[Metric]:
     last = trial.history[-1] if trial.history else None
     for index, evaluation in enumerate(trial.history[since:], since):
         best = best_evaluation(trial.history[: index + 1]).score
+        is_final = is_complete and evaluation is last
         values = {
             "val_accuracy": best.accuracy,
             "val_ci95": best.ci95,
             "val_accuracy_current": evaluation.score.accuracy,
             "episodes_trained": evaluation.episodes,
-            "budget_spent": 1.0
-            if is_complete and evaluation is last
-            else evaluation.episodes / trial.budget,
+            "budget_spent": 1.0 if is_final else evaluation.episodes / trial.budget,
             "train_loss": evaluation.train_loss,
             "episodes_per_second": evaluation.episodes / evaluation.train_seconds,
             **evaluation.curves,

@@ -91,11 +91,8 @@ def _upgrade(path: Path) -> None:
         before.unlink(missing_ok=True)
         after.unlink(missing_ok=True)
     log.warning(
-        "%s is upgraded for MLflow %s, so an earlier MLflow can no longer open it. %s is a copy "
-        "from before.",
-        path,
-        mlflow.__version__,
-        kept.name,
+        f"{path} is upgraded for MLflow {mlflow.__version__}, so an earlier MLflow can no longer "
+        f"open it. {kept.name} is a copy from before."
     )
 
 

@@ -12,6 +12,10 @@ from ..workspace import Workspace, sqlite_uri
 from .relocation import relocate
 from .schema import require_schema, sqlite_path
 
+SWEEP_TAG = "fewsweep.sweep"
+DIGEST_TAG = "fewsweep.pack_digest"
+LONGEST_TAG = 5000  # in characters, for the strictest store
+
 _TRACKING, _REGISTRY = "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
 

@@ -21,14 +21,12 @@ from ..deployment.model_card import PromotionRecord, model_card
 from ..training.scores import Score
 from ..workspace import Workspace, check_name
 from .artifacts import StoredModel
-from .parent_run import DIGEST_TAG
 from .registry import CHAMPION, downloaded_model
 from .runs import PRETRAINED_TAG, TRIAL_TAG
-from .store import open_registry, registry_uri, require_store
+from .store import DIGEST_TAG, open_registry, registry_uri, require_store
 
 _MODEL_TAG = "fewsweep.model_digest"
 _SWEEP_NAME_TAG = "fewsweep.sweep_name"
-_PICKED_TAG = "fewsweep.picked_from"
 _TEST_TAG = "fewsweep.test_score"
 _EARLIER_TAG = "fewsweep.earlier_champions"
 
@@ -101,7 +99,7 @@ class Versions:
             DIGEST_TAG: record.pack_digest,
             _SWEEP_NAME_TAG: record.sweep,
             TRIAL_TAG: str(record.trial),
-            _PICKED_TAG: str(record.picked_from),
+            "fewsweep.picked_from": str(record.picked_from),
             "fewsweep.settings": json.dumps(record.settings),
             # MLflow's pages cut a tag short, where the two in JSON look the same.
             "val": record.validation.brief,

@@ -13,7 +13,7 @@ from mlflow.entities import Experiment
 
 from ..comparison.records import ComparisonRecord
 from ..search.records import Sweep
-from .parent_run import DIGEST_TAG, LONGEST_TAG, SWEEP_TAG
+from .store import DIGEST_TAG, LONGEST_TAG, SWEEP_TAG
 
 _KEY = "fewsweep"
 _TAG = "mlflow.sharedViewState."

@@ -10,7 +10,7 @@ import pytest
 
 from fewsweep.pipeline.data.manifest import read_manifest
 from fewsweep.pipeline.data.splits import _PUBLISHED
-from fewsweep.pipeline.reporting import pace
+from fewsweep.pipeline.reporting import progress
 from fewsweep.pipeline.reporting.report import importance, published
 from helpers import TINY, make_pack, noise_folders, sets
 from sweeps import HERE, made_up_sweep
@@ -108,7 +108,7 @@ def test_long_steps_show_a_count_and_the_time_left_when_piped(
 ):
     evaluate = ["evaluate", model, "--pack", pack.folder, "--episodes", 20]
     assert cli(*evaluate).err == ""
-    monkeypatch.setattr(pace, "PERIOD_SECONDS", 0)
+    monkeypatch.setattr(progress, "PERIOD_SECONDS", 0)
     archive = shutil.make_archive("birds", "zip", images)
     for words, stages in (
         (evaluate, ["Scoring episodes"]),

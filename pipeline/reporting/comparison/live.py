@@ -7,18 +7,17 @@ from rich.text import Text
 
 from ...comparison.records import Progress
 from ...data.progress import duration
-from ..console import say
 from ..live import LiveDisplay
-from ..report.parts import counted
+from ..tables import counted
 from .status import cell_name, cells_table, stage, work_left
 
-# The first estimate is given this weight against the pace so far.
-_PRIOR_SECONDS = 60.0
-_SILENCE_SECONDS = 60.0
+_PRIOR_SECONDS = 60.0  # the weight of a comparison's first estimate, against its pace so far
 
 
 class ComparisonDisplay(LiveDisplay):
-    """Call it with the progress after each change."""
+    """A running comparison, led by its plan. Call it with the progress after each change."""
+
+    silence_seconds = 60.0
 
     def __init__(self, console: Console) -> None:
         self._latest: Progress | None = None
@@ -29,19 +28,16 @@ class ComparisonDisplay(LiveDisplay):
         before, self._latest = self._latest, progress
         if progress.workers and self._start is None:
             self._start = time.monotonic(), progress.seconds
-            say(self._console, _plan(progress, progress.workers))
-            self._last_line = time.monotonic()
-        if self._cell:
-            self._cell.refresh()
+            self._say(_plan(progress, progress.workers))
+        self._refresh()
         if self._is_piped and before and self._start:
             lines = [
                 f"{cell_name(cell)}: {stage(cell, progress.trials)}"
                 for cell, was in zip(progress.cells, before.cells, strict=True)
                 if stage(cell, progress.trials) != stage(was, progress.trials)
             ]
-            if lines or time.monotonic() - self._last_line > _SILENCE_SECONDS:
-                say(self._console, ". ".join([*lines, self._left(progress)]))
-                self._last_line = time.monotonic()
+            if lines or self._is_line_due:
+                self._say(". ".join([*lines, self._left(progress)]))
 
     def render(self) -> RenderableType:
         if self._is_closed:

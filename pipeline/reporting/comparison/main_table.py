@@ -5,32 +5,34 @@ from collections import defaultdict
 from ....models.settings import Value
 from ...comparison.records import ComparisonRecord
 from ...comparison.results import Entry, Seeds, entries
-from ..report.parts import Bold, Table, counted
-from ..tables import marked, pretrained_note
+from ..report.parts import Bold, Table
+from ..tables import counted, marked, pretrained_note
 
 
-def method_name(entry: Entry) -> str:
+def _method_name(entry: Entry) -> str:
     return marked(entry.cell.method, entry.cell.pretrained)
 
 
 def main_table(record: ComparisonRecord) -> Table:
     found, rows = entries(record), defaultdict[str, dict[str, str]](dict)
-    names = {entry.cell.method: method_name(entry) for entry in found if entry.cell.choice}
+    names = {entry.cell.method: _method_name(entry) for entry in found if entry.cell.choice}
     for entry in found:
         row = rows[entry.cell.method]
         row["Method"] = names.get(entry.cell.method, entry.cell.method)
         row[str(entry.column)] = _cell(entry)
     ways = sorted({each.score.way for entry in found for each in entry.tuned.readings})
     task = f", {ways[0]}-way" if len(ways) == 1 else ""
-    notes = [
+    note = (
         f"Accuracy on the test classes in percent{task}: the mean ± the standard deviation over "
         f"{counted(record.seeds, 'seed')}, after {counted(record.trials, 'trial')} for each cell. "
         "In brackets is the method's mean with its default settings. Bold marks a column's best, "
         "and all that cannot be told from it, which is harder where the seeds differ more."
-        + " With one seed, none can." * (record.seeds == 1)
-        + " A → B is trained on A and tested on B." * bool(record.transfer),
-        *pretrained_note(cell.pretrained for cell in record.cells),
-    ]
+    )
+    if record.seeds == 1:
+        note += " With one seed, none can."
+    if record.transfer:
+        note += " A → B is trained on A and tested on B."
+    notes = [note, *pretrained_note(cell.pretrained for cell in record.cells)]
     if failures(record):
         notes.append("A dash stands for a run that failed.")
     records = [_record(record, entry) for entry in found]
@@ -80,7 +82,7 @@ def findings(record: ComparisonRecord) -> list[str]:
     for entry in found:
         by_method[entry.cell.method].append(entry)
     return [
-        f"{method_name(own[0])}: {'; '.join(_finding(entry, found) for entry in own)}."
+        f"{_method_name(own[0])}: {'; '.join(_finding(entry, found) for entry in own)}."
         for own in by_method.values()
     ]
 
@@ -90,12 +92,14 @@ def _finding(entry: Entry, everyone: list[Entry]) -> str:
     if tuned is None or choice is None:
         return f"on {entry.column}, it has no score"
     if untuned is None:
-        tuning = "its defaults failed"
+        search = "its defaults failed"
     elif choice.tuned == choice.untuned:
-        tuning = "the search did not beat its defaults"
+        search = "the search did not beat its defaults"
     else:
         change = "gained" if tuned >= untuned else "lost"
-        tuning = f"tuning {change} {abs(tuned - untuned) * 100:.1f} points against its defaults"
+        search = f"tuning {change} {abs(tuned - untuned) * 100:.1f} points against its defaults"
     gap = max(each.tuned.mean or 0 for each in everyone if each.column == entry.column) - tuned
-    standing = f"{gap * 100:.1f} behind the best" + " (within noise)" * entry.among_best
-    return f"on {entry.column}, {tuning}, and it is {standing if gap else 'the best'}"
+    standing = f"{gap * 100:.1f} behind the best"
+    if entry.among_best:
+        standing += " (within noise)"
+    return f"on {entry.column}, {search}, and it is {standing if gap else 'the best'}"

@@ -7,9 +7,9 @@ from ...comparison.ranking import PROMISED_RISK, TESTED_RISK
 from ...comparison.records import Choice, ComparisonRecord
 from ...comparison.results import entries, other_readings
 from ..report.leaderboards import duration
-from ..report.parts import counted
+from ..tables import counted
 
-_TOLD = ("shot", "images", "episodes")  # in other sentences
+_TOLD = ("shot", "images", "episodes")  # the keys that other sentences describe
 _PRUNING = {"asha": "half", "strict": "quarter"}
 
 
@@ -35,13 +35,14 @@ def _search(record: ComparisonRecord) -> Iterable[str]:
         f"For each data set and shot, every method had {counted(record.trials, 'trial')} with a "
         f"training budget of {_joined(budgets, 'or')} each, scored on the validation classes."
     )
-    yield (
-        "The first ran the method's defaults, as nearly as the values below allow"
-        + "; the second ran one recipe that was chosen beforehand" * (record.trials > 1)
-        + ". The others were drawn at random" * (record.trials > 2)
-        + " up to the eighth, and then by TPE" * (record.trials > 8)
-        + "."
-    )
+    order = "The first ran the method's defaults, as nearly as the values below allow"
+    if record.trials > 1:
+        order += "; the second ran one recipe that was chosen beforehand"
+    if record.trials > 2:
+        order += ". The others were drawn at random"
+    if record.trials > 8:
+        order += " up to the eighth, and then by TPE"
+    yield f"{order}."
     yield from _keys(record, "searched", lambda choice: choice.searched)
     yield from _keys(record, "fixed", lambda choice: choice.fixed)
     if record.pruning in _PRUNING and record.trials > 2:
@@ -102,7 +103,8 @@ def _testing(record: ComparisonRecord) -> Iterable[str]:
 
 def _domain(key: str, domain: Domain) -> str:
     if isinstance(domain, Range):
-        return f"{key} from {domain.low:g} to {domain.high:g}{' (log scale)' * domain.log}"
+        scale = " (log scale)" if domain.log else ""
+        return f"{key} from {domain.low:g} to {domain.high:g}{scale}"
     if isinstance(domain, list):
         return f"{key} in {{{', '.join(map(str, domain))}}}"
     return f"{key} at {domain}"

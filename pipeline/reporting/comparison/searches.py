@@ -57,11 +57,14 @@ def settings_table(record: ComparisonRecord) -> list[Part]:
                 "Method, data, shot": f"{name}, {cell.pack}, {cell.shot}",
                 "Trial": str(choice.trial),
                 "Validation": f"{best * 100:.1f}",
-                "Settings": f"{rest}{' (defaults)' * (choice.tuned == choice.untuned)}".strip(),
+                "Settings": f"{rest} (defaults)".strip()
+                if choice.tuned == choice.untuned
+                else rest,
             }
         )
         place: dict[str, Value | None] = {"pack": cell.pack, "trial": choice.trial}
         records.append(place | {"val_accuracy": best} | choice.tuned)
     notes = ["Each cell's best trial, with its accuracy in percent, which runs high."]
-    notes += [f"All have {settings_text(shared)}."] * bool(shared)
+    if shared:
+        notes.append(f"All have {settings_text(shared)}.")
     return [Table("settings", "The chosen settings", rows, records, notes)]

@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 
 from rich.console import RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from ...comparison.records import CellProgress, ComparisonState
 from ...workspace import Workspace
 from ..command_lines import command_line
-from ..report import parts
-from ..tables import printable, table
+from ..report.parts import Table, split_bold
+from ..tables import counted, printable, table
 from .main_table import failures, main_table
 
 
@@ -24,10 +23,8 @@ def stage(cell: CellProgress, trials: int) -> str:
     if cell.search.trials:
         return f"{trials - cell.search.trials} of {trials} trials ended"
     if cell.final_runs.trials:
-        return f"searched; {parts.counted(cell.final_runs.trials, 'final run')} left"
-    return (
-        f"trained; {parts.counted(cell.readings, 'test score')} left" if cell.readings else "done"
-    )
+        return f"searched; {counted(cell.final_runs.trials, 'final run')} left"
+    return f"trained; {counted(cell.readings, 'test score')} left" if cell.readings else "done"
 
 
 def work_left(cells: Sequence[CellProgress]) -> str:
@@ -36,10 +33,10 @@ def work_left(cells: Sequence[CellProgress]) -> str:
         "final run": sum(cell.final_runs.trials for cell in cells),
         "test score": sum(cell.readings for cell in cells),
     }
-    return ", ".join(parts.counted(count, thing) for thing, count in counts.items() if count)
+    return ", ".join(counted(count, thing) for thing, count in counts.items() if count)
 
 
-def cells_table(cells: Sequence[CellProgress], trials: int) -> Table:
+def cells_table(cells: Sequence[CellProgress], trials: int) -> RenderableType:
     made = table({"cell": "left", "state": "left", "best on validation": "right"}, wrap="cell")
     for cell in cells:
         best = "" if cell.best is None else f"{cell.best:.1%}"
@@ -50,12 +47,11 @@ def cells_table(cells: Sequence[CellProgress], trials: int) -> Table:
 
 def describe_comparison(workspace: Workspace, state: ComparisonState) -> list[RenderableType]:
     record, left = state.record, work_left(state.cells)
-    size = f"{parts.counted(len(record.cells), 'cell')} of {parts.counted(record.trials, 'trial')}"
-    head = f"Comparison {state.name}: {size} and {parts.counted(record.seeds, 'seed')}."
+    size = f"{counted(len(record.cells), 'cell')} of {counted(record.trials, 'trial')}"
+    head = f"Comparison {state.name}: {size} and {counted(record.seeds, 'seed')}."
     if not state.remaining:
-        shown = main_table(record)
         key = "Test accuracy (%): mean ± SD over seeds, * among the best, (untuned)."
-        return [head, _starred(shown), key, *failures(record)]
+        return [head, _starred(main_table(record)), key, *failures(record)]
     lines: list[RenderableType] = [f"{head} Left: {left}.", cells_table(state.cells, record.trials)]
     if first := next(iter(state.sweeps), None):
         command = command_line(workspace, record.storage, "status", first)
@@ -64,22 +60,18 @@ def describe_comparison(workspace: Workspace, state: ComparisonState) -> list[Re
     return [*lines, f"It is running, in {state.driver}." if state.driver else stopped]
 
 
-def _starred(shown: parts.Table) -> Table:
+def _starred(shown: Table) -> RenderableType:
     """A pipe drops bold, so a star marks it too."""
     made = table({})
     for heading, is_number in zip(shown.headings, shown.numeric, strict=True):
         made.add_column(Text(printable(heading)), justify="right" if is_number else "left")
     for row in shown.cells:
-        made.add_row(
-            *(
-                Text("* " + cell, "bold") if parts.split_bold(cell)[0] else Text(cell)
-                for cell in row
-            )
-        )
+        cells = (Text(f"* {cell}", "bold") if split_bold(cell)[0] else Text(cell) for cell in row)
+        made.add_row(*cells)
     return made
 
 
-def comparisons_table(states: Sequence[ComparisonState]) -> Table:
+def comparisons_table(states: Sequence[ComparisonState]) -> RenderableType:
     made = table({"comparison": "left", "state": "left", "cells": "right", "left": "left"}, "left")
     for state in states:
         ending = "done, with failures" if failures(state.record) else "done"

@@ -12,12 +12,13 @@ from ...data.progress import ProgressCallback
 from ...search.records import Sweep, TrialRecord
 from ...search.upgrade import sweep_encoders
 from ...workspace import Workspace
+from ..status import method_of
 from ..tables import pretrained_note
 from .confusion import confusion
 from .costs import costs
 from .embedding import embedding
 from .final_scores import ScoredTrial, score_on_test
-from .leaderboards import described, method_of
+from .leaderboards import described
 from .paper_table import paper_table
 from .parts import Chapter, Figure, Part, Section, Table
 from .photographs import episode, patches
@@ -44,12 +45,8 @@ def sweep_chapter(
     if sweep.best and isinstance(pack, str):
         sections.append(Section("The models", [_log_and_show(f"The models are not shown. {pack}")]))
     elif sweep.best and isinstance(pack, Pack):
-        best_by_method = sweep.best_by_method
-        shown = [
-            t
-            for t in best_by_method
-            if t in best_by_method[:_BEST_SHOWN] or t.method in _ALWAYS_SHOWN
-        ]
+        leaders = sweep.best_by_method
+        shown = [t for t in leaders if t in leaders[:_BEST_SHOWN] or t.method in _ALWAYS_SHOWN]
         stage = f"Looking into the models of {sweep.name}"
         progress(stage, 0, len(shown))
         sections.append(
@@ -93,11 +90,9 @@ def comparison_chapter(
 ) -> tuple[Chapter, list[ScoredTrial]]:
     results: list[ScoredTrial] = []
     missing = [f"{sweep.name} has no complete trial." for sweep, _ in sweeps if not sweep.best]
-    best_by_method = [
-        (sweep, pack, trial) for sweep, pack in sweeps for trial in sweep.best_by_method
-    ]
-    for done, (sweep, pack, trial) in enumerate(best_by_method):
-        progress("Scoring the test classes", done, len(best_by_method))
+    leaders = [(sweep, pack, trial) for sweep, pack in sweeps for trial in sweep.best_by_method]
+    for done, (sweep, pack, trial) in enumerate(leaders):
+        progress("Scoring the test classes", done, len(leaders))
         try:
             if isinstance(pack, str):
                 raise InputError(pack)

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from ....models.settings import Value
 from ...data.sampling import Indices
 from ...training.by_class import episode_classes
 from ...training.scoring import score_episodes
@@ -10,7 +11,7 @@ from .drawing import label, panels
 from .parts import Figure, Part, Table
 from .validation_model import ValidationModel
 
-_PAIRS, _CLASSES = 10, 20
+_CONFUSED_PAIRS, _CONFUSED_CLASSES = 10, 20  # the most in the table, and in the matrix
 _FEWEST_MEETINGS = 5
 
 
@@ -45,27 +46,17 @@ def confusion(validation: ValidationModel) -> list[Part]:
     pairs = wrong[np.argsort(-shares[tuple(wrong.T)], kind="stable")]
     if not len(pairs):
         return ["No two classes were confused."]
-    records = [
-        {
-            "class": split.classes[true],
-            "taken_for": split.classes[other],
-            "share": float(shares[true, other]),
-            "episodes": int(meetings[true, other]),
-        }
-        for true, other in pairs[:_PAIRS]
-    ]
-    rows = [
-        {
-            "Class": str(each["class"]),
-            "Taken for": str(each["taken_for"]),
-            "Share": f"{each['share']:.1%}",
-            "Episodes": f"{each['episodes']:,}",
-        }
-        for each in records
-    ]
+    rows: list[dict[str, str]] = []
+    records: list[dict[str, Value | None]] = []
+    for true, other in pairs[:_CONFUSED_PAIRS]:
+        name, given_name = split.classes[true], split.classes[other]
+        share, met = float(shares[true, other]), int(meetings[true, other])
+        records.append({"class": name, "taken_for": given_name, "share": share, "episodes": met})
+        counts = {"Share": f"{share:.1%}", "Episodes": f"{met:,}"}
+        rows.append({"Class": name, "Taken for": given_name, **counts})
     note = f"The share of a class's queries, in those of {len(logits):,} episodes that had both."
     table = Table("confusion", "The classes most often confused", rows, records, [note])
-    shown = sorted([*dict.fromkeys(pairs.ravel().tolist())][:_CLASSES])
+    shown = sorted([*dict.fromkeys(pairs.ravel().tolist())][:_CONFUSED_CLASSES])
     matrix = np.ma.masked_where(~is_known, 100 * shares)[np.ix_(shown, shown)]
     return [table, _matrix(matrix, [split.classes[place] for place in shown])]
 

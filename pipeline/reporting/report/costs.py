@@ -15,11 +15,12 @@ from ...data.pack import Pack
 from ...search.records import Sweep, TrialRecord
 from ...training.config import TrialConfig
 from ...training.features import pack_preprocessing
+from ..status import method_of
 from ..tables import pretrained_note
 from .drawing import ACCURACY, add_legend, colour, panels, shape
-from .leaderboards import described, method_of
+from .leaderboards import series, trial_row
 from .parts import Figure, Part, Table
-from .search_curves import legend, series
+from .search_curves import legend
 
 _MAX_ROWS = 24
 _ROUNDS, _MAX_SECONDS = 5, 2.0
@@ -65,11 +66,9 @@ def costs(
             measured.append((trial, *cost(config, pack, device)))
         except InputError as error:
             faults.append(f"Trial {trial.number} was not timed. {error}")
-    return (
-        [_table(sweep, pack, measured, device), _figure(sweep, measured), *faults]
-        if measured
-        else faults
-    )
+    if not measured:
+        return faults
+    return [_table(sweep, pack, measured, device), _figure(sweep, measured), *faults]
 
 
 def _table(
@@ -79,16 +78,8 @@ def _table(
     records: list[dict[str, Value | None]] = []
     for trial, size, seconds in measured:
         assert trial.score
-        rows.append(
-            {
-                "Trial": str(trial.number),
-                "Method": method_of(trial),
-                "Accuracy": trial.score.brief.replace("%", ""),
-                "Parameters": f"{size:,}",
-                "ms a query": f"{seconds * 1000:.2f}",
-                "Settings": described(sweep, trial),
-            }
-        )
+        more = {"Parameters": f"{size:,}", "ms a query": f"{seconds * 1000:.2f}"}
+        rows.append(trial_row(sweep, trial, more, has_episodes=False))
         records.append(
             {
                 "trial": trial.number,
@@ -100,20 +91,17 @@ def _table(
                 "seconds_per_query": seconds,
             }
         )
-    is_cpu = device.type == "cpu"
-    where = (
-        f"a CPU (threads: {torch.get_num_threads()})"
-        if is_cpu
-        else torch.cuda.get_device_name(device)
-    )
+    where = f"a CPU (threads: {torch.get_num_threads()})"
+    if device.type != "cpu":
+        where = torch.cuda.get_device_name(device)
     notes = [
         "Validation accuracy in percent. Parameters include a frozen encoder's. The time is of "
         f"encoding and scoring a {pack.manifest.size} px query in a batch, once the support set is "
-        f"prepared. It was measured for this report, on {where}."
-        + " The sweep was running, which may have slowed it."
-        * bool(sweep.driver),
+        f"prepared. It was measured for this report, on {where}.",
         *pretrained_note(trial.pretrained for trial, *_ in measured),
     ]
+    if sweep.driver:
+        notes[0] += " The sweep was running, which may have slowed it."
     if len(sweep.ranking) > _MAX_ROWS:
         notes.append("These are each method's best and defaults, and then the best of the others.")
     return Table("costs", "Size and time beside accuracy", rows, records, notes)

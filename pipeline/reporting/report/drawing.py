@@ -12,7 +12,7 @@ from contextlib import contextmanager
 import matplotlib
 from matplotlib import font_manager
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure as Drawing
 from matplotlib.lines import Line2D
 
 from ....models.errors import listing
@@ -60,11 +60,11 @@ def styled() -> Iterator[None]:
 
 def panels(
     count: int, width: float, height: float, columns: int = COLUMNS
-) -> tuple[Figure, list[Axes]]:
+) -> tuple[Drawing, list[Axes]]:
     """Each panel takes `width` by `height` inches."""
     columns = min(count, columns)
     rows = math.ceil(count / columns)
-    figure = Figure((width * columns, height * rows), layout="constrained")
+    figure = Drawing((width * columns, height * rows), layout="constrained")
     return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
 
 
@@ -91,7 +91,7 @@ def label(text: str, width: int = 40, lines: int = 1) -> str:
     return whole
 
 
-def add_legend(figure: Figure, handles: list[Line2D]) -> None:
+def add_legend(figure: Drawing, handles: list[Line2D]) -> None:
     columns = _legend_columns(figure.get_figwidth(), [str(each.get_label()) for each in handles])
     figure.legend(handles=handles, loc="outside lower center", ncols=columns)
 
@@ -100,7 +100,7 @@ def _legend_columns(inches: float, texts: list[str]) -> int:
     return max(1, int(inches / (0.7 + 0.075 * max(map(len, texts), default=0))))
 
 
-def stack_panels(figure: Figure) -> Figure:
+def stack_panels(figure: Drawing) -> Drawing:
     """Change it to one narrow column, in which its text can be read on a phone."""
     placed = [(axes, spec) for axes in figure.axes if (spec := axes.get_subplotspec())]
     height = min(figure.get_figheight() / placed[0][1].get_geometry()[0], _TALLEST_PANEL)
@@ -119,7 +119,7 @@ def stack_panels(figure: Figure) -> Figure:
     return figure
 
 
-def render(figure: Figure, kind: str) -> bytes:
+def render(figure: Drawing, kind: str) -> bytes:
     out = io.BytesIO()
     figure.savefig(out, format=kind, dpi=150)
     return out.getvalue()

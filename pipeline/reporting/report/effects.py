@@ -10,10 +10,11 @@ from ....models.settings import Value
 from ....search_spaces.space import Range, is_ordered
 from ...search.records import Sweep, TrialRecord
 from ...training.scores import best_evaluation
+from ..status import method_of
 from .drawing import ACCURACY, COLUMNS, GREY, add_legend, colour, label, panels, shape
-from .leaderboards import method_of
+from .leaderboards import series
 from .parts import Figure, Part
-from .search_curves import legend, series
+from .search_curves import legend
 
 _FIRST = ("bilinear_dim", "alignment_loss", "k", "alpha", "beta")
 _OTHERS_VARY = "The other settings vary from trial to trial, unless the sweep is a grid."
@@ -42,7 +43,7 @@ def against_settings(sweep: Sweep) -> list[Part]:
     axes[0].autoscale(axis="y")
     hollow = Line2D([], [], color=GREY, marker="o", fillstyle="none", linestyle="", label="pruned")
     drawn = [trial for trial in scored_trials if sweep.searched(trial)]
-    add_legend(figure, legend(sweep, drawn) + [hollow] * bool(sweep.count("pruned")))
+    add_legend(figure, legend(sweep, drawn) + ([hollow] if sweep.count("pruned") else []))
     caption = f"One point for each trial. A pruned one trained for less. {_OTHERS_VARY}"
     return [Figure("settings", "Accuracy against each setting", figure, caption)]
 
@@ -61,7 +62,7 @@ def _places(panel: Axes, domains: list[list[Value] | Range], values: list[Value]
         choices.sort()
     texts = [label(f"{c:g}" if isinstance(c, float) else str(c).lower(), 24) for c in choices]
     is_crowded = max(map(len, texts)) * len(texts) > 30
-    panel.set_xticks(range(len(choices)), texts, rotation=45 * is_crowded)
+    panel.set_xticks(range(len(choices)), texts, rotation=45 if is_crowded else 0)
     panel.set_xlim(-0.5, len(choices) - 0.5)
     jitter = np.random.default_rng(0).uniform(-0.15, 0.15, len(values))
     return [choices.index(value) + shift for value, shift in zip(values, jitter, strict=True)]

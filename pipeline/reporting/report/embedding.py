@@ -11,7 +11,7 @@ from .drawing import colour, label, panels, shape
 from .parts import Figure, Part
 from .validation_model import ValidationModel
 
-_QUERIES, _MAX_POINTS = 30, 600
+_TSNE_QUERIES, _TSNE_POINTS = 30, 600
 
 
 def comparative_features(head: Head, support: Support, queries: Tensor) -> Tensor | None:
@@ -22,21 +22,18 @@ def comparative_features(head: Head, support: Support, queries: Tensor) -> Tenso
     owners = (part for part in head.modules() if isinstance(part, BilinearHead | RelationHead))
     if (owner := next(owners, None)) is None:
         return None
-    first = next(layer for layer in _comparator(owner) if isinstance(layer, nn.Linear))
+    layers = owner.comparator if isinstance(owner, BilinearHead) else owner.relation
+    first = next(layer for layer in layers if isinstance(layer, nn.Linear))
     given: list[Tensor] = []
     with first.register_forward_pre_hook(lambda _, inputs: given.append(inputs[0])):
         head(support, queries)
     return torch.cat(given).reshape(len(queries), -1)
 
 
-def _comparator(head: BilinearHead | RelationHead) -> nn.Sequential:
-    return head.comparator if isinstance(head, BilinearHead) else head.relation
-
-
 def embedding(validation: ValidationModel) -> list[Part]:
     task = validation.shape
     room = sorted(validation.pack.manifest.splits["val"].counts)[-task.way] - task.shot
-    task = task._replace(queries=min(room, _QUERIES, max(1, _MAX_POINTS // task.way)))
+    task = task._replace(queries=min(room, _TSNE_QUERIES, max(1, _TSNE_POINTS // task.way)))
     (positions,) = validation.episodes(task, 1)
     head, episode = validation.model.network.head, validation.features(positions, task)
     what = "the features that the comparator is given for it and each class"

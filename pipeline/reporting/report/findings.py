@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ...search.records import Sweep, TrialRecord
-from .leaderboards import behind, method_of
-from .parts import counted
+from ..status import method_of
+from ..tables import counted
+from .leaderboards import behind
 
 
 def findings(sweep: Sweep) -> list[str]:
@@ -34,9 +35,9 @@ def _finding(trials: Sequence[TrialRecord]) -> str:
         return f"its defaults have no complete trial to set the search against. {found}."
     gain = f"{((best.val_accuracy or 0) - (defaults.val_accuracy or 0)) * 100:.1f} points"
     gap = behind(best, defaults, ended)
-    verdict = (
-        f"the search beat its defaults by {gain}"
-        if gap and gap.is_better
-        else f"the search is {gain} above its defaults" + ", which is within noise" * bool(gap)
-    )
+    verdict = f"the search is {gain} above its defaults"
+    if gap and gap.is_better:
+        verdict = f"the search beat its defaults by {gain}"
+    elif gap:
+        verdict += ", which is within noise"
     return f"{verdict}. {found}, and the defaults {defaults.val_accuracy:.1%}."

@@ -6,11 +6,11 @@ from matplotlib.axes import Axes
 
 from ...search.records import Sweep, TrialRecord
 from ...search.scheduler import final_score
+from ..status import method_of
 from .additive_model import Effect, additive_effects
 from .drawing import colour, label, panels
-from .leaderboards import method_of
+from .leaderboards import series
 from .parts import Figure, Part
-from .search_curves import series
 
 _MIN_TRIALS = 8
 SURE = 0.9  # the chance of an effect from which a setting is said to have mattered

@@ -9,12 +9,14 @@ from ...deployment.model_card import PairedGain
 from ...search.records import Sweep, TrialRecord
 from ...tracking.gate import paired_gain
 from ...training.scores import best_evaluation
-from ..tables import marked, pretrained_note, settings_text, tally
-from .parts import Part, Table, counted
+from ..status import method_of, tally
+from ..tables import counted, pretrained_note, settings_text
+from .parts import Part, Table
 
 
-def method_of(trial: TrialRecord) -> str:
-    return marked(trial.method, trial.pretrained)
+def series(sweep: Sweep) -> list[str]:
+    """List the sweep's methods, in the order that gives each one colour in all figures."""
+    return list(dict.fromkeys(map(method_of, sweep.trials)))
 
 
 def seconds(trial: TrialRecord) -> float:
@@ -35,20 +37,22 @@ def saved_by_pruning(sweep: Sweep) -> float:
         if trial.state != "unfinished":
             done = trial.budget if trial.state == "failed" else trial.episodes
             spent += done * trial.episode_images
-            saved += (trial.budget - done) * trial.episode_images * (trial.state == "pruned")
+        if trial.state == "pruned":
+            saved += (trial.budget - trial.episodes) * trial.episode_images
     return saved / (saved + spent) if saved else 0.0
 
 
 def summary(sweep: Sweep) -> list[str]:
-    state = " It is still running." if sweep.driver else " It has stopped." * bool(sweep.remaining)
-    lines = [f"On pack {sweep.record.pack_digest[:12]}: {tally(sweep)}.{state}"]
+    """Say how far a sweep has got, and what it has cost."""
+    lines = [f"On pack {sweep.record.pack_digest[:12]}: {tally(sweep)}."]
+    if sweep.driver or sweep.remaining:
+        lines[0] += " It is still running." if sweep.driver else " It has stopped."
     if spent := sum(map(seconds, sweep.trials)):
         episodes = counted(sum(trial.episodes for trial in sweep.trials), "episode")
-        saving = saved_by_pruning(sweep)
-        lines.append(
-            f"The trials trained for {episodes}, and took {duration(spent)} of workers' time."
-            + f" Pruning saved {saving:.0%} of the training." * bool(saving)
-        )
+        time = duration(spent)
+        lines.append(f"The trials trained for {episodes}, and took {time} of workers' time.")
+        if saving := saved_by_pruning(sweep):
+            lines[1] += f" Pruning saved {saving:.0%} of the training."
     return lines
 
 
@@ -91,22 +95,17 @@ def _ranked(sweep: Sweep, trials: Sequence[TrialRecord], name: str, title: str) 
         verdict = "" if gap is None else "worse" if gap.is_better else "within noise"
         verdict = "best" if trial is best else verdict
         points = gap and f"{gap.gain * 100:.1f} ± {(gap.high - gap.gain) * 100:.1f}"
-        row = _row(sweep, trial)
-        if is_even:
-            del row["Episodes"]
-        settings = {"Settings": row.pop("Settings")}
-        rows.append(
-            row | {f"Behind trial {best.number}": points or "", "Verdict": verdict} | settings
-        )
+        more = {f"Behind trial {best.number}": points or "", "Verdict": verdict}
+        rows.append(trial_row(sweep, trial, more, has_episodes=not is_even))
         bounds = {"behind_low": gap.low if gap else None, "behind_high": gap.high if gap else None}
         records.append(_record(trial) | {"verdict": verdict, **bounds} | trial.params)
     assert best.score
     notes = [
         f"Accuracy on the validation classes in percent ({best.score.task}), with its 95% interval "
         "over episodes. The best of many scores runs high."
-        + f" Each trained for {length}."
-        * is_even
     ]
+    if is_even:
+        notes[0] += f" Each trained for {length}."
     if gap := next(filter(None, gaps), None):
         notes.append(
             f"How far a trial is behind the best, in points, weighs each of the {gap.classes} "
@@ -129,7 +128,7 @@ def _unranked(
 ) -> Table:
     rows = []
     for trial in trials:
-        row = _row(sweep, trial)
+        row = trial_row(sweep, trial, {}, has_episodes=True)
         if trial.state == "failed":
             row["Reason"] = trial.reason or ""
         elif trial.state == "unfinished":
@@ -144,14 +143,15 @@ def described(sweep: Sweep, trial: TrialRecord) -> str:
     return f"{drawn} (defaults)".strip() if trial.is_default else drawn
 
 
-def _row(sweep: Sweep, trial: TrialRecord) -> dict[str, str]:
-    return {
-        "Trial": str(trial.number),
-        "Method": method_of(trial),
-        "Episodes": f"{trial.episodes:,}",
-        "Accuracy": trial.score.brief.replace("%", "") if trial.score else "",
-        "Settings": described(sweep, trial),
-    }
+def trial_row(
+    sweep: Sweep, trial: TrialRecord, more: dict[str, str], has_episodes: bool
+) -> dict[str, str]:
+    """Make a trial's row of a table, with the cells `more` between its accuracy and settings."""
+    row = {"Trial": str(trial.number), "Method": method_of(trial)}
+    if has_episodes:
+        row["Episodes"] = f"{trial.episodes:,}"
+    row["Accuracy"] = trial.score.brief.replace("%", "") if trial.score else ""
+    return row | more | {"Settings": described(sweep, trial)}
 
 
 def _record(trial: TrialRecord) -> dict[str, Value | None]:

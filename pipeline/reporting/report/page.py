@@ -1,9 +1,7 @@
 """A report as files: the page, which holds all that it shows, and each table and figure."""
 
-import base64
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from ..pages import render_page
 from .drawing import render, stack_panels
@@ -24,18 +22,14 @@ def report_files(
             own[id(part)] = _files(chapter.folder, part, kinds)
             files |= own[id(part)]
 
-    def pictures(figure: Figure) -> tuple[int, str, str | None]:
-        """Its width in the page, and its picture for a wide screen and for a phone."""
-        width, wide = (
-            round(figure.drawing.get_figwidth() * 105),
-            next(iter(own[id(figure)].values())),
-        )
-        if figure.is_grid:
-            return width, _data_uri(wide), None
-        return width, _data_uri(wide), _data_uri(render(stack_panels(figure.drawing), "png"))
+    def pictures(figure: Figure) -> tuple[int, bytes, bytes | None]:
+        """Return a figure's width in the page, and its PNGs for a wide screen and a phone."""
+        width = round(figure.drawing.get_figwidth() * 105)
+        narrow = None if figure.is_grid else render(stack_panels(figure.drawing), "png")
+        return width, next(iter(own[id(figure)].values())), narrow
 
     page = render_page(
-        Path(__file__).with_suffix(".html"),
+        "report.html",
         title=title,
         chapters=chapters,
         pictures=pictures,
@@ -60,10 +54,6 @@ def _files(folder: str, part: Part, kinds: Sequence[str]) -> dict[str, bytes]:
         return {f"tables/{folder}{name}": text.encode() for name, text in table_files(part).items()}
     texts = part.files if isinstance(part, Document) else {}
     return {name: text.encode() for name, text in texts.items()}
-
-
-def _data_uri(png: bytes) -> str:
-    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 
 def without_links(page: bytes) -> str:

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from ....models.settings import Value
-from ..tables import marked, pretrained_note, settings_text
+from ..tables import counted, marked, pretrained_note, settings_text
 from .final_scores import ScoredTrial
 from .leaderboards import duration, seconds
-from .parts import Table, counted
+from .parts import Table
 from .published import (
     DATA_SETS,
     SOURCES,

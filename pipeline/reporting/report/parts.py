@@ -13,10 +13,6 @@ if TYPE_CHECKING:
 _NUMBER = re.compile(r"[-+−]?\d[\d,.]*%?( |$)|–( |$)|$")
 
 
-def counted(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'s' * (number != 1)}"
-
-
 class Bold(str):
     """A cell whose start is set in bold."""
 

@@ -13,8 +13,8 @@ from .drawing import colour, label, panels
 from .parts import Figure, Part
 from .validation_model import ValidationModel
 
-_CLASSES, _EXAMPLES, _QUERIES = 8, 2, 5  # the most that are shown
-_PAIRS = 5
+_CLASSES, _EXAMPLES, _QUERIES = 8, 2, 5  # the most that the figure of an episode shows
+_PAIRS = 5  # of a query and an example, in the figure of patches
 _PATCH_COLOURS = ("#ffd400", "#00e5ff", "#ff4dd2")
 
 

@@ -74,7 +74,7 @@ def row_name(method: str) -> str:
 
 def published(methods: Iterable[str]) -> list[Published]:
     wanted = set(map(row_name, methods))
-    with Path(__file__).with_suffix(".csv").open() as file:
+    with Path(__file__).with_name("published.csv").open() as file:
         _, *rows = csv.reader(file)
     return [
         Published(source, method, data, int(shot), _share(percent), _share(ci95) if ci95 else None)
@@ -105,7 +105,7 @@ def differences(figure: Published, manifest: Manifest, configs: Sequence[TrialCo
     is_2010 = figure.data == "cub" and source.cub_edition == 2010
     images = _CUB_2010_IMAGES if is_2010 else _IMAGES[figure.data]
     if not math.isclose(manifest.images, images, rel_tol=_LEFT_OUT):
-        edition = f" (the {source.cub_edition} edition)" * (figure.data == "cub")
+        edition = f" (the {source.cub_edition} edition)" if figure.data == "cub" else ""
         found.append(f"{images:,} images{edition}")
     split = source.splits[figure.data]
     if not manifest.split_origin.official or _split_name(manifest) != split:
@@ -117,19 +117,17 @@ def differences(figure: Published, manifest: Manifest, configs: Sequence[TrialCo
     if any(changed_settings(config) for config in configs):
         found.append("the method's own settings")
     if not all(_follows(config, source.protocol) for config in configs):
-        found.append("other training" + f" (protocol={source.protocol})" * bool(source.protocol))
+        named = f" (protocol={source.protocol})" if source.protocol else ""
+        found.append(f"other training{named}")
     return found
 
 
 def changed_settings(config: TrialConfig) -> dict[str, Value]:
     """The method's settings that differ from its defaults under the trial's protocol."""
     method, task = config.method, config.task
-    given: dict[str, Value] = {
-        "protocol": config.recipe.protocol,
-        "way": task.way,
-        "shot": task.shot,
-    }
-    default = TrialConfig.parse({"method": method.name, **given}, method.method_code).method
+    given: dict[str, Value] = {"method": method.name, "protocol": config.recipe.protocol}
+    given |= {"way": task.way, "shot": task.shot}
+    default = TrialConfig.parse(given, method.method_code).method
     return {key: value for key, value in method if value != getattr(default, key)}
 
 

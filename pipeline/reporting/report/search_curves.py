@@ -1,22 +1,18 @@
 """Figures of how a search went: its best score against compute, and its learning curves."""
 
 from bisect import bisect_right
-from itertools import accumulate, pairwise
+from itertools import accumulate
 
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from ...search.records import Sweep, TrialRecord
+from ..status import method_of
 from .drawing import ACCURACY, GREY, add_legend, colour, label, panels, shape
-from .leaderboards import method_of
+from .leaderboards import series
 from .parts import Figure, Part
 
 _MAX_CURVES = 200
-
-
-def series(sweep: Sweep) -> list[str]:
-    """The sweep's methods, in the order that gives each one colour in all figures."""
-    return list(dict.fromkeys(map(method_of, sweep.trials)))
 
 
 def legend(sweep: Sweep, trials: list[TrialRecord]) -> list[Line2D]:
@@ -31,12 +27,10 @@ def legend(sweep: Sweep, trials: list[TrialRecord]) -> list[Line2D]:
 def compute_at_ends(sweep: Sweep) -> dict[int, float]:
     """For each complete trial, the seconds that all workers had spent when it was last scored."""
     spells = sorted(
-        (evaluation.time, after - before)
+        (evaluation.time, evaluation.seconds - before)
         for trial in sweep.trials
-        for evaluation, (before, after) in zip(
-            trial.history,
-            pairwise([0, *(e.seconds for e in trial.history)]),
-            strict=True,
+        for evaluation, before in zip(
+            trial.history, [0, *(e.seconds for e in trial.history)], strict=False
         )
     )
     times, totals = [time for time, _ in spells], list(accumulate(spent for _, spent in spells))
@@ -47,7 +41,7 @@ def search_curves(sweep: Sweep) -> list[Part]:
     scored = [trial for trial in sweep.trials if trial.history]
     if not scored:
         return []
-    figure, axes = panels(1 + bool(sweep.best), 4.6, 3.4)
+    figure, axes = panels(2 if sweep.best else 1, 4.6, 3.4)
     _curves(axes[-1], sweep, scored)
     caption = "Each trial's score as it trained. A faint curve ends where its trial was stopped."
     if sweep.best:

@@ -1,11 +1,9 @@
 """A table as Markdown, LaTeX and CSV."""
 
-import csv
-import io
 import re
 from collections.abc import Iterable
 
-from ..tables import printable, spreadsheet_text
+from ..tables import csv_text, printable
 from .latex import latex
 from .parts import Table, split_bold
 
@@ -34,10 +32,5 @@ def markdown_text(text: str) -> str:
 
 
 def comma_separated(table: Table) -> str:
-    out = io.StringIO()
     keys = list(dict.fromkeys(key for record in table.records for key in record))
-    for record in (dict(zip(keys, keys, strict=True)), *table.records):
-        row = map(record.get, keys)
-        cells = (spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row)
-        csv.writer(out).writerow(cells)
-    return out.getvalue()
+    return csv_text([keys, *(map(record.get, keys) for record in table.records)])
