@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Embedder:
+    """A network that gives one vector for each of a pack's images."""
+
     network: Network
     preprocessing: Preprocessing
     card: Card | None = None
@@ -39,7 +41,7 @@ class Embedder:
 
     @classmethod
     def pretrained(cls, name: str, size: int, crop: bool, device: torch.device) -> Self:
-        """It sees the whole image, as the preset `pretrained` does, whose features it shares."""
+        """Open a pretrained encoder. It sees whole images, and shares the preset's features."""
         if pretrained_name(name) is None:
             raise InputError(
                 f"--encoder {name} is not pretrained. Give one such as timm:resnet18.a1_in1k, or a "
@@ -57,7 +59,7 @@ class Embedder:
 
     @torch.no_grad()
     def embed(self, pack: Pack, cache: Path, progress: ProgressCallback) -> Tensor:
-        """[images, channels], split after split."""
+        """Encode the pack a shard at a time, as [images, channels] in the order of its splits."""
         if self.network.pretrained and not self.card:
             warn_of_encoders(pack, [self.network.pretrained.identity])
         checksums = (checksum for split in SPLITS for checksum in file_checksums(pack, split))

@@ -65,6 +65,7 @@ class Findings:
 def inspect_pack(
     plan: Plan, pack: Pack, embedder: Embedder, cache: Path, progress: ProgressCallback
 ) -> Findings:
+    """Find a pack's doubtful labels and near-copies, and suggest what to do with each."""
     embeddings = embedder.embed(pack, cache, progress)
     progress("Looking for wrong labels and copies", 0, 1)
     named = {
@@ -124,7 +125,7 @@ def _spare(
 def _with_identical(
     sets: list[list[Photo]], pack: Pack, named: dict[str, Photo]
 ) -> list[list[Photo]]:
-    """`pack` has left those out already, so they were not compared."""
+    """Add the identical files to the sets of copies. `pack` left them out, so none was compared."""
     audit = pack.manifest.audit
     holders = {photo.name: each for each in sets for photo in each}
     for names in (

@@ -26,7 +26,7 @@ _STEPS = ((16, 3), (32, 3), (SIDE, 1))  # of Gauss-Newton, at each side
 
 
 def grey_pictures(pack: Pack) -> Tensor:
-    """uint8 [images, SIDE, SIDE], split after split."""
+    """Shrink the pack's images to uint8 [images, SIDE, SIDE], in the order of its splits."""
     shards = (shard for split in SPLITS for shard in pack.manifest.splits[split].shards)
     found = []
     for pixels in (torch.tensor(shard_pixels(pack, shard)) for shard in shards):
@@ -36,7 +36,7 @@ def grey_pictures(pack: Pack) -> Tensor:
 
 
 def near_copies(embeddings: Tensor, pictures: Tensor) -> list[list[int]]:
-    """Sets of images, by their places."""
+    """Find the sets of images that are one photograph. An image is given by its place."""
     outlines = torch.cat([_unit(_shrunk(p[:, None].float(), 8)) for p in pictures.split(_BLOCK)])
     features = F.normalize(embeddings - embeddings.mean(0))
     pairs = torch.cat([_nearest(features, _CANDIDATES), _nearest(outlines, 1)])
@@ -52,7 +52,7 @@ def near_copies(embeddings: Tensor, pictures: Tensor) -> list[list[int]]:
 
 
 def _nearest(features: Tensor, count: int) -> Tensor:
-    """Pairs [n × count, 2]."""
+    """Pair each row with its `count` nearest others, as [rows × count, 2]."""
     found = []
     for rows in torch.arange(len(features)).split(_BLOCK):
         cosines = (features[rows] @ features.T).scatter_(1, rows[:, None], -2)
@@ -62,7 +62,7 @@ def _nearest(features: Tensor, count: int) -> Tensor:
 
 
 def agreement(ours: Tensor, theirs: Tensor) -> Tensor:
-    """For each pair of pictures, the correlation of their detail once they are aligned."""
+    """Align each pair of pictures, and return the correlation of their detail."""
     ours, theirs = ours[:, None].float(), theirs[:, None].float()
     (fit, crop), (other_fit, other_crop) = _best_crop(ours, theirs), _best_crop(theirs, ours)
     swap = other_fit > fit
@@ -84,7 +84,7 @@ def agreement(ours: Tensor, theirs: Tensor) -> Tensor:
 
 
 def _best_crop(whole: Tensor, part: Tensor) -> tuple[Tensor, Tensor]:
-    """The crop of `whole` that is most like `part`: its correlation, and its warp.
+    """Find the crop of `whole` that is most like `part`, and return its correlation and warp.
 
     A warp is the scale in x and y, and then the shift, on axes from -1 to 1.
     """
@@ -104,7 +104,7 @@ def _best_crop(whole: Tensor, part: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _warped(whole: Tensor, warp: Tensor) -> tuple[Tensor, Tensor]:
-    """What the warp sees of it, and where that is inside it."""
+    """Return what the warp sees of `whole`, and a mask of where that lies inside the picture."""
     affine = torch.cat([torch.diag_embed(warp[:, :2]), warp[:, 2:, None]], 2)
     grid = F.affine_grid(affine, list(whole.shape), align_corners=False)
     seen = F.grid_sample(whole, grid, padding_mode="border", align_corners=False)
@@ -112,7 +112,7 @@ def _warped(whole: Tensor, warp: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _step(whole: Tensor, part: Tensor, warp: Tensor) -> Tensor:
-    """Lucas and Kanade's, on pictures of equal brightness and contrast."""
+    """Take one step of Lucas and Kanade's alignment, at equal brightness and contrast."""
     side = whole.shape[-1]
     seen, inside = _warped(whole, warp)
     seen, part = _unit(seen).view_as(whole), _unit(part).view_as(whole)
@@ -126,7 +126,7 @@ def _step(whole: Tensor, part: Tensor, warp: Tensor) -> Tensor:
 
 
 def _detail(pictures: Tensor) -> Tensor:
-    """Edges, all of about one strength, so that a shared outline on white does not decide."""
+    """Find the edges, and even out their strength so that a shared outline does not decide."""
     edges = _blurred(pictures, 3) - _blurred(pictures, 7)
     return edges / (_blurred(edges.abs(), 7) + 2)
 

@@ -26,6 +26,7 @@ class LabelFit(NamedTuple):
 
 
 def fit_labels(embeddings: Tensor, labels: Tensor) -> LabelFit:
+    """Score each image by how much better it fits another class than its own."""
     features, classes = F.normalize(embeddings - embeddings.mean(0)), int(labels.max()) + 1
     trusted = torch.ones(len(labels), dtype=torch.bool)
     for _ in range(_ROUNDS):
@@ -73,7 +74,7 @@ def _round(
 
 
 def _whitening(features: Tensor, labels: Tensor, classes: int) -> Tensor:
-    """It damps the directions in which images of one class differ."""
+    """Compute a matrix that damps the directions in which images of one class differ."""
     means = features.new_zeros(classes, features.shape[1]).index_add_(0, labels, features)
     means /= torch.bincount(labels, minlength=classes).clamp(1)[:, None]
     deviations = features - means[labels]
@@ -83,7 +84,7 @@ def _whitening(features: Tensor, labels: Tensor, classes: int) -> Tensor:
 
 
 def _scale(cosines: Tensor, labels: Tensor) -> float:
-    """The one under which the labels are likeliest, if a few of them are drawn at random."""
+    """Choose the scale of cosines that makes the labels likeliest, if a few are random."""
     chance = _PRIOR / cosines.shape[1]
     own = ((scale * cosines).softmax(1).gather(1, labels[:, None]) for scale in _SCALES)
     fits = torch.stack([((1 - _PRIOR) * each + chance).log().sum() for each in own])

@@ -14,6 +14,7 @@ from .tables import printable, table
 
 
 def describe_pack(pack: Pack) -> list[RenderableType]:
+    """Describe what was packed, how it was split, and what needs attention."""
     manifest = pack.manifest
     lines = _faults(manifest, manifest.audit)
     problems = (

@@ -9,12 +9,13 @@ from ..workspace import DEFAULT_WORKSPACE, Workspace
 
 
 def command_line(workspace: Workspace, storage: str | None, *words: str) -> str:
-    """On the same workspace and storage."""
+    """Write a command that uses the given workspace and storage."""
     places = [*_workspace_option(workspace), *(["--storage", storage] if storage else [])]
     return shlex.join(["fewsweep", *words, *map(str, places)])
 
 
 def after_the_demo(workspace: Workspace, pack: str) -> list[str]:
+    """Suggest commands to try on the demo's sweep."""
     champion, folder = "models:/demo@champion", workspace.demo
     commands: list[list[str | Path]] = [
         ["ui"],

@@ -14,10 +14,12 @@ _PLAIN: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False}
 
 
 def result_console() -> Console:
+    """Make the console for a command's result, on standard output."""
     return Console(**_PLAIN, width=None if sys.stdout.isatty() else _PIPED_WIDTH)
 
 
 def progress_console() -> Console:
+    """Make the console for progress, on standard error."""
     if in_notebook():
         return _text_console()  # a notebook shows standard error as a warning
     return Console(**_PLAIN, stderr=True, width=None if sys.stderr.isatty() else _PIPED_WIDTH)

@@ -17,6 +17,7 @@ _SUSPECTS_PRINTED, _COPIES_SHOWN = 5, 10
 
 
 def write_findings(found: Findings, out: Destination, repack: str) -> None:
+    """Write the page and the CSV of fixes. `repack` is the command that applies the fixes."""
     rows = [copies[:_COPIES_SHOWN] for copies in found.near_copies[:MAX_SHOWN]]
     rows += [[each.photo, *each.suggested, *each.labelled] for each in found.evidence]
     shown = list({photo for row in rows for photo in row})
@@ -71,6 +72,7 @@ def _summary(found: Findings) -> list[str]:
 
 
 def describe_findings(found: Findings, folder: Path, repack: str) -> list[str]:
+    """Summarise the findings for a terminal, and say what to do next."""
     worst = (
         printable(f"  {each.image}: labelled {each.label}, but looks like {each.suggested}")
         for each in found.suspects[:_SUSPECTS_PRINTED]

@@ -157,7 +157,10 @@ def _trained(sweep: Sweep) -> int:
 
 
 def images_left(sweep: Sweep) -> float:
-    """Running trials are expected to finish, and new ones to be pruned as often as earlier ones."""
+    """Estimate how many training images a sweep still has to go through.
+
+    Running trials are expected to finish, and new ones to be pruned as often as earlier ones were.
+    """
     budget = sum(trial.budget * trial.episode_images for trial in sweep.trials) / len(sweep.trials)
     used = [
         trial.share

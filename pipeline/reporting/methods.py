@@ -46,6 +46,7 @@ def method_info(name: str, size: int) -> MethodInfo:
 def describe_methods(
     methods: Sequence[MethodInfo], paper_rows: Sequence[MethodInfo], size: int
 ) -> list[RenderableType]:
+    """Describe each method with its defaults, and list the papers' rows."""
     parts: list[RenderableType] = []
     for entry in methods:
         details = Text(f"{entry.description}\n").append(settings_text(entry.settings), "dim")
@@ -67,6 +68,7 @@ def describe_methods(
 
 
 def describe_choices(methods: Sequence[MethodInfo], size: int) -> list[RenderableType]:
+    """List each setting of these methods, with its default and its choices."""
     parts: list[RenderableType] = []
     for entry in methods:
         settings = table({"setting": "left", "default": "left", "choices": "left"}, wrap="choices")

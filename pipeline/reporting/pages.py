@@ -21,5 +21,5 @@ def render_page(template: str, **values: object) -> bytes:
 
 
 def _is_text(value: object) -> bool:
-    """A macro's result is a string too, but it is HTML."""
+    """Whether a value is plain text. A macro's result is a string too, but it is HTML."""
     return isinstance(value, str) and not hasattr(value, "__html__")

@@ -21,7 +21,7 @@ _JUDGED = ("known", "familiarity", "nearest")
 
 @dataclass(frozen=True)
 class Columns:
-    """What a table of predictions has."""
+    """The columns of a table of predictions."""
 
     classes: Sequence[str]
     judged: bool  # whether it has `known`, `familiarity` and `nearest`
@@ -29,7 +29,7 @@ class Columns:
 
     @property
     def ranks(self) -> range:
-        """Of the runners-up, from 2."""
+        """The runners-up's ranks, which start at 2."""
         return range(2, min(self.top, len(self.classes)) + 1)
 
     def headings(self) -> list[str]:
@@ -45,7 +45,7 @@ class Columns:
 
 
 def write_table(found: Iterable[Prediction], columns: Columns, out: TextIO) -> None:
-    """The paths come last, so that no row has to wait for the widest."""
+    """Write a line for each prediction. Paths come last, so no line waits for the longest."""
     width = max(cell_len(printable(name)) for name in ("label", *columns.classes))
 
     def start(one: Prediction, name: str) -> str:
@@ -82,7 +82,7 @@ def _yes_or_no(known: bool) -> str:
 
 
 def write_json(found: Iterable[Prediction], unreadable: Collection[str], out: TextIO) -> None:
-    """`unreadable` fills as `found` is read."""
+    """Write the predictions as JSON, and then `unreadable`, which fills as `found` is read."""
     out.write('{"predictions": [')
     try:
         for place, one in enumerate(found):
@@ -100,7 +100,7 @@ def _end_json(unreadable: Collection[str], out: TextIO) -> None:
 def describe_predictions(
     found: Sequence[tuple[int, Prediction]], columns: Columns
 ) -> list[RenderableType]:
-    """For Python, where they are all at hand. Each comes with its query's place, from 0."""
+    """Make a table for Python's results. Each prediction comes with its query's place, from 0."""
     headings = ["label", "probability", *(_JUDGED if columns.judged else ())]
     headings += ["runners-up", "image"] if columns.ranks else ["image"]
     made = table(

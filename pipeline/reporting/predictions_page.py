@@ -30,13 +30,15 @@ class _Query(NamedTuple):
 
 
 class PredictionsPage:
+    """A page of each query beside its nearest examples, with the least sure first."""
+
     def __init__(self, out: PageDestination, labeller: Labeller, keep_known: float) -> None:
         self._out, self._labeller, self._keep_known = out, labeller, keep_known
         self._least_sure: dict[bool, list[_Query]] = {True: [], False: []}  # heaps, by `known`
         self._labelled = self._unknown = 0
 
     def writing(self, found: Iterable[Explained]) -> Iterator[Prediction]:
-        """The page is written once they have all been read."""
+        """Pass the predictions on, and write the page once they have all been read."""
         try:
             for each in found:
                 self._take(each)

@@ -11,6 +11,7 @@ from .tables import marked, pretrained_note, table
 
 
 def describe_promotion(result: Promotion, spread: SeedSummary | None) -> list[RenderableType]:
+    """Describe the finalists, the gate's decision and the champion."""
     decision = result.decision
     return [
         *_finalists(decision),

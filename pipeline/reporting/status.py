@@ -21,6 +21,7 @@ _STATE_STYLES = {"complete": "green", "pruned": "dim", "failed": "red", "running
 
 
 def describe_sweep(workspace: Workspace, sweep: Sweep) -> list[RenderableType]:
+    """Describe a sweep's trials, its failures and its best score."""
     command = command_line(workspace, sweep.record.storage, "status", sweep.name)
     failures: dict[str | None, list[str]] = defaultdict(list)
     for trial in sweep.trials:
@@ -50,6 +51,7 @@ def _listed(sweep: Sweep) -> Sequence[TrialRecord]:
 
 
 def describe_activity(workspace: Workspace, sweep: Sweep) -> list[str]:
+    """Say whether a sweep is running, and how to resume it if it has stopped."""
     if sweep.driver:
         return [f"It is running, in {sweep.driver}."]
     if sweep.is_storage_unreachable:
@@ -60,6 +62,7 @@ def describe_activity(workspace: Workspace, sweep: Sweep) -> list[str]:
 
 
 def describe_trial(workspace: Workspace, sweep: Sweep, number: int) -> list[RenderableType]:
+    """Describe one trial's settings, learning curve and checkpoint."""
     if number >= len(sweep.trials):
         raise InputError(
             f"The sweep {sweep.name!r} has no trial {number}: it has {len(sweep.trials)}, "
@@ -125,6 +128,7 @@ def trials_table(sweep: Sweep, trials: Iterable[TrialRecord]) -> Table:
 
 
 def tally(sweep: Sweep) -> str:
+    """Count the trials that have ended, as in "5 of 8 trials ended (2 complete, 3 pruned)"."""
     counts = {state: sweep.count(state) for state in ("complete", "pruned", "failed")}
     parts = ", ".join(f"{count} {state}" for state, count in counts.items() if count)
     ended = f"{sum(counts.values())} of {sweep.record.target} trials ended"

@@ -13,7 +13,10 @@ from ...models.settings import Value
 
 
 def table(columns: Mapping[str, Literal["left", "right"]], wrap: str | None = None) -> Table:
-    """Only the column `wrap` gives way on a narrow terminal."""
+    """Make an empty table, of which only the column `wrap` folds on a narrow terminal.
+
+    Add users' text to it as `Text`, so that it is never read as markup.
+    """
     made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for header, justify in columns.items():
         made.add_column(header, justify=justify, no_wrap=header != wrap, overflow="fold")
@@ -25,7 +28,7 @@ def counted(number: int, thing: str) -> str:
 
 
 def settings_text(settings: Mapping[str, Value]) -> str:
-    """As `--set` takes them, with numbers rounded."""
+    """Write settings as `--set` takes them, with numbers rounded."""
     return " ".join(
         f"{key}={value:.3g}" if isinstance(value, float) else f"{key}={str(value).lower()}"
         for key, value in settings.items()
@@ -33,12 +36,12 @@ def settings_text(settings: Mapping[str, Value]) -> str:
 
 
 def printable(text: str) -> str:
-    """A file's name may hold a terminal's control codes, or bytes that are no text."""
+    """Escape the control codes and undecodable bytes that a file's name may hold."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def spreadsheet_text(text: str) -> str:
-    """After an apostrophe, a spreadsheet does not run it as a formula."""
+    """Put an apostrophe before a text that a spreadsheet would run as a formula."""
     text = text.encode(errors="backslashreplace").decode()
     return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
 
@@ -52,10 +55,11 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
 
 
 def marked(text: str, pretrained: str | None) -> str:
+    """Add a dagger to a text if it is about a pretrained encoder."""
     return f"{text} †" if pretrained else text
 
 
 def pretrained_note(encoders: Iterable[str | None]) -> list[str]:
-    """The line that explains `marked`, if anything was."""
+    """Explain the dagger in one line, if any of the encoders is pretrained."""
     names = sorted(set(filter(None, encoders)))
     return [f"† On the pretrained {' and '.join(names)}. {CAVEAT}"] if names else []

@@ -51,7 +51,7 @@ class SweepArtifacts:
 
     @property
     def experiment_location(self) -> str | None:
-        """Without one, a database's artifacts would land in ./mlruns."""
+        """The place for the experiment's artifacts. A database's default would be ./mlruns."""
         uri = tracking_uri(self._workspace)
         if is_workspaces(self._workspace, uri):
             return (self._workspace.artifacts / self._name).as_uri()
@@ -64,13 +64,16 @@ class SweepArtifacts:
             client.log_text(run_id, text, name)
 
     def _as_folder(self, uri: str) -> Folder | None:
-        """If we can write there. MLflow would remember a run's place, though a copy has another."""
+        """Return the folder at a URI, if we can write there without MLflow.
+
+        MLflow remembers where a run's artifacts were, which is wrong in a copy of the workspace.
+        """
         lasting = self._lasting
         is_in_s3 = isinstance(lasting, S3Folder) and uri.startswith(f"s3://{lasting.path}/")
         return open_folder(uri) if is_in_s3 or uri.startswith("file:///") else None
 
     def store_model(self, bundle: Path, model: str, run_id: str) -> StoredModel:
-        """In a place of its own, so that no upload ever writes over a version's files."""
+        """Store a model's files in a new place, so that no upload writes over a version's."""
         workspace, path = self._workspace, f"models/{model}-{uuid.uuid4().hex[:8]}"
         tracking, registry = tracking_uri(workspace), registry_uri(workspace)
         if is_server(registry) and registry != tracking:
@@ -112,7 +115,7 @@ def _copy(bundle: Path, target: Folder) -> None:
 
 
 def fetch_version(workspace: Workspace, version: ModelVersion, scratch: Path) -> Path:
-    """Its files. MLflow's own look-up asks its global registry, whichever it is given."""
+    """Fetch a version's files. MLflow's own look-up always asks its global registry."""
     uri = open_registry(workspace).get_model_version_download_uri(version.name, version.version)
     if _IN_STORAGE_TAG in version.tags:
         folder = open_folder(uri)
@@ -130,7 +133,7 @@ def fetch_version(workspace: Workspace, version: ModelVersion, scratch: Path) ->
 
 
 def _in_this_workspace(workspace: Workspace, gone: Path) -> Path:
-    """A database elsewhere keeps the path that the workspace had before it moved."""
+    """Find a model's path after the workspace moved, since an outside database has the old one."""
     tails = (gone.parts[n + 1 :] for n, part in enumerate(gone.parts) if part == "artifacts")
     for folder in (workspace.artifacts.joinpath(*tail) for tail in tails):
         if folder.is_dir():

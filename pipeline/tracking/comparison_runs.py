@@ -36,7 +36,7 @@ class ComparisonMirror(BackgroundWriter[ComparisonState]):
 
 
 def comparison_run(workspace: Workspace, state: ComparisonState) -> ParentRun:
-    """It is created if need be."""
+    """Find or create the run that holds a comparison's table."""
     client, record = open_client(workspace), state.record
     artifacts = SweepArtifacts(workspace, state.name, record.storage)
     experiment = experiment_id(client, state.name, artifacts.experiment_location)

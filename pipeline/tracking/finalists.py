@@ -63,7 +63,7 @@ def fetch_finalists(
 
 
 def why_incomparable(challenger: Card, champion: Card, pack: Pack) -> str | None:
-    """Why scoring both on the pack's validation classes would mean nothing, if it would."""
+    """Say why the two models cannot be compared on the pack's validation classes, if so."""
     ours, theirs = (training_record(card).task for card in (challenger, champion))
     if (ours.way, ours.shot) != (theirs.way, theirs.shot):
         return (

@@ -50,7 +50,7 @@ def paired_gain(gains: NDArray[np.float64], episodes: int, candidates: int) -> P
 
 @dataclass(frozen=True)
 class Gate:
-    """Its episodes follow from the digests, so asking again gives the same answer."""
+    """The judge of finalists. Its episodes follow from the digests, so its answers repeat."""
 
     pack_digest: str
     class_sizes: Sequence[int]  # of the validation split
@@ -59,7 +59,7 @@ class Gate:
     comparing_episodes: int = COMPARING_EPISODES
 
     def pick(self, finalists: Sequence[Contender]) -> tuple[int, list[Score]]:
-        """The winner's place in `finalists`, and everyone's score. The earlier one wins a tie."""
+        """Return the winner's place in `finalists`, and every score. The earlier one wins a tie."""
         episodes = self._fresh(self.picking_episodes, "pick", *sorted(f.digest for f in finalists))
         right = [finalist.hits(episodes).sum(1) for finalist in finalists]
         asked = self.shape.way * self.shape.queries

@@ -11,6 +11,8 @@ from .store import require_supported_stores
 
 
 class MlflowMirror(BackgroundWriter[Sweep]):
+    """A background thread that keeps MLflow up to date with a running sweep."""
+
     def __init__(self, workspace: Workspace) -> None:
         super().__init__("MLflow")
         require_supported_stores()
@@ -31,7 +33,7 @@ class MlflowMirror(BackgroundWriter[Sweep]):
         self._runs = runs
 
     def write_parent(self, parent: ParentRun, sweep: Sweep, last: bool) -> None:
-        """A hook for the reporting layer, which adds tables and figures to the parent run."""
+        """Add to the parent run. The reporting layer overrides this to attach its tables."""
 
     def _is_replaced(self, sweep: Sweep) -> bool:
         """Whether another driver has taken over. This one would delete that one's runs as stale."""

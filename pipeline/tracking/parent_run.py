@@ -14,6 +14,8 @@ _REPORTED_TAG = "fewsweep.trials_in_report"
 
 @dataclass(frozen=True)
 class ParentRun:
+    """A sweep's or a comparison's own run, which holds what concerns all of its trials."""
+
     client: MlflowClient
     run_id: str
     artifacts: SweepArtifacts

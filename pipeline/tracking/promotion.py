@@ -66,7 +66,11 @@ def promote(
     device: torch.device = CPU,
     progress: ProgressCallback = no_progress,
 ) -> Promotion:
-    """Validation alone decides. The test classes are read afterwards, for a new version only."""
+    """Put a sweep's best checkpoint through the gate, and make it the champion if it passes.
+
+    Only the validation classes decide. The test classes are read afterwards, for a new version
+    only.
+    """
     model_name = check_name(model_name or name)
     with tempfile.TemporaryDirectory() as scratch:
         sweep, finalists = fetch_finalists(workspace, name, storage, Path(scratch), device)
@@ -178,6 +182,7 @@ class _Promoter:
         return [contender(done, model) for done, model in enumerate(models)]
 
     def _register(self, versions: Versions, decision: Decision, bundle: Path) -> Version:
+        """Calibrate the winner, test it, and register it as a new version."""
         winner, sweep, manifest = decision.winner, self._sweep, self._pack.manifest
         assert winner
         runs = SweepRuns(self._workspace, sweep)

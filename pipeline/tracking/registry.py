@@ -25,7 +25,7 @@ def champion_uri(name: str) -> str:
 
 @contextmanager
 def downloaded_model(workspace: Workspace, reference: str) -> Iterator[Path]:
-    """`reference` is an MLflow URI, such as `models:/birds@champion`."""
+    """Fetch a model by an MLflow URI, such as `models:/birds@champion`, and yield its folder."""
     with tempfile.TemporaryDirectory() as scratch:
         try:
             folder = _download(workspace, reference, Path(scratch))

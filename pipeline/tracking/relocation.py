@@ -27,7 +27,10 @@ _COLUMNS = (
 
 
 def relocate(workspace: Workspace) -> None:
-    """In one transaction. Nothing is written to the old place, which may be the original."""
+    """Update MLflow's absolute paths in a workspace that was copied, renamed or unzipped.
+
+    It takes one transaction, and writes nothing to the old place, which may be the original.
+    """
     with closing(sqlite3.connect(workspace.mlflow_db, timeout=30)) as database, database:
         for (old,) in database.execute(_OUR_LOCATIONS).fetchall():
             if found := _LOCATION.fullmatch(old):
@@ -47,7 +50,7 @@ def _move(database: sqlite3.Connection, old: str, new: str) -> None:
 
 
 def _bring_along(old: Path, new: Path) -> None:
-    """The first release went on writing to the old place, even a champion of the new one."""
+    """Copy files that are only in the old place. The first release went on writing there."""
     if not new.exists() and os.access(old, os.R_OK | os.X_OK):
         partial = partial_name(new)
         try:

@@ -32,10 +32,10 @@ _SHORT_KEYS = {"bilinear_dim": "d", "k": "k", "alpha": "a", "beta": "b", "alignm
 
 
 class SweepRuns:
-    """Brings MLflow up to date with a sweep. Writing the same thing again changes nothing."""
+    """The runs of one sweep in MLflow. Writing the same sweep again changes nothing."""
 
     def __init__(self, workspace: Workspace, sweep: Sweep, is_driver: bool = False) -> None:
-        """Only a driver knows the sweep's latest state, so only it deletes runs that are stale."""
+        """Find the runs. Only a driver deletes stale ones, as only it knows the latest state."""
         self._space = sweep.record.space
         self.client = open_client(workspace)
         self.artifacts = SweepArtifacts(workspace, sweep.experiment, sweep.record.storage)
@@ -130,7 +130,7 @@ class SweepRuns:
 
 
 def run_name(space: Space, trial: TrialRecord) -> str:
-    """Such as `012-lrpabn-conv64-d256-cpt`."""
+    """Name a trial's run by its main settings, as in `012-lrpabn-conv64-d256-cpt`."""
     parts = [f"{trial.number:03d}", trial.method]
     if "encoder" in space.searched(trial.method):
         parts.append(str(trial.params["encoder"]).rpartition("/")[2])
@@ -168,7 +168,10 @@ def _find_runs(client: MlflowClient, experiment: str, sweep_id: str) -> list[Run
 
 
 def _metrics(trial: TrialRecord, since: int) -> list[Metric]:
-    """Steps are episodes. `val_accuracy` is the kept checkpoint's: the best so far."""
+    """List a trial's metrics from the evaluation `since` on, with episodes as their steps.
+
+    `val_accuracy` is the best so far, since that is the kept checkpoint's.
+    """
     metrics, is_complete = [], trial.state == "complete"
     last = trial.history[-1] if trial.history else None
     for index, evaluation in enumerate(trial.history[since:], since):

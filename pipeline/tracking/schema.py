@@ -31,7 +31,10 @@ def sqlite_path(uri: str) -> Path | None:
 
 
 def require_schema(uri: str, may_be_new: bool) -> None:
-    """Upgrade an earlier SQLite file, and keep a copy. Refuse all else that does not match."""
+    """Check that this MLflow can open a database, which it would otherwise upgrade unasked.
+
+    An earlier SQLite file is upgraded, and a copy of it is kept. Any other mismatch is refused.
+    """
     if (path := sqlite_path(uri)) is None:
         _require_servers_schema(uri)
     elif not may_be_new or (path.exists() and path.stat().st_size):
@@ -46,7 +49,7 @@ def require_schema(uri: str, may_be_new: bool) -> None:
 
 @cache
 def _revisions() -> list[str]:
-    """Those that this MLflow knows, the latest first."""
+    """List the schema's revisions that this MLflow knows, with the latest first."""
     scripts = ScriptDirectory(mlflow.store.db_migrations.__path__[0])
     return [script.revision for script in scripts.walk_revisions()]
 
@@ -73,7 +76,7 @@ def _read_file(path: Path) -> tuple[str, dict[str, str]]:
 
 
 def _upgrade(path: Path) -> None:
-    """On a copy, which then replaces the contents in one transaction. MLflow's own takes many."""
+    """Upgrade a copy, and write it back in one transaction. MLflow's own upgrade takes many."""
     stamp = time.strftime("%Y%m%d-%H%M%S")
     kept = path.with_name(f"{path.stem}-before-{mlflow.__version__}-{stamp}{path.suffix}")
     before, after = partial_name(path), partial_name(path)
@@ -124,7 +127,7 @@ def _too_new(database: str, version: str | None, copy: Path | None = None) -> In
 
 
 def _require_servers_schema(uri: str) -> None:
-    """Others may use such a database, and we cannot copy it, so it is never upgraded."""
+    """Check a database server's schema. It may be shared, so it is never upgraded."""
     name = uri.partition(":")[0] + "://" + uri.rpartition("@")[2].rpartition("://")[2]
     name = f"The database {name.partition('?')[0]}"  # without a password
     try:

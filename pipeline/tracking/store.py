@@ -45,7 +45,7 @@ def registry_uri(workspace: Workspace) -> str:
 
 
 def is_server(uri: str) -> bool:
-    """A server has a place of its own for artifacts. A database holds no files."""
+    """Whether a store is a server, which holds artifacts itself. A database holds no files."""
     return not uri.startswith(_DATABASES)
 
 
@@ -58,17 +58,17 @@ def has_store(workspace: Workspace) -> bool:
 
 
 def open_client(workspace: Workspace) -> MlflowClient:
-    """For experiments and runs."""
+    """Open the store of experiments and runs."""
     return _open(workspace, tracking_uri(workspace))
 
 
 def open_registry(workspace: Workspace) -> MlflowClient:
-    """For registered models."""
+    """Open the store of registered models."""
     return _open(workspace, registry_uri(workspace))
 
 
 def require_store(workspace: Workspace, uri: str) -> None:
-    """For commands that only read, and should not make an empty store in a mistyped place."""
+    """Refuse a workspace with no store, so that a mistyped path does not get an empty one."""
     if is_workspaces(workspace, uri) and not workspace.mlflow_db.is_file():
         raise InputError(
             f"{workspace.root} has no MLflow store. Give the --workspace that a sweep ran in."
@@ -90,7 +90,7 @@ def _open(workspace: Workspace, uri: str) -> MlflowClient:
 
 
 def _create(path: Path) -> None:
-    """Create it under another name, since MLflow cannot open a half-made database."""
+    """Create the database under another name first, since MLflow cannot open a half-made one."""
     for left in path.parent.glob(f".{path.name}.*"):
         left.unlink()
     partial = partial_name(path)
@@ -99,7 +99,7 @@ def _create(path: Path) -> None:
 
 
 def experiment_id(client: MlflowClient, name: str, artifacts: str | None) -> str:
-    """The experiment of that name, which is created or restored if need be."""
+    """Find the experiment of that name, and create or restore it if need be."""
     experiment = client.get_experiment_by_name(name)
     if experiment is None:
         # The tag makes the UI open on its table of training runs.

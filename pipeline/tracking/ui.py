@@ -24,7 +24,10 @@ _MAX_LINKS = 10
 def serve_ui(
     workspace: Workspace, port: int
 ) -> Iterator[tuple[str, "subprocess.Popen[bytes] | None"]]:
-    """Yields the UI's address once it answers, and its process unless the store is a server."""
+    """Start MLflow's UI, and yield its address and its process once it answers.
+
+    If the store is a server, that server's address is yielded, with no process.
+    """
     uri, registry = tracking_uri(workspace), registry_uri(workspace)
     require_store(workspace, uri)
     if uri.startswith("http"):
@@ -66,7 +69,7 @@ def serve_ui(
 
 
 def view_links(workspace: Workspace, address: str) -> dict[str, str]:
-    """The latest sweeps, each with the address of its saved view."""
+    """List the latest sweeps, each with the address of its saved view."""
     try:
         latest = open_client(workspace).search_experiments(max_results=_MAX_LINKS)
     except MlflowException:  # a server may let in the user's browser, and not this process

@@ -66,6 +66,8 @@ class Version:
 
 
 class Versions:
+    """The versions of one registered model."""
+
     def __init__(self, workspace: Workspace, name: str) -> None:
         self._workspace, self.name = workspace, check_name(name)
         self._client = open_registry(workspace)
@@ -81,7 +83,7 @@ class Versions:
             return load_model(folder, device)
 
     def find(self, card: Card) -> Version | None:
-        """The version that is this very model, if it was registered before and still loads."""
+        """Find the version that is this very model, if it was registered before and still loads."""
         query = f"name = '{self.name}' and tags.`{_MODEL_TAG}` = '{card.digest}'"
         for version in map(_version, self._client.search_model_versions(query)):
             with suppress(InputError):
@@ -119,7 +121,7 @@ class Versions:
         self._move(version, earlier, instead_of)
 
     def roll_back(self) -> tuple[Version, Version]:
-        """The champion that was, and the one that is. Deleted versions are passed over."""
+        """Restore the previous champion, skipping deleted versions. Return the old and the new."""
         if (champion := self.champion()) is None:
             names = [model.name for model in self._client.search_registered_models()]
             is_unknown = names and self.name not in names

@@ -22,9 +22,10 @@ _CURVES = (_SCORE, "val_accuracy_current", "train_loss")
 
 
 def save_sweep_views(client: MlflowClient, experiment: str, sweep: Sweep) -> None:
-    """A parallel chart drops a run that lacks one of its axes, and still says that it shows all.
+    """Save a view of all trials, and one for each method.
 
-    So the first view's has only the keys that all methods search, and each method has a view.
+    A parallel chart silently drops a run that lacks one of its axes. So the first view's chart has
+    only the keys that all methods search.
     """
     space, ours = sweep.record.space, f"tags.`{SWEEP_TAG}` = '{sweep.record.id}'"
     searched = {
@@ -42,7 +43,7 @@ def save_sweep_views(client: MlflowClient, experiment: str, sweep: Sweep) -> Non
 
 
 def save_comparison_views(client: MlflowClient, experiment: str, record: ComparisonRecord) -> None:
-    """One for each pack and shot, within which scores are from the same episodes."""
+    """Save a view for each pack and shot, within which scores are from the same episodes."""
     keys = ["encoder", "optimiser", "schedule", "lr", "train_way", "train_queries", "class_loss"]
     views = {
         f"{cell.pack}, {cell.shot}-shot": _state(
@@ -95,7 +96,7 @@ def _save(
 
 
 def view_path(experiment: Experiment) -> str | None:
-    """What follows the UI's address, if the experiment is a sweep or a comparison."""
+    """Return the path of an experiment's saved view in the UI, if it has one."""
     if _TAG + _KEY not in experiment.tags:
         return None
     query = f"viewStateShareKey={_KEY}&workflowType=machine_learning"

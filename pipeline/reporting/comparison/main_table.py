@@ -14,6 +14,7 @@ def _method_name(entry: Entry) -> str:
 
 
 def main_table(record: ComparisonRecord) -> Table:
+    """Make the table of each method's test accuracy by data set and shot."""
     found, rows = entries(record), defaultdict[str, dict[str, str]](dict)
     names = {entry.cell.method: _method_name(entry) for entry in found if entry.cell.choice}
     for entry in found:
@@ -77,7 +78,7 @@ def failures(record: ComparisonRecord) -> list[str]:
 
 
 def findings(record: ComparisonRecord) -> list[str]:
-    """For each method: what tuning did to it, and where it stands."""
+    """Say of each method what the search gained, and where the method stands."""
     found, by_method = entries(record), defaultdict[str, list[Entry]](list)
     for entry in found:
         by_method[entry.cell.method].append(entry)

@@ -14,6 +14,7 @@ _PRUNING = {"asha": "half", "strict": "quarter"}
 
 
 def protocol(record: ComparisonRecord) -> str:
+    """Write a paragraph on what the comparison did, for an author to adapt."""
     sentences = (*_data(record), *_search(record), *_testing(record))
     versions = ", ".join(f"{k} {record.versions[k]}" for k in ("fewsweep", "torch", "optuna"))
     return f"{' '.join(sentences)} We used {versions}."
@@ -59,7 +60,7 @@ def _search(record: ComparisonRecord) -> Iterable[str]:
 def _keys(
     record: ComparisonRecord, verb: str, domains: Callable[[Choice], Mapping[str, Domain]]
 ) -> Iterable[str]:
-    """What all cells have, and then each method's own."""
+    """Describe the settings that all cells share, and then each method's own."""
     cells = [
         (cell.method, [_domain(k, d) for k, d in domains(cell.choice).items() if k not in _TOLD])
         for cell in record.cells

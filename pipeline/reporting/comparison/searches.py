@@ -41,7 +41,7 @@ def expected_best_figure(record: ComparisonRecord) -> list[Part]:
 
 
 def settings_table(record: ComparisonRecord) -> list[Part]:
-    """What all cells chose is said once, under it."""
+    """Tabulate each cell's chosen settings. Those that all cells share go in a note."""
     cells = [(cell, cell.choice) for cell in record.cells if cell.choice]
     chosen = [{key: choice.tuned[key] for key in choice.searched} for _, choice in cells]
     if not cells:

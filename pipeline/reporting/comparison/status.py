@@ -18,6 +18,7 @@ def cell_name(cell: CellProgress) -> str:
 
 
 def stage(cell: CellProgress, trials: int) -> str:
+    """Say in a few words how far a cell has got."""
     if cell.has_failed:
         return "failed"
     if cell.search.trials:
@@ -46,6 +47,7 @@ def cells_table(cells: Sequence[CellProgress], trials: int) -> RenderableType:
 
 
 def describe_comparison(workspace: Workspace, state: ComparisonState) -> list[RenderableType]:
+    """Describe a comparison's progress, or its result once it has ended."""
     record, left = state.record, work_left(state.cells)
     size = f"{counted(len(record.cells), 'cell')} of {counted(record.trials, 'trial')}"
     head = f"Comparison {state.name}: {size} and {counted(record.seeds, 'seed')}."
@@ -61,7 +63,7 @@ def describe_comparison(workspace: Workspace, state: ComparisonState) -> list[Re
 
 
 def _starred(shown: Table) -> RenderableType:
-    """A pipe drops bold, so a star marks it too."""
+    """Convert a table for the terminal. A pipe drops bold, so bold cells get a star too."""
     made = table({})
     for heading, is_number in zip(shown.headings, shown.numeric, strict=True):
         made.add_column(Text(printable(heading)), justify="right" if is_number else "left")

@@ -28,6 +28,7 @@ def comparison_destination(folder: Path) -> Destination:
 
 
 def write_comparison(workspace: Workspace, state: ComparisonState, out: Destination) -> list[Path]:
+    """Write a comparison's page and files, and copy its table into MLflow."""
     record, table = state.record, main_table(state.record)
     paragraph = protocol(record)
     drafts = {"protocol.md": markdown_text(paragraph), "protocol.tex": latex_text(paragraph)}

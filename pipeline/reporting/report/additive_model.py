@@ -34,7 +34,10 @@ def additive_effects(
     points: Sequence[Mapping[str, Value]],
     scores: Sequence[float],
 ) -> dict[str, Effect]:
-    """A point leaves out a key that does not apply to it. The scores must not all be equal."""
+    """Estimate each setting's effect on the scores, which must not all be equal.
+
+    A point leaves out a key that does not apply to it.
+    """
     blocks = [_columns(domain, [p.get(key) for p in points]) for key, domain in domains.items()]
     owners = np.repeat(range(len(blocks)), [block.shape[1] for block in blocks])
     chances, weights = _averaged_fit(np.hstack(blocks), owners, np.array(scores) - np.mean(scores))
@@ -45,7 +48,7 @@ def additive_effects(
 
 
 def _columns(domain: list[Value] | Range, values: list[Value | None]) -> Array:
-    """A level for each choice, and a slope and a bend for a number. Each column is centred."""
+    """Make a setting's centred columns: one for each choice, or a number's slope and bend."""
     given = [nearest(domain, value) for value in values if value is not None]
     parts = []
     if isinstance(domain, list) and (not is_ordered(domain) or len(domain) in _UNEVEN):
@@ -61,7 +64,7 @@ def _columns(domain: list[Value] | Range, values: list[Value | None]) -> Array:
 
 
 def _places(domain: list[Value] | Range, values: list[Value]) -> Array:
-    """From -1 to 1, on the scale that the sampler searches."""
+    """Map values to between -1 and 1, on the scale that the sampler searches."""
     if isinstance(domain, list):
         return np.linspace(-1, 1, len(domain))[[domain.index(value) for value in values]]
     numbers = np.array([domain.low, domain.high, *values], float)
@@ -70,12 +73,12 @@ def _places(domain: list[Value] | Range, values: list[Value]) -> Array:
 
 
 def _averaged_fit(columns: Array, owners: NDArray[np.int_], scores: Array) -> tuple[Array, Array]:
-    """Each setting's chance of an effect, and each column's expected weight."""
+    """Return each setting's chance of an effect, and each column's expected weight."""
     gram, products = columns.T @ columns, scores @ columns
 
     @cache
     def fit(subset: frozenset[int]) -> tuple[float, Array]:
-        """Its log evidence and weights: a ridge regression's, with the noise integrated out."""
+        """Return a ridge regression's log evidence and weights, with the noise integrated out."""
         chosen, weights = np.isin(owners, list(subset)), np.zeros(len(owners))
         spreads, axes = np.linalg.eigh(gram[np.ix_(chosen, chosen)])
         along = products[chosen] @ axes

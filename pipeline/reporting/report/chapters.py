@@ -41,6 +41,7 @@ def sweep_chapter(
     device: torch.device,
     progress: ProgressCallback,
 ) -> Chapter:
+    """Make a sweep's chapter. Its models are shown only if its pack is at hand."""
     sections = study_sections(sweep)
     if sweep.best and isinstance(pack, str):
         sections.append(Section("The models", [_log_and_show(f"The models are not shown. {pack}")]))
@@ -88,6 +89,7 @@ def comparison_chapter(
     device: torch.device,
     progress: ProgressCallback,
 ) -> tuple[Chapter, list[ScoredTrial]]:
+    """Score each method's best trial on the test classes, and make a chapter of the results."""
     results: list[ScoredTrial] = []
     missing = [f"{sweep.name} has no complete trial." for sweep, _ in sweeps if not sweep.best]
     leaders = [(sweep, pack, trial) for sweep, pack in sweeps for trial in sweep.best_by_method]

@@ -18,10 +18,11 @@ _FEWEST_MEETINGS = 5
 def confusions(
     classes: Indices, chosen: NDArray[np.int64], count: int
 ) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-    """From episodes' classes [episodes, way] and labels [episodes, way, queries].
+    """Measure how often each class is taken for each other class.
 
-    Gives, as [true, given], the share of a class's queries that were given the other class when
-    an episode had both, and the number of those episodes.
+    `classes` is [episodes, way], and `chosen` has the labels given, as [episodes, way, queries].
+    Both results are indexed by [true, given]. The first is the share of a class's queries that were
+    given the other class when an episode had both. The second is the number of those episodes.
     """
     given = np.take_along_axis(classes, chosen.reshape(len(chosen), -1), 1).reshape(chosen.shape)
     labelled, meetings = np.zeros((count, count)), np.zeros((count, count), np.int64)
@@ -31,6 +32,7 @@ def confusions(
 
 
 def confusion(validation: ValidationModel) -> list[Part]:
+    """Tabulate and draw the classes that the model most often takes for one another."""
     model, shape = validation.model, validation.shape
     split = validation.pack.manifest.splits["val"]
     episodes = validation.episodes(shape, validation.task.val_episodes)

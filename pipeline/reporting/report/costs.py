@@ -28,7 +28,7 @@ _ROUNDS, _MAX_SECONDS = 5, 2.0
 
 @torch.no_grad()
 def cost(config: TrialConfig, pack: Pack, device: torch.device) -> tuple[int, float]:
-    """Parameters, and seconds for a query. Neither needs the trial's checkpoint."""
+    """Count a trial's parameters, and measure its seconds for a query. It needs no checkpoint."""
     task, recipe, size = config.task.shape(pack, "val"), config.recipe, pack.manifest.size
     network = Network(config.method, size, config.pinned).to(device).eval()
     batch = min(task.way * task.queries, pack_preprocessing(pack, recipe.eval_view).batch_size)
@@ -53,6 +53,7 @@ def cost(config: TrialConfig, pack: Pack, device: torch.device) -> tuple[int, fl
 def costs(
     sweep: Sweep, pack: Pack, encoders: Sequence[PretrainedIdentity], device: torch.device
 ) -> list[Part]:
+    """Tabulate and draw the size and speed of the best trials, beside their accuracy."""
     wanted = [*sweep.best_by_method, *(t for t in sweep.ranking if t.is_default), *sweep.ranking]
     numbers = [*dict.fromkeys(trial.number for trial in wanted)][:_MAX_ROWS]
     trials = [trial for trial in sweep.ranking if trial.number in numbers]

@@ -34,7 +34,7 @@ _WIDE_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Arial Unicode MS", "Droi
 
 @contextmanager
 def styled() -> Iterator[None]:
-    """Our Matplotlib settings. Figures must be both made and rendered in this context."""
+    """Apply our Matplotlib settings. Figures must be both made and rendered in this context."""
     installed = font_manager.get_font_names()
     with matplotlib.rc_context(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -61,7 +61,7 @@ def styled() -> Iterator[None]:
 def panels(
     count: int, width: float, height: float, columns: int = COLUMNS
 ) -> tuple[Drawing, list[Axes]]:
-    """Each panel takes `width` by `height` inches."""
+    """Make a figure of `count` panels, each of `width` by `height` inches."""
     columns = min(count, columns)
     rows = math.ceil(count / columns)
     figure = Drawing((width * columns, height * rows), layout="constrained")
@@ -73,7 +73,7 @@ def colour(place: int) -> str:
 
 
 def shape(place: int) -> str:
-    """A series' marker, which tells series apart when there are more than colours."""
+    """Choose a series' marker, which tells series apart when there are more than colours."""
     return _SHAPES[place // len(COLOURS) % len(_SHAPES)]
 
 
@@ -82,7 +82,7 @@ class _Wrapper(textwrap.TextWrapper):
 
 
 def label(text: str, width: int = 40, lines: int = 1) -> str:
-    """A user's text, shortened in the middle: look-alike names often differ at the end."""
+    """Fit a user's text to a width. It is cut in the middle, as names often differ at the end."""
     whole, wrapper = printable(text), _Wrapper(width)
     for kept in range(min(len(whole), width * lines), 0, -1):
         short = f"{whole[: kept // 2]}…{whole[-((kept + 1) // 2) :]}"
@@ -101,7 +101,7 @@ def _legend_columns(inches: float, texts: list[str]) -> int:
 
 
 def stack_panels(figure: Drawing) -> Drawing:
-    """Change it to one narrow column, in which its text can be read on a phone."""
+    """Rearrange a figure as one narrow column, so that its text can be read on a phone."""
     placed = [(axes, spec) for axes in figure.axes if (spec := axes.get_subplotspec())]
     height = min(figure.get_figheight() / placed[0][1].get_geometry()[0], _TALLEST_PANEL)
     grid = figure.add_gridspec(len(placed), 1)

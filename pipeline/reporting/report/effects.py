@@ -21,6 +21,7 @@ _OTHERS_VARY = "The other settings vary from trial to trial, unless the sweep is
 
 
 def against_settings(sweep: Sweep) -> list[Part]:
+    """Draw accuracy against each searched setting."""
     space, scored_trials, names = sweep.record.space, sweep.scored_trials, series(sweep)
     keys = [*dict.fromkeys(key for trial in scored_trials for key in sweep.searched(trial))]
     keys.sort(key=lambda key: (*_FIRST, key).index(key))
@@ -49,7 +50,7 @@ def against_settings(sweep: Sweep) -> list[Part]:
 
 
 def _places(panel: Axes, domains: list[list[Value] | Range], values: list[Value]) -> list[float]:
-    """Where the values go on the panel's x axis, which this sets up."""
+    """Set up the panel's x axis, and return where the values go on it."""
     ranges = [domain for domain in domains if isinstance(domain, Range)]
     # One method's key may be a number, and another's of that name a word.
     if ranges and is_ordered(values):
@@ -69,7 +70,7 @@ def _places(panel: Axes, domains: list[list[Value] | Range], values: list[Value]
 
 
 def _log_x(panel: Axes, span: float) -> None:
-    """Matplotlib's own labels are maths, which `styled` has turned off."""
+    """Make the x axis logarithmic. Matplotlib's own labels need maths, which `styled` turns off."""
     panel.set_xscale("log")
     panel.xaxis.set_major_locator(LogLocator(subs=(1, 3) if span < 100 else (1,), numticks=6))
     panel.xaxis.set_major_formatter(FormatStrFormatter("%g"))
@@ -77,6 +78,7 @@ def _log_x(panel: Axes, span: float) -> None:
 
 
 def factor_plane(sweep: Sweep) -> list[Part]:
+    """Draw accuracy over NDPNet's alpha and beta, if the sweep searched both."""
     trials = [t for t in sweep.scored_trials if {"alpha", "beta"} <= sweep.searched(t).keys()]
     trials = [trial for trial in trials if "learn_factors" in trial.params]  # NDPNet's head
     groups = [[t for t in trials if bool(t.pretrained) == aided] for aided in (False, True)]

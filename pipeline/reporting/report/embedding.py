@@ -15,7 +15,7 @@ _TSNE_QUERIES, _TSNE_POINTS = 30, 600
 
 
 def comparative_features(head: Head, support: Support, queries: Tensor) -> Tensor | None:
-    """[queries, way × dim]: what the head's comparator is given, if it has one.
+    """Return what the head's comparator is given, as [queries, way × dim], if it has one.
 
     A query is paired with every class. Pairing it with its own alone would give its label away.
     """
@@ -31,6 +31,7 @@ def comparative_features(head: Head, support: Support, queries: Tensor) -> Tenso
 
 
 def embedding(validation: ValidationModel) -> list[Part]:
+    """Draw a t-SNE of one episode's comparative features, as in LRPABN's Figure 6."""
     task = validation.shape
     room = sorted(validation.pack.manifest.splits["val"].counts)[-task.way] - task.shot
     task = task._replace(queries=min(room, _TSNE_QUERIES, max(1, _TSNE_POINTS // task.way)))

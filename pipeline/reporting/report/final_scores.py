@@ -13,6 +13,8 @@ from ...training.scores import Score
 
 @dataclass(frozen=True)
 class ScoredTrial:
+    """A method's best trial in a sweep, with its score on the test classes."""
+
     sweep: Sweep
     pack: Pack
     trial: TrialRecord

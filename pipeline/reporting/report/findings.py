@@ -10,6 +10,7 @@ from .leaderboards import behind
 
 
 def findings(sweep: Sweep) -> list[str]:
+    """Say in a sentence for each method whether the search beat its defaults."""
     by_method: dict[str, list[TrialRecord]] = defaultdict(list)
     for trial in (*sweep.ranking, *(t for t in sweep.trials if t.state != "complete")):
         by_method[method_of(trial)].append(trial)
@@ -17,7 +18,7 @@ def findings(sweep: Sweep) -> list[str]:
 
 
 def _finding(trials: Sequence[TrialRecord]) -> str:
-    """The best comes first."""
+    """Write the sentence for one method's trials, of which the first is the best."""
     best, defaults = trials[0], next((trial for trial in trials if trial.is_default), None)
     ended = sum(trial.state != "unfinished" for trial in trials)
     if best.state != "complete":

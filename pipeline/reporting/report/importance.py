@@ -17,7 +17,10 @@ SURE = 0.9  # the chance of an effect from which a setting is said to have matte
 
 
 def importances(sweep: Sweep, trials: Sequence[TrialRecord]) -> dict[str, Effect]:
-    """For one method, the largest first. Empty if its trials are too few or too alike."""
+    """Estimate the settings' effects in one method's trials, with the largest first.
+
+    The result is empty if the trials are too few or too alike.
+    """
     complete = [trial for trial in trials if trial.state == "complete"]
     if len(trials) < _MIN_TRIALS or not complete:
         return {}
@@ -34,6 +37,7 @@ def importances(sweep: Sweep, trials: Sequence[TrialRecord]) -> dict[str, Effect
 
 
 def importance(sweep: Sweep) -> list[Part]:
+    """Draw the settings' effects for each method, or say why they are not known."""
     names, found = series(sweep), {}
     for name in names:
         trials = [trial for trial in sweep.scored_trials if method_of(trial) == name]

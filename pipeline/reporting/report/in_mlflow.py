@@ -18,6 +18,8 @@ _ROWS_SHOWN = 10
 
 
 class ReportingMirror(MlflowMirror):
+    """A mirror that also keeps the leaderboard in the parent run, and a report at the end."""
+
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         self._shown: list[str] = []

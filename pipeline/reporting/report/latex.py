@@ -52,10 +52,10 @@ class _Column(NamedTuple):
 
 
 def latex(table: Table) -> str:
-    """To be `\\input` into a table environment. It needs the package booktabs.
+    """Write a table as LaTeX, to be `\\input` into a table environment. It needs booktabs.
 
-    A wide table is there twice. Where the line is too short for it, TeX takes the second form, in
-    which the columns go on in further blocks.
+    A wide table is written twice. Where the line is too short for the first form, TeX takes the
+    second, in which the columns go on in further blocks.
     """
     cells = zip(*table.cells, strict=True)
     columns = list(map(_Column, table.headings, cells, table.numeric))
@@ -73,7 +73,7 @@ def _least_em(columns: Sequence[_Column]) -> int:
 
 
 def _blocks(columns: Sequence[_Column]) -> list[list[_Column]]:
-    """Each fits a narrow line, and begins with the first column."""
+    """Split the columns into blocks that fit a narrow line. Each repeats the first column."""
     blocks = [list(columns[:2])]
     for column in columns[2:]:
         if _least_em([*blocks[-1], column]) > _NARROW_EM:
@@ -83,7 +83,7 @@ def _blocks(columns: Sequence[_Column]) -> list[list[_Column]]:
 
 
 def _tabular(columns: Sequence[_Column]) -> list[str]:
-    """Columns of long texts wrap, and share the width that the others leave."""
+    """Write one tabular. Columns of long texts wrap, and share the width that the others leave."""
     wrapping = sum(column.wraps for column in columns)
     taken = _least_em([c for c in columns if not c.wraps]) + _EM_BETWEEN * wrapping
     paragraph = rf"p{{\dimexpr(\linewidth-{taken:g}em)/{wrapping}\relax}}"
@@ -112,7 +112,7 @@ def _cell(cell: str, wraps: bool) -> str:
 
 
 def _breakable(text: str) -> str:
-    """A long word, such as a folder's name, may break after a sign or, failing that, anywhere."""
+    """Escape a text, and let its long words break after a sign or, failing that, anywhere."""
 
     def broken(word: str) -> str:
         if len(word) <= _NARROWEST_WRAP or "--" in word:

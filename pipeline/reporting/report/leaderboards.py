@@ -20,7 +20,7 @@ def series(sweep: Sweep) -> list[str]:
 
 
 def seconds(trial: TrialRecord) -> float:
-    """The time that a trial's worker spent in tuning, training and scoring."""
+    """Return the time that a trial's worker spent in fine-tuning, training and scoring."""
     return trial.history[-1].seconds if trial.history else 0.0
 
 
@@ -31,7 +31,7 @@ def duration(total: float) -> str:
 
 
 def saved_by_pruning(sweep: Sweep) -> float:
-    """The share of ended trials' training images that pruning saved. A failed trial saves none."""
+    """Return the share of ended trials' training that pruning saved. A failure saves none."""
     saved = spent = 0
     for trial in sweep.trials:
         if trial.state != "unfinished":
@@ -57,7 +57,7 @@ def summary(sweep: Sweep) -> list[str]:
 
 
 def leaderboards(sweep: Sweep) -> list[Part]:
-    """Scores on a pretrained encoder, and those from fewer episodes, are not ranked with others."""
+    """Tabulate the trials. Pretrained ones are ranked apart, and pruned ones are not ranked."""
     scratch = [trial for trial in sweep.ranking if not trial.pretrained]
     aided = [trial for trial in sweep.ranking if trial.pretrained]
     parts: list[Part] = [] if sweep.best else ["No trial is complete."]
@@ -77,7 +77,7 @@ def leaderboards(sweep: Sweep) -> list[Part]:
 
 
 def behind(best: TrialRecord, trial: TrialRecord, competing_trials: int) -> PairedGain | None:
-    """By how much `best`, which was picked from `competing_trials`, is better."""
+    """Measure how far `trial` is behind `best`, which was picked from `competing_trials`."""
     ours, theirs = best_evaluation(best.history), best_evaluation(trial.history)
     if trial is best or not ours.by_class or not theirs.by_class:
         return None

@@ -14,7 +14,7 @@ PAGE = "report.html"
 def report_files(
     title: str, chapters: Sequence[Chapter], kinds: Sequence[str] = ("png", "pdf")
 ) -> dict[str, bytes]:
-    """By their paths in the report's folder."""
+    """Render the page and each table and figure, by their paths in the report's folder."""
     files: dict[str, bytes] = {}
     own: dict[int, dict[str, bytes]] = {}  # by a part's id
     for chapter in chapters:
@@ -57,5 +57,5 @@ def _files(folder: str, part: Part, kinds: Sequence[str]) -> dict[str, bytes]:
 
 
 def without_links(page: bytes) -> str:
-    """For a copy that has no files beside it."""
+    """Remove the links to files, for a copy of the page that has none beside it."""
     return re.sub(r'<p class="files">.*\n', "", page.decode())

@@ -24,7 +24,7 @@ Rows = dict[str, dict[str, str]]  # by the row's name and the column's heading
 
 
 def paper_table(results: Sequence[ScoredTrial]) -> Table:
-    """A column holds scores from the very same episodes, so packs are never mixed in one."""
+    """Tabulate the test scores beside the published ones. A column's share the same episodes."""
     packs = [*dict.fromkeys(result.pack.manifest.digest for result in results)]
     by_key = defaultdict(list)
     for result in results:
@@ -88,7 +88,7 @@ def _method(result: ScoredTrial) -> str:
 
 
 def _ours(columns: dict[str, list[ScoredTrial]]) -> tuple[Rows, Records]:
-    """Our rows. Two sweeps of one method each get a row, so no test score picks between them."""
+    """Make our rows. Two sweeps of a method each get one, so no test score picks between them."""
     cells = [(heading, result) for heading, each in columns.items() for result in each]
     sharing = Counter((heading, _method(result)) for heading, result in cells)
     rows: Rows = defaultdict(dict)
@@ -121,6 +121,7 @@ def _ours(columns: dict[str, list[ScoredTrial]]) -> tuple[Rows, Records]:
 
 
 def _theirs(columns: dict[str, list[ScoredTrial]]) -> tuple[Rows, Records, list[str]]:
+    """Make the rows of published figures, and notes on how their protocols differ from ours."""
     rows: Rows = defaultdict(dict)
     records: Records = []
     marks: dict[str, str] = {}

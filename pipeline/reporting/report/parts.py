@@ -48,7 +48,7 @@ class Table:
 
     @property
     def numeric(self) -> list[bool]:
-        """For each column, whether it is to be aligned on the right."""
+        """Whether each column holds numbers, and so is aligned on the right."""
         return [all(map(_NUMBER.match, column)) for column in zip(*self.cells, strict=True)]
 
 

@@ -19,7 +19,7 @@ _PATCH_COLOURS = ("#ffd400", "#00e5ff", "#ff4dd2")
 
 
 def episode(validation: ValidationModel) -> list[Part]:
-    """As in LRPABN's Figure 4. It is the first validation episode, so no one has picked it."""
+    """Draw the first validation episode with its predicted labels, as in LRPABN's Figure 4."""
     shape = validation.shape
     (positions,) = validation.episodes(shape, 1)
     names = validation.class_names(positions, shape)
@@ -59,9 +59,9 @@ class Match(NamedTuple):
 
 
 def matches(head: ProjectedHead, support: Support, query: Tensor, own: int) -> list[Match]:
-    """The query's descriptors, each with its nearest in class `own`.
+    """Pair each of the query's descriptors with its nearest in the class `own`.
 
-    They are sorted by how much they favour that class over the likeliest other.
+    The pairs are sorted by how much they favour that class over the likeliest other.
     """
     rows = head.prepare_queries(query[None])[0]
     tables = [rows @ each.flatten(0, 1).T for each in head.prepare_support(support).by_class()]
@@ -73,6 +73,7 @@ def matches(head: ProjectedHead, support: Support, query: Tensor, own: int) -> l
 
 
 def patches(validation: ValidationModel) -> list[Part]:
+    """Draw which patches of a query and an example matched, for a head that matches patches."""
     parts = validation.model.network.head.modules()
     if (head := next((part for part in parts if isinstance(part, ProjectedHead)), None)) is None:
         return []
@@ -112,7 +113,7 @@ def _show(panel: Axes, picture: Tensor, border: str = "black", width: float = 0.
 
 
 def _outline(panel: Axes, position: int, grid: int, ink: str) -> tuple[float, float]:
-    """Draws a cell, and gives its centre."""
+    """Draw a cell of the grid, and return its centre."""
     top, left = (place / grid for place in divmod(position, grid))
     panel.add_patch(Rectangle((left, top), 1 / grid, 1 / grid, fill=False, color=ink, lw=1.5))
     return left + 0.5 / grid, top + 0.5 / grid

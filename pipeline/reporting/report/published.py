@@ -73,6 +73,7 @@ def row_name(method: str) -> str:
 
 
 def published(methods: Iterable[str]) -> list[Published]:
+    """List the published figures for these methods."""
     wanted = set(map(row_name, methods))
     with Path(__file__).with_name("published.csv").open() as file:
         _, *rows = csv.reader(file)
@@ -88,7 +89,7 @@ def _share(percent: str) -> float:
 
 
 def data_set(manifest: Manifest) -> str | None:
-    """Which of the papers' data sets the pack has the classes of, if any."""
+    """Name the papers' data set whose classes the pack has, if there is one."""
     named = _split_name(manifest).partition("-")[0]
     if manifest.split_origin.official and named in DATA_SETS:
         return named
@@ -100,7 +101,7 @@ def _split_name(manifest: Manifest) -> str:
 
 
 def differences(figure: Published, manifest: Manifest, configs: Sequence[TrialConfig]) -> list[str]:
-    """The ways in which the publication's set-up differs from the pack or from our trials."""
+    """List how the publication's set-up differs from the pack and from our trials."""
     source, found = SOURCES[figure.source], []
     is_2010 = figure.data == "cub" and source.cub_edition == 2010
     images = _CUB_2010_IMAGES if is_2010 else _IMAGES[figure.data]
@@ -123,7 +124,7 @@ def differences(figure: Published, manifest: Manifest, configs: Sequence[TrialCo
 
 
 def changed_settings(config: TrialConfig) -> dict[str, Value]:
-    """The method's settings that differ from its defaults under the trial's protocol."""
+    """Return the method's settings that differ from its defaults under the trial's protocol."""
     method, task = config.method, config.task
     given: dict[str, Value] = {"method": method.name, "protocol": config.recipe.protocol}
     given |= {"way": task.way, "shot": task.shot}

@@ -25,7 +25,7 @@ def legend(sweep: Sweep, trials: list[TrialRecord]) -> list[Line2D]:
 
 
 def compute_at_ends(sweep: Sweep) -> dict[int, float]:
-    """For each complete trial, the seconds that all workers had spent when it was last scored."""
+    """Find the seconds that all workers had spent when each complete trial was last scored."""
     spells = sorted(
         (evaluation.time, evaluation.seconds - before)
         for trial in sweep.trials
@@ -38,6 +38,7 @@ def compute_at_ends(sweep: Sweep) -> dict[int, float]:
 
 
 def search_curves(sweep: Sweep) -> list[Part]:
+    """Draw the best score against compute, and each trial's learning curve."""
     scored = [trial for trial in sweep.trials if trial.history]
     if not scored:
         return []

@@ -10,6 +10,7 @@ from .search_curves import search_curves
 
 
 def study_sections(sweep: Sweep) -> list[Section]:
+    """Make the sections that need only a sweep's study, and neither its pack nor checkpoints."""
     sections = [
         Section("What the search found", [*findings(sweep), *summary(sweep)]),
         Section("Leaderboard", leaderboards(sweep)),

@@ -9,6 +9,7 @@ from .parts import Table, split_bold
 
 
 def table_files(table: Table) -> dict[str, str]:
+    """Write a table as Markdown, LaTeX and CSV, by the names of their files."""
     formats = {"md": markdown, "tex": latex, "csv": comma_separated}
     return {f"{table.name}.{suffix}": write(table) for suffix, write in formats.items()}
 

@@ -33,6 +33,8 @@ def trial_model(
 
 @dataclass(frozen=True)
 class ValidationModel:
+    """A trial's model with the validation classes, for the figures to look into."""
+
     model: Model
     task: Task
     pack: Pack
@@ -65,7 +67,7 @@ class ValidationModel:
         return split_episode(encoded, shape.counts)
 
     def seen(self, positions: Indices) -> Tensor:
-        """[n, size, size, 3] in [0, 1]: the part of each photograph that the network sees."""
+        """Return what the network sees of each photograph, as [n, size, size, 3] in [0, 1]."""
         pixels = torch.from_numpy(self.photographs.take(positions))
         view = self.model.card.preprocessing.evaluation_view(pixels)
         return ((view + 1) / 2).clamp(0, 1).permute(0, 2, 3, 1)

@@ -45,6 +45,7 @@ def write_report(
     device: torch.device,
     progress: ProgressCallback,
 ) -> ReportFiles:
+    """Write a report on some sweeps, and copy its page into each one's parent run."""
     patterns = [PAGE, *part_patterns("", ["comparison"] if test else [])]
     for sweep in sweeps:
         patterns += part_patterns(f"{sweep.name}/", _TABLES, _FIGURES)
