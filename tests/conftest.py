@@ -5,6 +5,7 @@ import shutil
 import signal
 import sys
 import uuid
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -42,8 +43,23 @@ def isolated(monkeypatch, tmp_path):
         processes.started.pop().kill()
 
 
+@pytest.fixture(scope="session")
+def empty_mlflow(tmp_path_factory):
+    from fewsweep.pipeline.tracking import store
+
+    store._create(path := tmp_path_factory.mktemp("mlflow") / "mlflow.db")
+    return path
+
+
 @pytest.fixture
-def in_process(isolated, monkeypatch):
+def quick_mlflow(empty_mlflow, monkeypatch):
+    """A new workspace copies an empty database, which MLflow takes seconds to create."""
+    copy = partial(shutil.copyfile, empty_mlflow)
+    monkeypatch.setattr("fewsweep.pipeline.tracking.store._create", copy)
+
+
+@pytest.fixture
+def in_process(isolated, quick_mlflow, monkeypatch):
     """Trials run with no Ray, whether from `cli`, a Python function or a `processes.Command`."""
     monkeypatch.setenv("FEWSWEEP_EXECUTOR", "in-process")
     # A write that a stopped sweep did not wait for would go on here, into the next command.

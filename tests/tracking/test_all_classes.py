@@ -25,7 +25,7 @@ def uneven(images):
     return make_pack(images, Path("uneven"), splits="6/6/8")
 
 
-def test_every_class_is_scored_and_a_refit_trains_on_them(cli, uneven):
+def test_every_class_is_scored_and_a_refit_trains_on_them(cli, uneven, quick_mlflow):
     publish("dinov2", "dino", layers=2)
     settings = {"method": "prototypes", "encoder": "dino", "way": "all"}
     assert sweep_here(HERE, "frozen", uneven, **settings).best.score.way == 6

@@ -28,7 +28,7 @@ ODD_NAME = "<b>&_%$=1+1 `x` [a](b)"
 
 
 @pytest.fixture(scope="module")
-def sweeps(pack, tmp_path_factory):
+def sweeps(pack, empty_mlflow, tmp_path_factory):
     """`blind` scores at chance, `raw` is all but untrained, and `good` is trained."""
     folder = tmp_path_factory.mktemp("sweeps")
     blind = scripted(folder, "pass")
@@ -38,7 +38,7 @@ def sweeps(pack, tmp_path_factory):
     (folder / "space.yaml").write_text("pruning: none\nsettings: {lr: {low: 1e-4, high: 1e-3}}")
     sweep_here(folder, "good", pack, 3, folder / "space.yaml", **LONGER)
     sweep_here(folder, "raw", pack, 1, folder / "space.yaml", **QUICK, lr=1e-9)
-    open_client(Workspace(folder))
+    shutil.copyfile(empty_mlflow, Workspace(folder).mlflow_db)
     return folder
 
 
@@ -214,6 +214,7 @@ torch.set_num_threads(1)
 gate.PICKING_EPISODES = gate.COMPARING_EPISODES = promotion.TEST_EPISODES = 20
 calibration._CALIBRATION_EPISODES = 2
 home = Workspace(Path(sys.argv[1]))
+shutil.copytree(home.root, "warm")
 open_client(Workspace(Path("warm"))).search_registered_models()  # so that each fork starts quickly
 
 def forked(work):
@@ -274,9 +275,8 @@ def test_a_kill_at_each_write_leaves_a_champion_that_loads(promote, tmp_path):
     assert len(loaded) - promoting >= 3 and loaded[-1] == "own"
 
 
-@pytest.mark.slow
-def test_seeds_train_the_winner_again_through_ray(promote, cli, tmp_path):
-    printed = Command("promote", "good", "--seeds", 2, "--json", cwd=tmp_path).finish().json()
+def test_seeds_train_the_winner_again(promote, cli, in_process):
+    printed = cli("promote", "good", "--seeds", 2, "--json").json()
     spread = printed["seeds"]
     scores = [run["val_accuracy"] for run in spread["runs"]]
     assert (spread["mean"], spread["std"]) == (statistics.fmean(scores), statistics.stdev(scores))

@@ -28,7 +28,7 @@ CHAMPION = "models:/birds@champion"
 
 
 @pytest.fixture
-def birds(pack):
+def birds(pack, quick_mlflow):
     sweep_here(HERE, "birds", pack, **QUICK)
 
 
@@ -41,7 +41,7 @@ def files(root):
     return {path: path.read_bytes() for path in Path(root).rglob("*") if path.is_file()}
 
 
-def test_a_copy_is_a_workspace_of_its_own(cli, images, evaluate):
+def test_a_copy_is_a_workspace_of_its_own(cli, images, evaluate, quick_mlflow):
     pack = make_pack(images, HERE / "packs/birds-1", splits="10/5/5")
     sweep_here(HERE, "birds", pack, **QUICK)
     assert cli("promote", "birds").code == 0
@@ -66,14 +66,15 @@ def test_a_champion_that_was_stored_in_the_old_place_is_brought_along(cli, birds
     assert evaluate("--workspace", "copy").code == 0
 
 
-@pytest.mark.parametrize("kept_bytes", [0, 50, 100_000])
-def test_a_damaged_database_gets_a_remedy_that_works(cli, birds, evaluate, tmp_path, kept_bytes):
+def test_a_damaged_database_gets_a_remedy_that_works(cli, birds, evaluate):
     cli("promote", "birds")
     HERE.rename("w")  # since MLflow keeps its connections open, for the life of this process
     database, there = Path("w/mlflow.db"), ["--workspace", "w"]
-    database.write_bytes(database.read_bytes()[:kept_bytes])
-    for result in (evaluate(*there), cli("promote", "birds", *there), cli("ui", *there)):
-        assert result.code == 2 and "mlflow.db is damaged" in result.err
+    whole = database.read_bytes()
+    for kept_bytes in (0, 50, 100_000):
+        database.write_bytes(whole[:kept_bytes])
+        for result in (evaluate(*there), cli("promote", "birds", *there), cli("ui", *there)):
+            assert result.code == 2 and "mlflow.db is damaged" in result.err
     database.unlink()
     assert cli("promote", "birds", *there).code == evaluate(*there).code == 0
 

@@ -13,6 +13,8 @@ from fewsweep.pipeline.workspace import Workspace
 from processes import Command, free_port
 from sweeps import HERE, sweep_here
 
+pytestmark = pytest.mark.usefixtures("quick_mlflow")
+
 AXES = ["bilinear_dim", "alignment_loss", "k", "alpha", "beta"]
 
 
