@@ -30,7 +30,7 @@ from fewsweep.pipeline.data.progress import no_progress
 from fewsweep.pipeline.data.shards import open_shard
 from fewsweep.pipeline.data.sources import read_source
 from fewsweep.pipeline.environment import dedicated_process
-from fewsweep.pipeline.inspection.embeddings import Embedder
+from fewsweep.pipeline.inspection.findings import Embedder
 from fewsweep.pipeline.inspection.wrong_labels import fit_labels
 
 from .memory import resident

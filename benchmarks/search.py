@@ -9,9 +9,9 @@ import statistics
 
 from fewsweep.models.devices import choose_device
 from fewsweep.pipeline.commands.sweep_runner import run_and_show_sweep
-from fewsweep.pipeline.reporting.report.final_scores import score_on_test
 from fewsweep.pipeline.reporting.report.leaderboards import described, saved_by_pruning
-from fewsweep.pipeline.reporting.report.validation_model import trial_model
+from fewsweep.pipeline.reporting.report.model_figures import trial_model
+from fewsweep.pipeline.reporting.report.paper_table import score_on_test
 from fewsweep.pipeline.search.lookup import read_sweep
 from fewsweep.pipeline.search.resources import ClusterOptions
 from fewsweep.pipeline.search.retrieval import sweep_pack

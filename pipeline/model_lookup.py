@@ -29,7 +29,7 @@ def model_folder(workspace: Workspace, reference: str) -> Iterator[Path]:
             raise InputError(f"{folder} is a gallery, and this needs a model.")
         yield folder
         return
-    from .tracking.registry import downloaded_model  # late, so that a folder needs no MLflow
+    from .tracking.artifacts import downloaded_model  # late, so that a folder needs no MLflow
 
     with downloaded_model(workspace, reference) as folder:
         yield folder

@@ -37,7 +37,7 @@ def _print(result: "Result", as_json: bool) -> None:
 
 
 def _demo(demo: Command, **keywords: Any) -> None:
-    from ..reporting.command_lines import after_the_demo
+    from ..reporting.status import after_the_demo
 
     result = show(demo, **keywords)
     print(

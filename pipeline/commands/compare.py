@@ -9,9 +9,9 @@ from ...models.errors import FewsweepError, InputError
 from ..comparison.records import ComparisonState, Progress
 from ..comparison.results import entries
 from ..data.progress import ProgressCallback
-from ..reporting.comparison.live import ComparisonDisplay
-from ..reporting.comparison.status import describe_comparison
+from ..reporting.comparison_table import describe_comparison
 from ..reporting.console import progress_console
+from ..reporting.live import ComparisonDisplay
 from ..search.resources import ClusterOptions
 from ..workspace import Workspace, check_name, local_path
 from . import options as opt
@@ -68,8 +68,8 @@ def _drive(
     plan = read_plan(file, workspace.cache)
     # And these only now, so that bad input is refused sooner.
     from ..comparison.launch import run_comparison
-    from ..reporting.comparison.writing import comparison_destination, write_comparison
-    from ..tracking.comparison_runs import ComparisonMirror
+    from ..reporting.comparison_page import comparison_destination, write_comparison
+    from ..tracking.runs import ComparisonMirror
     from ..training.process import tune_process
 
     out = comparison_destination(folder)

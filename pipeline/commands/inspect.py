@@ -19,8 +19,7 @@ from ..data.pack import Pack
 from ..data.packing import write_pack
 from ..data.plan import Plan
 from ..data.progress import ProgressCallback
-from ..inspection.embeddings import Embedder
-from ..inspection.findings import Suspect, inspect_pack
+from ..inspection.findings import Embedder, Suspect, inspect_pack
 from ..model_lookup import open_model
 from ..reporting.inspection import FIXES, PAGE, describe_findings, write_findings
 from ..reporting.progress import progress_bars

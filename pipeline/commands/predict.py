@@ -21,8 +21,7 @@ from ..deployment.gallery import GalleryReader, is_gallery
 from ..deployment.labelling import Labeller, Prediction, encode_support
 from ..model_lookup import open_model
 from ..reporting.console import progress_console
-from ..reporting.predictions import Columns, describe_predictions
-from ..reporting.predictions_page import PredictionsPage
+from ..reporting.predictions import Columns, PredictionsPage, describe_predictions
 from ..reporting.progress import PlainProgress
 from ..workspace import Workspace, local_path
 from . import options as opt

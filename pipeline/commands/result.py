@@ -10,8 +10,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from ..reporting.console import plain_text
-from ..reporting.notebook import as_html
+from ..reporting.console import as_html, plain_text
 from ..reporting.tables import printable, table
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from ...models.errors import InputError
 from ...models.settings import Value
 from ..comparison.records import ComparisonState
 from ..comparison.stored import comparison_names, find_comparison
-from ..reporting.comparison.status import comparisons_table, describe_comparison
+from ..reporting.comparison_table import comparisons_table, describe_comparison
 from ..reporting.status import describe_activity, describe_sweep, describe_trial, sweeps_table
 from ..reporting.tables import pretrained_note
 from ..search.lookup import read_sweep_or_local_copy, sweep_names

@@ -8,8 +8,7 @@ from ..data.fixes import DROP, KEEP, RELABEL
 from ..data.progress import no_progress
 from ..data.threads import in_parallel
 from ..inspection.findings import MAX_SHOWN, Findings, Photo
-from .pages import render_page
-from .tables import counted, csv_text, printable
+from .tables import counted, csv_text, printable, render_page
 
 PAGE, FIXES = "inspection.html", "fixes.csv"
 

@@ -15,8 +15,7 @@ from rich.progress import (
 )
 
 from ..data.progress import MINOR_STAGES, ProgressCallback, describe_count
-from .console import progress_console
-from .notebook import NotebookDisplay, in_notebook
+from .console import NotebookDisplay, in_notebook, progress_console
 
 PERIOD_SECONDS = 10.0  # before a stage's first line; later ones come more and more slowly
 _LONGEST_PERIOD_SECONDS = 120.0

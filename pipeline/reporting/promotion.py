@@ -4,8 +4,8 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from ..search.seeds import SeedSummary
+from ..tracking.artifacts import champion_uri
 from ..tracking.promotion import Decision, Promotion
-from ..tracking.registry import champion_uri
 from ..tracking.versions import Version
 from .tables import marked, pretrained_note, table
 

@@ -1,37 +1,48 @@
-"""Where a sweep's artifacts and models go, so that they last as long as MLflow's record of them.
+"""Storing artifacts and models so that they last as long as MLflow's record, and fetching them.
 
 S3 is reached as the rest of `--storage` is, because MLflow would need boto3 for it.
 """
 
 import logging
 import os
+import re
 import shutil
+import tempfile
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from mlflow import MlflowClient
 from mlflow.artifacts import download_artifacts
 from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
 
 from ...models.errors import InputError
 from ..data.storage import Folder, LocalFolder, S3Folder, explain_storage_errors, open_folder
 from ..search.lookup import SweepLocation
 from ..workspace import Workspace
-from .relocation import local_folder
 from .store import (
     experiment_id,
     is_server,
     is_workspaces,
+    local_folder,
     open_client,
     open_registry,
     registry_uri,
+    require_store,
     tracking_uri,
 )
 
 log = logging.getLogger(__name__)
 
+
 _IN_STORAGE_TAG = "fewsweep.in_storage"  # of a version whose files we wrote to S3
+
+CHAMPION = "champion"
+
+_REGISTERED = re.compile(r"models:/(?P<name>[^/@]+)(?:@(?P<alias>[^/@]+)|/(?P<version>\d+))/?")
 
 
 class StoredModel(NamedTuple):
@@ -145,3 +156,40 @@ def _in_this_workspace(workspace: Workspace, gone: Path) -> Path:
 
 def _as_uri(folder: Folder) -> str:
     return folder.path.as_uri() if isinstance(folder, LocalFolder) else str(folder)
+
+
+def champion_uri(name: str) -> str:
+    return f"models:/{name}@{CHAMPION}"
+
+
+@contextmanager
+def downloaded_model(workspace: Workspace, reference: str) -> Iterator[Path]:
+    """Fetch a model by an MLflow URI, such as `models:/birds@champion`, and yield its folder."""
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            folder = _download(workspace, reference, Path(scratch))
+        except MlflowException as error:
+            raise InputError(
+                f"Cannot fetch {reference}: {error.message.rstrip('.')}. Check the name and "
+                "--workspace, or run `fewsweep promote` first."
+            ) from None
+        try:
+            yield folder
+        except InputError as error:
+            raise InputError(str(error).replace(str(folder), reference)) from None
+
+
+def _download(workspace: Workspace, reference: str, scratch: Path) -> Path:
+    if reference.startswith("runs:/"):
+        require_store(workspace, tracking_uri(workspace))
+        uri = open_client(workspace).tracking_uri
+        return Path(download_artifacts(reference, dst_path=str(scratch), tracking_uri=uri))
+    if not (parts := _REGISTERED.fullmatch(reference)):
+        raise InputError(f"{reference} must be models:/NAME@ALIAS or models:/NAME/VERSION.")
+    require_store(workspace, registry_uri(workspace))
+    client, name = open_registry(workspace), parts["name"]
+    if parts["version"]:
+        version = client.get_model_version(name, parts["version"])
+    else:
+        version = client.get_model_version_by_alias(name, parts["alias"])
+    return fetch_version(workspace, version, scratch)

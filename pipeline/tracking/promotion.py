@@ -1,5 +1,6 @@
-"""Putting a sweep's best checkpoint through the gate, and making it the champion if it passes."""
+"""Putting a sweep's best checkpoints through the gate, and making the winner the champion."""
 
+import logging
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,9 +10,9 @@ import torch
 from numpy.typing import NDArray
 
 from ...models import VERSION
-from ...models.checkpoint import Model
+from ...models.checkpoint import Card, Model
 from ...models.devices import CPU
-from ...models.errors import InputError
+from ...models.errors import Damaged, InputError, listing
 from ..data.episodes import require_fit
 from ..data.pack import Pack
 from ..data.progress import ProgressCallback, no_progress
@@ -21,21 +22,92 @@ from ..deployment.calibration import with_calibration, with_temperatures
 from ..deployment.export import write_bundle
 from ..deployment.model_card import FinalistScores, PairedGain, PromotionRecord
 from ..deployment.strangers import unknown_on_test
-from ..search.records import Sweep
-from ..search.retrieval import sweep_pack
+from ..search.lookup import read_sweep
+from ..search.records import Sweep, TrialRecord
+from ..search.retrieval import NotKept, fetch_checkpoint, sweep_pack
+from ..training.data_overlap import overlap
 from ..training.evaluation import by_way_and_shot, evaluate
 from ..training.features import model_inputs
 from ..training.scoring import score_episodes
 from ..training.training_record import training_record
 from ..workspace import Workspace, check_name
-from .finalists import Finalist, fetch_finalists, why_incomparable
-from .gate import COMPARING_EPISODES, PICKING_EPISODES, Contender, Gate
+from .gate import COMPARING_EPISODES, FINALISTS, PICKING_EPISODES, Contender, Gate
 from .runs import SweepRuns
 from .versions import Version, Versions, locked_registry
+
+log = logging.getLogger(__name__)
+
 
 TEST_EPISODES = 600
 
 _REMEDY = "Give another --model, or --force to replace it unmeasured."
+
+
+@dataclass(frozen=True)
+class Finalist:
+    trial: TrialRecord
+    folder: Path
+    model: Model
+
+
+def fetch_finalists(
+    workspace: Workspace, name: str, storage: str | None, scratch: Path, device: torch.device
+) -> tuple[Sweep, list[Finalist]]:
+    """Copy the best trials' checkpoints, best first. Those that are damaged are passed over.
+
+    A live driver may delete one after the study is read, and the study is then read again.
+    """
+    lost: list[int] = []
+    while (sweep := read_sweep(workspace, name, storage)).best:
+        finalists, faults = [], {}
+        for trial in sweep.ranking[: min(FINALISTS, sweep.record.keep)]:
+            folder = scratch / str(trial.number)
+            try:
+                model = fetch_checkpoint(workspace, sweep, trial.number, folder, device)
+                finalists.append(Finalist(trial, folder, model))
+            except Damaged as error:
+                faults[trial.number] = error
+        missing = [number for number, error in faults.items() if isinstance(error, NotKept)]
+        if missing and missing != lost:
+            lost = missing
+            continue
+        if not finalists:
+            raise InputError(
+                f"No finalist of {name!r} has a checkpoint to promote. Restore them, or run the "
+                f"sweep further. {' '.join(map(str, faults.values()))}"
+            )
+        for number, fault in faults.items():
+            log.warning("Trial %d is passed over. %s", number, fault)
+        return sweep, finalists
+    raise InputError(
+        f"The sweep {name!r} has no complete trial to promote. See `fewsweep status {name}`, and "
+        "run the sweep further."
+    )
+
+
+def why_incomparable(challenger: Card, champion: Card, pack: Pack) -> str | None:
+    """Say why the two models cannot be compared on the pack's validation classes, if so."""
+    ours, theirs = (training_record(card).task for card in (challenger, champion))
+    if (ours.way, ours.shot) != (theirs.way, theirs.shot):
+        return (
+            f"the champion was chosen for {theirs.way}-way {theirs.shot}-shot episodes, and these "
+            f"trials for {ours.way}-way {ours.shot}-shot"
+        )
+    if champion.preprocessing.crop != pack.manifest.crop:
+        cropped = "champion's" if champion.preprocessing.crop else "sweep's"
+        return f"only the {cropped} images were packed with --crop"
+    if champion.preprocessing.size > pack.manifest.size:
+        return (
+            f"the champion takes {champion.preprocessing.size} px images, and this pack's are "
+            f"{pack.manifest.size} px"
+        )
+    # Only the champion needs this check: the challenger's own pack has disjoint splits.
+    seen = overlap(champion, pack, "val")
+    if seen.classes:
+        return f"the champion trained on the validation classes {listing(seen.classes, 3)}"
+    if seen.images:
+        return f"the champion trained on {seen.images:,} of the validation images"
+    return None
 
 
 @dataclass(frozen=True)

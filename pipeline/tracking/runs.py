@@ -1,19 +1,33 @@
-"""A sweep as MLflow runs: one parent, and exactly one child for each trial."""
+"""Sweeps and comparisons as MLflow runs: one parent, and exactly one child for each trial."""
 
 import time
+from dataclasses import dataclass
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 
 from ...search_spaces.space import Space
+from ..comparison.records import ComparisonState
+from ..search.background_writer import BackgroundWriter
+from ..search.lease import read_lease
+from ..search.lookup import SweepLocation
 from ..search.records import Sweep, TrialRecord
 from ..search.tuning_policy import fine_tuned_blocks
 from ..training.scores import best_evaluation
 from ..workspace import Workspace
 from .artifacts import SweepArtifacts
-from .parent_run import ParentRun
-from .store import DIGEST_TAG, SWEEP_TAG, experiment_id, open_client
-from .views import save_sweep_views
+from .store import (
+    DIGEST_TAG,
+    LONGEST_TAG,
+    SWEEP_TAG,
+    experiment_id,
+    has_store,
+    open_client,
+    require_supported_stores,
+)
+from .ui import save_comparison_views, save_sweep_views
+
+_REPORTED_TAG = "fewsweep.trials_in_report"
 
 TRIAL_TAG = "fewsweep.trial"
 STATE_TAG = "fewsweep.state"
@@ -29,6 +43,48 @@ _STATUS = {
 }
 _ENDED = ("FINISHED", "FAILED")
 _SHORT_KEYS = {"bilinear_dim": "d", "k": "k", "alpha": "a", "beta": "b", "alignment_loss": ""}
+
+_COMPARISON_TAG = "fewsweep.comparison"
+
+
+@dataclass(frozen=True)
+class ParentRun:
+    """A sweep's or a comparison's own run, which holds what concerns all of its trials."""
+
+    client: MlflowClient
+    run_id: str
+    artifacts: SweepArtifacts
+
+    def attach(self, name: str, text: str) -> None:
+        self.artifacts.log_text(self.client, self.run_id, name, text)
+
+    def describe(self, markdown: str) -> None:
+        self.client.set_tag(self.run_id, "mlflow.note.content", markdown[:LONGEST_TAG])
+
+    def attach_report(self, sweep: Sweep, name: str, page: str) -> None:
+        self.attach(name, page)
+        self.client.set_tag(self.run_id, _REPORTED_TAG, _ended(sweep))
+
+    def has_report(self, sweep: Sweep) -> bool:
+        """Whether the attached report covers all the trials that have ended."""
+        return self.client.get_run(self.run_id).data.tags.get(_REPORTED_TAG) == _ended(sweep)
+
+
+def find_parent(workspace: Workspace, sweep: Sweep) -> ParentRun | None:
+    if not has_store(workspace):
+        return None
+    client = open_client(workspace)
+    if (experiment := client.get_experiment_by_name(sweep.experiment)) is None:
+        return None
+    query = f"tags.`{SWEEP_TAG}` = '{sweep.record.id}' and attributes.run_name = '{sweep.name}'"
+    runs = client.search_runs([experiment.experiment_id], query)
+    parents = (run for run in runs if "mlflow.parentRunId" not in run.data.tags)
+    artifacts = SweepArtifacts(workspace, sweep.experiment, sweep.record.storage)
+    return next((ParentRun(client, run.info.run_id, artifacts) for run in parents), None)
+
+
+def _ended(sweep: Sweep) -> str:
+    return str(len(sweep.trials) - sweep.count("unfinished"))
 
 
 class SweepRuns:
@@ -197,3 +253,68 @@ def _metrics(trial: TrialRecord, since: int) -> list[Metric]:
 
 def _millis(seconds: float) -> int:
     return round(seconds * 1000)
+
+
+class MlflowMirror(BackgroundWriter[Sweep]):
+    """A background thread that keeps MLflow up to date with a running sweep."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__("MLflow")
+        require_supported_stores()
+        self._workspace = workspace
+        self._runs: SweepRuns | None = None
+
+    def write(self, sweep: Sweep, last: bool) -> None:
+        if not sweep.trials:
+            return
+        # Unset while it works: after a failure a write may have landed unacknowledged, so the
+        # runs are looked up afresh.
+        runs, self._runs = self._runs, None
+        if runs is None and self._is_replaced(sweep):
+            return
+        runs = runs or SweepRuns(self._workspace, sweep, is_driver=True)
+        runs.write(sweep)
+        self.write_parent(runs.parent, sweep, last)
+        self._runs = runs
+
+    def write_parent(self, parent: ParentRun, sweep: Sweep, last: bool) -> None:
+        """Add to the parent run. The reporting layer overrides this to attach its tables."""
+
+    def _is_replaced(self, sweep: Sweep) -> bool:
+        """Whether another driver has taken over. This one would delete that one's runs as stale."""
+        lease = read_lease(SweepLocation.of_sweep(self._workspace, sweep).folder)
+        return lease is None or lease.id != sweep.record.leases[-1]
+
+
+class ComparisonMirror(BackgroundWriter[ComparisonState]):
+    """The mirror of a comparison, in which one thread writes for all of its sweeps."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__("MLflow")
+        require_supported_stores()
+        self._workspace, self._has_views = workspace, False
+        self._mirrors: dict[str, MlflowMirror] = {}
+        self._written: dict[str, Sweep] = {}
+
+    def write(self, state: ComparisonState, last: bool) -> None:
+        if not self._has_views:
+            run = comparison_run(self._workspace, state)
+            experiment = run.client.get_run(run.run_id).info.experiment_id
+            save_comparison_views(run.client, experiment, state.record)
+            self._has_views = True
+        for name, sweep in state.sweeps.items():
+            if self._written.get(name) is not sweep:
+                self._mirrors.setdefault(name, MlflowMirror(self._workspace)).write(sweep, last)
+                self._written[name] = sweep
+
+
+def comparison_run(workspace: Workspace, state: ComparisonState) -> ParentRun:
+    """Find or create the run that holds a comparison's table."""
+    client, record = open_client(workspace), state.record
+    artifacts = SweepArtifacts(workspace, state.name, record.storage)
+    experiment = experiment_id(client, state.name, artifacts.experiment_location)
+    if found := client.search_runs([experiment], f"tags.`{_COMPARISON_TAG}` = '{record.id}'"):
+        return ParentRun(client, found[0].info.run_id, artifacts)
+    run = client.create_run(experiment, None, {_COMPARISON_TAG: record.id}, state.name)
+    client.set_terminated(run.info.run_id)
+    return ParentRun(client, run.info.run_id, artifacts)

@@ -20,8 +20,7 @@ from ...models.errors import FewsweepError, InputError, suggest
 from ..deployment.model_card import PromotionRecord, model_card
 from ..training.scores import Score
 from ..workspace import Workspace, check_name
-from .artifacts import StoredModel
-from .registry import CHAMPION, downloaded_model
+from .artifacts import CHAMPION, StoredModel, downloaded_model
 from .runs import PRETRAINED_TAG, TRIAL_TAG
 from .store import DIGEST_TAG, open_registry, registry_uri, require_store
 

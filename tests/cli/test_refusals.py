@@ -11,7 +11,7 @@ import pytest
 from fewsweep.pipeline.data.manifest import read_manifest
 from fewsweep.pipeline.data.splits import _PUBLISHED
 from fewsweep.pipeline.reporting import progress
-from fewsweep.pipeline.reporting.report import importance, published
+from fewsweep.pipeline.reporting.report import importance, paper_table
 from helpers import TINY, make_pack, noise_folders, sets
 from sweeps import HERE, made_up_sweep
 
@@ -74,8 +74,8 @@ def test_the_two_lists_of_dn4_are_told_apart():
     )
     assert len({*later.splits["test"].classes} & {*papers.splits["test"].classes}) == 10
     assert "2023" in later.split_origin.description
-    figure = next(each for each in published.published(["atlnet"]) if each.data == "cub")
-    marks = ["; ".join(published.differences(figure, each, [])) for each in (later, papers)]
+    figure = next(each for each in paper_table.published(["atlnet"]) if each.data == "cub")
+    marks = ["; ".join(paper_table.differences(figure, each, [])) for each in (later, papers)]
     assert ["another split" in mark for mark in marks] == [True, False]
     assert all("the 2010 edition" in mark for mark in marks)
     old = later.model_dump(mode="json") | {"version": 1}

@@ -11,7 +11,7 @@ from scipy.stats import binomtest
 
 import fewsweep
 from fewsweep import Gallery
-from fewsweep.pipeline.reporting import predictions_page
+from fewsweep.pipeline.reporting import predictions
 
 ODD_NAME = "<b>&_%$=1+1"
 
@@ -43,7 +43,7 @@ def test_a_table_from_support_keeps_its_columns(cli, gallery, calibrated_model, 
 
 
 def test_the_page_has_the_least_sure_first_and_names_as_text(cli, gallery, species, monkeypatch):
-    monkeypatch.setattr(predictions_page, "MAX_QUERIES", 4)
+    monkeypatch.setattr(predictions, "MAX_QUERIES", 4)
     Gallery.open("g").add({ODD_NAME: species[5][0]})
     Path("bad.jpg").write_text("no picture")
     predict = ("predict", "g", *species[5], "bad.jpg", *species[14], "--html", "out/page.html")

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fewsweep.pipeline.reporting.report.latex import latex
-from fewsweep.pipeline.reporting.report.parts import Bold, Table
+from fewsweep.pipeline.reporting.report.parts import Bold, Table, latex
 
 SETTINGS = "encoder=hf:facebook/dinov2-small relation_loss=cross_entropy bilinear_dim=1024"
 ROWS = {

@@ -13,20 +13,17 @@ from fewsweep.models.heads.base import FeatureShape, Support
 from fewsweep.models.heads.projected import ProjectedHead, ProjectedSettings
 from fewsweep.models.network import Network
 from fewsweep.pipeline.data.manifest import SplitOrigin
-from fewsweep.pipeline.reporting.report import published
-from fewsweep.pipeline.reporting.report.additive_model import additive_effects
-from fewsweep.pipeline.reporting.report.confusion import confusions
+from fewsweep.pipeline.reporting.report import paper_table
 from fewsweep.pipeline.reporting.report.drawing import label
-from fewsweep.pipeline.reporting.report.effects import against_settings
-from fewsweep.pipeline.reporting.report.embedding import comparative_features
-from fewsweep.pipeline.reporting.report.findings import findings
-from fewsweep.pipeline.reporting.report.importance import SURE, importance
-from fewsweep.pipeline.reporting.report.latex import latex
-from fewsweep.pipeline.reporting.report.leaderboards import leaderboards, saved_by_pruning
-from fewsweep.pipeline.reporting.report.parts import Table
-from fewsweep.pipeline.reporting.report.photographs import matches
-from fewsweep.pipeline.reporting.report.search_curves import compute_at_ends
-from fewsweep.pipeline.reporting.report.table_files import comma_separated, markdown
+from fewsweep.pipeline.reporting.report.importance import SURE, additive_effects, importance
+from fewsweep.pipeline.reporting.report.leaderboards import findings, leaderboards, saved_by_pruning
+from fewsweep.pipeline.reporting.report.model_figures import (
+    comparative_features,
+    confusions,
+    matches,
+)
+from fewsweep.pipeline.reporting.report.parts import Table, comma_separated, latex, markdown
+from fewsweep.pipeline.reporting.report.search_figures import against_settings, compute_at_ends
 from fewsweep.pipeline.search.scheduler import final_score
 from fewsweep.pipeline.training.config import TrialConfig
 from fewsweep.search_spaces.reader import read_space
@@ -220,16 +217,16 @@ def test_comparative_features_have_one_row_for_each_query(settings, width):
 
 
 def test_published_figures_are_marked_by_what_differs(pack):
-    figure = next(f for f in published.published(["lrpabn"]) if (f.data, f.shot) == ("dogs", 1))
+    figure = next(f for f in paper_table.published(["lrpabn"]) if (f.data, f.shot) == ("dogs", 1))
     assert figure == ("lrpabn-4", "lrpabn_cpt", "dogs", 1, 0.4572, 0.0075)
     origin = SplitOrigin(description="dogs-dn4, as published with DN4", official=True)
     whole = {"train": pack.manifest.splits["train"].model_copy(update={"counts": [20_500]})}
     dogs = pack.manifest.model_copy(update={"size": 84, "split_origin": origin, "splits": whole})
-    assert (published.data_set(dogs), published.data_set(pack.manifest)) == ("dogs", None)
+    assert (paper_table.data_set(dogs), paper_table.data_set(pack.manifest)) == ("dogs", None)
 
     def differences(manifest, **settings):
         config = TrialConfig.parse({"method": "lrpabn", "protocol": "lrpabn-2", **settings})
-        return published.differences(figure, manifest, [config])
+        return paper_table.differences(figure, manifest, [config])
 
     assert differences(dogs, seed=3) == []
     assert differences(dogs, transform="none") == ["the method's own settings"]

@@ -18,7 +18,7 @@ from fewsweep.pipeline.search.lookup import read_sweep
 from fewsweep.pipeline.search.node import NodeRequirements, check_node, installed_versions
 from fewsweep.pipeline.search.records import SweepSpec
 from fewsweep.pipeline.search.worker import LeasedFolder
-from fewsweep.pipeline.tracking.mirror import MlflowMirror
+from fewsweep.pipeline.tracking.runs import MlflowMirror
 from fewsweep.pipeline.workspace import Workspace, trial_path
 from fewsweep.search_spaces.reader import read_space
 from helpers import TINY, evaluation, sets

@@ -14,7 +14,7 @@ from mlflow.store.db.utils import _get_alembic_config
 from mlflow.store.tracking.dbmodels.initial_models import Base
 
 import servers
-from fewsweep.pipeline.tracking import schema
+from fewsweep.pipeline.tracking import store
 from fewsweep.pipeline.tracking.store import open_client
 from fewsweep.pipeline.workspace import Workspace, sqlite_uri
 from helpers import make_pack
@@ -85,7 +85,7 @@ def earlier_database(uri):
     with engine.begin() as connection:
         config = _get_alembic_config(uri)
         config.attributes["connection"] = connection
-        command.upgrade(config, schema._revisions()[1])
+        command.upgrade(config, store._revisions()[1])
     engine.dispose()
 
 
@@ -97,12 +97,12 @@ def revision(path):
 def test_an_upgrade_keeps_a_copy_and_tells_both_sides(cli, caplog, monkeypatch):
     HERE.mkdir()
     earlier_database(sqlite_uri(Workspace(HERE).mlflow_db))
-    latest, earlier = schema._revisions()[:2]
+    latest, earlier = store._revisions()[:2]
     open_client(Workspace(HERE)).search_experiments()
     (kept,) = HERE.glob("mlflow-before-*")
     assert (revision(HERE / "mlflow.db"), revision(kept)) == (latest, earlier)
     assert kept.name in caplog.text
-    monkeypatch.setattr(schema, "_revisions", lambda: [earlier])
+    monkeypatch.setattr(store, "_revisions", lambda: [earlier])
     refused = cli("export", CHAMPION, "out")
     assert refused.code == 2
     assert f"pip install mlflow=={mlflow.__version__}" in refused.err and kept.name in refused.err

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from browser import chromium
+from fewsweep.pipeline.reporting.report.drawing import without_links
 from fewsweep.pipeline.reporting.report.in_mlflow import ReportingMirror
-from fewsweep.pipeline.reporting.report.page import without_links
-from fewsweep.pipeline.tracking.parent_run import find_parent
+from fewsweep.pipeline.tracking.runs import find_parent
 from fewsweep.pipeline.workspace import Workspace
 from processes import Command, free_port
 from sweeps import HERE, sweep_here

@@ -20,7 +20,7 @@ from ..tables import pretrained_note
 from .drawing import ACCURACY, add_legend, colour, panels, shape
 from .leaderboards import series, trial_row
 from .parts import Figure, Part, Table
-from .search_curves import legend
+from .search_figures import legend
 
 _MAX_ROWS = 24
 _ROUNDS, _MAX_SECONDS = 5, 2.0

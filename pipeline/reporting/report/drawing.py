@@ -1,4 +1,4 @@
-"""The look that all figures share, and turning one into a file."""
+"""Drawing a report: the look that its figures share, and rendering its page and files."""
 
 import io
 import logging
@@ -6,7 +6,7 @@ import math
 import re
 import textwrap
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import matplotlib
@@ -16,9 +16,11 @@ from matplotlib.figure import Figure as Drawing
 from matplotlib.lines import Line2D
 
 from ....models.errors import listing
-from ..tables import printable
+from ..tables import printable, render_page
+from .parts import Chapter, Document, Figure, Part, Table, split_bold, table_files
 
 log = logging.getLogger(__name__)
+
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers, and then others.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#000000", "#e69f00", "#56b4e9", "#8c564b")
@@ -30,6 +32,8 @@ _PHONE_INCHES, _TALLEST_PANEL = 3.7, 3.6
 _SHAPES = "osD^v"
 # For scripts that matplotlib's own font lacks.
 _WIDE_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "Arial Unicode MS", "Droid Sans Fallback")
+
+PAGE = "report.html"
 
 
 @contextmanager
@@ -123,3 +127,53 @@ def render(figure: Drawing, kind: str) -> bytes:
     out = io.BytesIO()
     figure.savefig(out, format=kind, dpi=150)
     return out.getvalue()
+
+
+def report_files(
+    title: str, chapters: Sequence[Chapter], kinds: Sequence[str] = ("png", "pdf")
+) -> dict[str, bytes]:
+    """Render the page and each table and figure, by their paths in the report's folder."""
+    files: dict[str, bytes] = {}
+    own: dict[int, dict[str, bytes]] = {}  # by a part's id
+    for chapter in chapters:
+        for part in (part for section in chapter.sections for part in section.parts):
+            own[id(part)] = _files(chapter.folder, part, kinds)
+            files |= own[id(part)]
+
+    def pictures(figure: Figure) -> tuple[int, bytes, bytes | None]:
+        """Return a figure's width in the page, and its PNGs for a wide screen and a phone."""
+        width = round(figure.drawing.get_figwidth() * 105)
+        narrow = None if figure.is_grid else render(stack_panels(figure.drawing), "png")
+        return width, next(iter(own[id(figure)].values())), narrow
+
+    page = render_page(
+        "report.html",
+        title=title,
+        chapters=chapters,
+        pictures=pictures,
+        files_of=lambda part: own[id(part)],
+        split_bold=split_bold,
+    )
+    return files | {PAGE: page}
+
+
+def part_patterns(folder: str, tables: Sequence[str], figures: Sequence[str] = ()) -> list[str]:
+    """List the paths of the files of tables and figures with these names, which may be globs."""
+    return [
+        *(f"tables/{folder}{name}.{kind}" for name in tables for kind in ("md", "tex", "csv")),
+        *(f"figures/{folder}{name}.{kind}" for name in figures for kind in ("png", "pdf")),
+    ]
+
+
+def _files(folder: str, part: Part, kinds: Sequence[str]) -> dict[str, bytes]:
+    if isinstance(part, Figure):
+        return {f"figures/{folder}{part.name}.{kind}": render(part.drawing, kind) for kind in kinds}
+    if isinstance(part, Table):
+        return {f"tables/{folder}{name}": text.encode() for name, text in table_files(part).items()}
+    texts = part.files if isinstance(part, Document) else {}
+    return {name: text.encode() for name, text in texts.items()}
+
+
+def without_links(page: bytes) -> str:
+    """Remove the links to files, for a copy of the page that has none beside it."""
+    return re.sub(r'<p class="files">.*\n', "", page.decode())

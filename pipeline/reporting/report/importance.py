@@ -1,19 +1,111 @@
-"""How far each setting moves accuracy, and whether the trials can tell."""
+"""How far each setting moves accuracy, when there are hardly more trials than settings.
 
-from collections.abc import Sequence
+A score is taken as a sum of one effect for each setting, and noise. It is not known which settings
+have an effect at all, so the fits of their subsets are averaged, each by how probable it is.
+Settings that only ever changed together then share the credit, and neither is sure.
+"""
 
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import NDArray
+from scipy.special import expit, logsumexp, softmax
 
+from ....models.settings import Value
+from ....search_spaces.space import Range, is_ordered, nearest
 from ...search.records import Sweep, TrialRecord
 from ...search.scheduler import final_score
 from ..status import method_of
-from .additive_model import Effect, additive_effects
 from .drawing import colour, label, panels
 from .leaderboards import series
 from .parts import Figure, Part
 
+Array = NDArray[np.float64]
+
+_PRIOR_ODDS = 0.5  # that a setting has an effect
+_SIGNALS = np.geomspace(1, 1000, 7)[:, None]  # an effect's variance, in units of the noise's
+_UNEVEN = range(4, 13)  # lists of so many numbers may fit no parabola, and are short enough
+_ROUNDS, _BURN_IN = 500, 50  # of Gibbs sampling over the subsets
+
 _MIN_TRIALS = 8
 SURE = 0.9  # the chance of an effect from which a setting is said to have mattered
+
+
+class Effect(NamedTuple):
+    size: float  # between the best and the worst value that was tried
+    chance: float  # that the setting has any
+
+
+def additive_effects(
+    domains: Mapping[str, list[Value] | Range],
+    points: Sequence[Mapping[str, Value]],
+    scores: Sequence[float],
+) -> dict[str, Effect]:
+    """Estimate each setting's effect on the scores, which must not all be equal.
+
+    A point leaves out a key that does not apply to it.
+    """
+    blocks = [_columns(domain, [p.get(key) for p in points]) for key, domain in domains.items()]
+    owners = np.repeat(range(len(blocks)), [block.shape[1] for block in blocks])
+    chances, weights = _averaged_fit(np.hstack(blocks), owners, np.array(scores) - np.mean(scores))
+    return {
+        key: Effect(float(np.ptp(blocks[place] @ weights[owners == place])), float(chances[place]))
+        for place, key in enumerate(domains)
+    }
+
+
+def _columns(domain: list[Value] | Range, values: list[Value | None]) -> Array:
+    """Make a setting's centred columns: one for each choice, or a number's slope and bend."""
+    given = [nearest(domain, value) for value in values if value is not None]
+    parts = []
+    if isinstance(domain, list) and (not is_ordered(domain) or len(domain) in _UNEVEN):
+        choices = dict.fromkeys(given)
+        parts.append(np.array([[value == each for each in choices] for value in given], float))
+    if isinstance(domain, Range) or is_ordered(domain):
+        x = _places(domain, given)
+        parts.append(np.column_stack([x, x**2]) / np.sqrt(2))  # the ends differ as two words do
+    used = np.hstack(parts) / np.sqrt(len(parts))
+    columns = np.zeros((len(values), used.shape[1]))
+    columns[[value is not None for value in values]] = used - used.mean(0)
+    return columns
+
+
+def _places(domain: list[Value] | Range, values: list[Value]) -> Array:
+    """Map values to between -1 and 1, on the scale that the sampler searches."""
+    if isinstance(domain, list):
+        return np.linspace(-1, 1, len(domain))[[domain.index(value) for value in values]]
+    numbers = np.array([domain.low, domain.high, *values], float)
+    numbers = np.log(numbers) if domain.log else numbers
+    return np.interp(numbers[2:], numbers[:2], [-1, 1])
+
+
+def _averaged_fit(columns: Array, owners: NDArray[np.int_], scores: Array) -> tuple[Array, Array]:
+    """Return each setting's chance of an effect, and each column's expected weight."""
+    gram, products = columns.T @ columns, scores @ columns
+
+    @cache
+    def fit(subset: frozenset[int]) -> tuple[float, Array]:
+        """Return a ridge regression's log evidence and weights, with the noise integrated out."""
+        chosen, weights = np.isin(owners, list(subset)), np.zeros(len(owners))
+        spreads, axes = np.linalg.eigh(gram[np.ix_(chosen, chosen)])
+        along = products[chosen] @ axes
+        ridge = along / (spreads + 1 / _SIGNALS)
+        misfit = (len(scores) - 1) * np.log(scores @ scores - ridge @ along)
+        evidence = -(np.log1p(_SIGNALS * spreads).sum(1) + misfit) / 2
+        weights[chosen] = axes @ (softmax(evidence) @ ridge)
+        return float(logsumexp(evidence)), weights
+
+    random, subset = np.random.default_rng(0), frozenset[int]()
+    chances, weights = np.zeros((_ROUNDS, owners[-1] + 1)), np.zeros((_ROUNDS, len(owners)))
+    for turn, key in np.ndindex(chances.shape):
+        wider, narrower = subset | {key}, subset - {key}
+        chances[turn, key] = expit(fit(wider)[0] - fit(narrower)[0] + np.log(_PRIOR_ODDS))
+        subset = wider if random.random() < chances[turn, key] else narrower
+        weights[turn] = fit(subset)[1]
+    return chances[_BURN_IN:].mean(0), weights[_BURN_IN:].mean(0)
 
 
 def importances(sweep: Sweep, trials: Sequence[TrialRecord]) -> dict[str, Effect]:

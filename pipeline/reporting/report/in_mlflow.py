@@ -5,13 +5,10 @@ import time
 from dataclasses import replace
 
 from ...search.records import Sweep
-from ...tracking.mirror import MlflowMirror
-from ...tracking.parent_run import ParentRun
+from ...tracking.runs import MlflowMirror, ParentRun
 from ...workspace import Workspace
-from .findings import findings
-from .leaderboards import leaderboards, summary
-from .parts import Chapter, Section, Table
-from .table_files import markdown, markdown_text, table_files
+from .leaderboards import findings, leaderboards, summary
+from .parts import Chapter, Section, Table, markdown, markdown_text, table_files
 
 _PERIOD_SECONDS = 15.0
 _ROWS_SHOWN = 10
@@ -45,9 +42,8 @@ class ReportingMirror(MlflowMirror):
 
 def _attach_report(parent: ParentRun, sweep: Sweep) -> None:
     # Imported late, since matplotlib would delay the first trial.
-    from .drawing import styled
-    from .page import PAGE, report_files, without_links
-    from .study_sections import study_sections
+    from .drawing import PAGE, report_files, styled, without_links
+    from .search_figures import study_sections
 
     more = f"For their sizes, speeds and photographs, run: fewsweep report {sweep.name} --out DIR"
     with styled():

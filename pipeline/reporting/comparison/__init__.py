@@ -1,1 +1,0 @@
-"""A comparison for people: its progress, its table, and its page."""
