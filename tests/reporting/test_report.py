@@ -125,7 +125,9 @@ def test_scores_by_class_are_those_of_the_scored_episodes(odd):
         assert sum(scored.by_class) / 5 == pytest.approx(scored.score.accuracy, abs=1e-4)
 
 
-def test_several_sweeps_give_the_papers_table(pack, cli):
+def test_several_sweeps_give_the_papers_table(pack, cli, monkeypatch):
+    # The other tests draw the models, which takes most of a report's time.
+    monkeypatch.setattr("fewsweep.pipeline.reporting.report.writing._model_parts", lambda *_: [])
     lines = (_PUBLISHED / "cub-dn4.csv").read_text().splitlines()[1:]
     names = [line.rpartition(",")[0] for line in lines]
     cub = make_pack(
