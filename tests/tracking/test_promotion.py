@@ -13,6 +13,7 @@ from markdown_it import MarkdownIt
 
 from fewsweep.models.devices import CPU
 from fewsweep.pipeline import api
+from fewsweep.pipeline.data.manifest import MANIFEST
 from fewsweep.pipeline.model_lookup import model_folder, open_model
 from fewsweep.pipeline.tracking.store import open_client
 from fewsweep.pipeline.workspace import Workspace
@@ -151,6 +152,7 @@ def test_a_comparison_that_means_nothing_is_refused(promote, pack, images, tmp_p
         pack = make_pack(source, tmp_path / "pack", splits="10/5/5", **options)
     if change == "crop":  # the drawn images have no boxes
         pack.manifest.crop = True
+        (pack.folder / MANIFEST).write_text(pack.manifest.model_dump_json())
     sweep_here(HERE, "other", pack, **QUICK, **settings)
     promote("other")
     refused = promote("good")
