@@ -19,7 +19,7 @@ from graphs import act_out_graphs, take_the_gpus_paths
 from helpers import shaken
 from processes import environment_without
 
-pytestmark = pytest.mark.long
+pytestmark = pytest.mark.slow
 
 
 def matched(ours, plain):

@@ -160,7 +160,7 @@ for folder, (fill, last) in zip(folders, [
 """
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize("mounted", [False, True])
 def test_an_empty_folder_is_filled_where_it_is(images, pack, model, examples, tmp_path, mounted):
     folders = [tmp_path / name for name in "abcd"]
@@ -207,7 +207,7 @@ def killed_at_each_step(monkeypatch, work):
         yield Path(str(step))
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["train", "inspect", "pack", "gallery"])
 def test_a_command_is_repeated_after_a_kill_at_any_step(
     monkeypatch, pack, model, examples, command

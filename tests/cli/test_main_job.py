@@ -18,7 +18,7 @@ from helpers import TINY, sets
 from processes import Command, free_port
 from sweeps import trial_runs
 
-pytestmark = pytest.mark.long
+pytestmark = pytest.mark.slow
 
 TRIALS = 8
 

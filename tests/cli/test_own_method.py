@@ -21,7 +21,7 @@ def test_the_manuals_example_is_short():
     assert len(CODE.splitlines()) < 30
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_it_is_swept_and_its_champion_outlives_the_file(cli, pack, tmp_path):
     mine = tmp_path / "My Project"
     mine.mkdir()

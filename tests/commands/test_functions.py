@@ -103,7 +103,7 @@ def test_pack_train_evaluate_and_export(cli, images):
     assert_is_the_commands(fewsweep.methods(["dn4", "frn"]), cli("methods", "dn4", "frn", "--json"))
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_status_promote_rollback_and_report(cli, pack, caplog):
     sweep_here(HERE, "a", pack, 2, "joint", episodes=2)
     sweep_here(HERE, "b", pack, method="protonet", episodes=1)

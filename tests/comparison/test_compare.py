@@ -15,7 +15,7 @@ from fewsweep.pipeline.tracking.store import open_client
 from fewsweep.pipeline.workspace import Workspace
 from sweeps import HERE
 
-pytestmark = pytest.mark.long
+pytestmark = pytest.mark.slow
 
 SETTINGS = {"episodes": 2, "eval_every": 2, "queries": 1, "val_episodes": 10}
 MINE = """

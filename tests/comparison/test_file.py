@@ -90,7 +90,7 @@ def test_a_users_own_file_in_the_output_is_not_written_over(compare):
     assert "would be lost" in compare(file="paper/repeat.yaml", out="paper").err
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_comparison_replaces_only_its_own_untouched_files(compare, cli):
     file = f"packs: {{a: a.pack}}\nmethods: protonet\ntrials: 2\nseeds: 1\n{SMALL}"
     Path("out").mkdir()

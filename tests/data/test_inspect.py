@@ -48,7 +48,7 @@ def photos():
     return ["photos", "--splits", "s.csv", "--size", 32]
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_from_a_folder_to_a_mended_pack(cli, photos, encoders):
     before = {path: path.stat().st_ctime_ns for path in Path("photos").rglob("*")}
     inspect = ["inspect", *photos, "--encoder", encoders / "resnet", "--out", "out"]

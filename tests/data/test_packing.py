@@ -153,7 +153,7 @@ main()
 """
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_killed_pack_leaves_a_whole_pack_or_none(source, tmp_path):
     folder, sizes = tmp_path / "out" / "pack", []
     for moment in itertools.count():

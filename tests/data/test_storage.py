@@ -9,7 +9,7 @@ from fewsweep.pipeline.data.transfer import fetch_pack, open_pack, store_pack
 from helpers import TINY, sets
 
 
-@pytest.fixture(params=["disk", pytest.param("s3", marks=pytest.mark.long)])
+@pytest.fixture(params=["disk", pytest.param("s3", marks=pytest.mark.slow)])
 def folder(request, tmp_path):
     return open_folder(request.getfixturevalue("bucket") if request.param == "s3" else "shared")
 
@@ -76,7 +76,7 @@ def test_another_pack_or_a_damaged_one_is_not_taken(pack, tmp_path):
     assert not list(tmp_path.glob("packs/*/manifest.json"))
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_commands_take_a_pack_in_a_bucket(cli, pack, bucket, tmp_path):
     with pytest.raises(InputError, match="is not a pack"):
         open_pack(bucket, tmp_path)

@@ -216,7 +216,7 @@ for step in itertools.count():
 """
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_kill_at_any_step_leaves_the_old_gallery_or_the_new(gallery, species, lay_out, tmp_path):
     lay_out("more", {"a": species[0][1:2], "d": species[3][:1]})
     Program(sys.executable, "-c", KILLING, cwd=tmp_path, env={"OMP_NUM_THREADS": "1"}).finish()

@@ -19,7 +19,7 @@ from helpers import make_trainer
 from processes import Program, answers, environment_without, free_port
 from sweeps import scripted, sweep_here
 
-pytestmark = pytest.mark.long
+pytestmark = pytest.mark.slow
 
 QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 LABELS = ["007", "None", "<b>&_%$=1+1 é"]

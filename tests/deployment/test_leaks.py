@@ -106,7 +106,7 @@ def test_a_model_and_its_refit_hold_no_path(cli, pack, encoder, place, examples,
     assert cli("refit", "out", "--pack", pack.folder, "--out", "refit").code == 0
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_registered_version_holds_no_path_and_is_known_again(cli, pack, encoder, place):
     sweep_here(HERE, "birds", pack, method="prototypes", encoder=str(encoder))
     promoted = cli("promote", "birds", "--json").json()

@@ -136,7 +136,7 @@ def trained(pack, **settings):
     return fewsweep.train(pack=pack.folder, out="m", settings=TINY | {"episodes": 2} | settings)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize("is_pretrained", [False, True])
 @pytest.mark.parametrize("method", sorted(METHODS.keys() - {"gnn"}))
 def test_every_method_keeps_a_gallery(pack, species, encoders, method, is_pretrained):
@@ -156,7 +156,7 @@ def test_every_method_keeps_a_gallery(pack, species, encoders, method, is_pretra
         assert [one.top for one in before] == [[c for c in one.top if c != "d"] for one in after]
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_gnn_is_refused_by_name_and_still_predicts(pack, species):
     model = trained(pack, method="gnn")
     examples = {str(number): files[:1] for number, files in enumerate(species[:5])}
@@ -193,7 +193,7 @@ def test_a_model_without_a_calibration_says_so(cli, model, pack, species, lay_ou
     assert not cli("predict", model, "--support", "examples", species[3][0]).err.count("Note")
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_champion_and_a_trial_are_calibrated_alike(cli, pack, species):
     sweep_here(HERE, "birds", pack, method="protonet")
     cli("promote", "birds")

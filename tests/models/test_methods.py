@@ -103,7 +103,7 @@ def test_the_parameter_counts_of_table_v(row, count):
 
 
 @pytest.mark.parametrize("name", TRAINED)
-@pytest.mark.long
+@pytest.mark.slow
 def test_it_learns_a_small_task(name):
     network, before = trained(name)
     after = accuracy(network)
@@ -120,7 +120,7 @@ def test_every_weight_gets_a_finite_gradient(name):
 
 
 @pytest.mark.parametrize("name", VARIANTS)
-@pytest.mark.long
+@pytest.mark.slow
 def test_it_reloads_to_the_same_scores(name, tmp_path):
     (network, _), (images, _) = trained(name), task(ONE_SHOT, 1)
     preprocessing = Preprocessing(size=SIZE, stored_size=38, view="crop", crop=False)
@@ -131,7 +131,7 @@ def test_it_reloads_to_the_same_scores(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", VARIANTS)
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_query_scores_the_same_alone_shuffled_or_beside_noise(name, monkeypatch):
     (network, _), (images, _) = trained(name), task(ONE_SHOT, 1)
     support, queries = images.tensor_split([WAY])
@@ -152,7 +152,7 @@ def test_a_query_scores_the_same_alone_shuffled_or_beside_noise(name, monkeypatc
 
 
 @pytest.mark.parametrize("name", VARIANTS)
-@pytest.mark.long
+@pytest.mark.slow
 def test_reordering_the_classes_reorders_the_scores(name):
     counts, order = (2, 1, 3, 1, 2), [3, 0, 4, 2, 1]
     (network, _), (images, _) = trained(name), task(counts, 1)
@@ -166,7 +166,7 @@ def test_reordering_the_classes_reorders_the_scores(name):
     "counts", [(1, 1), (3, 3, 3), (1,) * 9, (4,) * 5, (1, 6, 2, 1, 3)], ids=str
 )
 @pytest.mark.parametrize("name", TRAINED)
-@pytest.mark.long
+@pytest.mark.slow
 def test_any_way_shot_and_unequal_support(name, counts):
     network, _ = trained(name)
     tasks = [task(counts, 4) for _ in range(24 // len(counts))]

@@ -13,7 +13,7 @@ from fewsweep.models.heads.base import Support
 from helpers import assert_same_values_and_gradients
 
 triton = pytest.importorskip("triton")
-pytestmark = pytest.mark.long
+pytestmark = pytest.mark.slow
 
 
 def compare_with_the_table():

@@ -4,6 +4,8 @@ import json
 import shutil
 from pathlib import Path
 
+import pytest
+
 import fewsweep.models
 from fewsweep.pipeline.search.lookup import read_sweep
 from fewsweep.pipeline.workspace import Workspace
@@ -11,6 +13,8 @@ from helpers import TINY, sets
 from processes import Command
 from servers import Cluster
 from sweeps import HERE, assert_accounted_for, assert_as_if_undisturbed, scripted
+
+pytestmark = pytest.mark.slow
 
 # Each step notes where it ran and what it has open. Episodes 3 and 6 wait to be let through.
 # `act` is the trial's number, and the head counts its episodes in a buffer, which resumes with it.

@@ -2,10 +2,14 @@
 
 import shutil
 
+import pytest
+
 import fewsweep
 from processes import Command
 from servers import Cluster
 from sweeps import HERE, scripted
+
+pytestmark = pytest.mark.slow
 
 HELD_IN_FINAL_RUNS = """
 while os.path.exists("{0}/hold") and any(pathlib.Path("{0}").glob("*/sweeps/*-seeds-*")):

@@ -9,6 +9,8 @@ from helpers import CPU, TINY, sets
 from processes import Command
 from sweeps import HERE, assert_accounted_for, assert_as_if_undisturbed, scripted, trial_runs
 
+pytestmark = pytest.mark.slow
+
 FAULTS = """
 if act == "raises":
     raise KeyError("a plain bug")

@@ -3,12 +3,16 @@
 import random
 import time
 
+import pytest
+
 from fewsweep.pipeline.search.lease import read_lease
 from fewsweep.pipeline.search.lookup import SweepLocation, find_sweep
 from fewsweep.pipeline.workspace import Workspace
 from helpers import TINY, sets
 from processes import Command, until
 from sweeps import HERE, assert_accounted_for, assert_as_if_undisturbed
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_driver_killed_at_random_moments_loses_nothing(cli, pack, tmp_path, request):

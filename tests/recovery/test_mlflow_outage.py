@@ -1,11 +1,15 @@
 import signal
 
+import pytest
+
 import servers
 from fewsweep.pipeline.search.lookup import read_sweep
 from fewsweep.pipeline.workspace import Workspace
 from helpers import TINY, sets
 from processes import Command, answers, free_port
 from sweeps import HERE, assert_accounted_for, scripted, trial_runs
+
+pytestmark = pytest.mark.slow
 
 
 def test_training_goes_on_without_mlflow_and_the_mirror_catches_up(

@@ -4,12 +4,16 @@ import signal
 import time
 from types import SimpleNamespace
 
+import pytest
+
 from fewsweep.pipeline.search import signals
 from fewsweep.pipeline.search.lookup import read_sweep
 from fewsweep.pipeline.workspace import Workspace
 from helpers import TINY, sets
 from processes import Command
 from sweeps import HERE, assert_accounted_for, scripted, trial_runs
+
+pytestmark = pytest.mark.slow
 
 LIMIT = 15
 

@@ -24,7 +24,7 @@ from fewsweep.search_spaces.reader import read_space
 from helpers import TINY, evaluation, make_pack, noise_folders
 from sweeps import HERE, sweep_here
 
-pytestmark = pytest.mark.long
+pytestmark = pytest.mark.slow
 
 NAMES = ["<b>&_%$=1+1", "$x^2$", "=1+1", "_hidden", "<script>document.title=1<"]
 

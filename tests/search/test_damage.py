@@ -44,7 +44,7 @@ def test_a_damaged_study_is_read_from_its_copy(cli, birds):
         assert read_sweep(Workspace(HERE), "birds", "storage").trials == birds.trials
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_promote_passes_over_what_is_damaged_or_was_trained_on_another_pack(cli, images, birds):
     best, second, third = birds.ranking
     (HERE / "sweeps/birds/lease.json").write_bytes(b"")

@@ -15,7 +15,7 @@ from fewsweep.pipeline.training.training_record import training_record
 from helpers import make_pack, make_trainer, noise_folders
 from sweeps import HERE, sweep_here
 
-pytestmark = pytest.mark.long
+pytestmark = pytest.mark.slow
 
 CHAMPION = "models:/birds@champion"
 

@@ -19,7 +19,7 @@ def steady(name, right_by_class, seen=None):
     return Contender(name, hits)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize(("trials", "champions_trials"), [(5, 1), (200, 20)])
 def test_equal_models_seldom_replace_even_a_steady_champion(trials, champions_trials):
     assert promotion_rate([0.0] * trials, champions_trials, champion_share=0) <= 0.05

@@ -21,7 +21,7 @@ from helpers import TINY, make_pack, sets
 from processes import Command, Program
 from sweeps import HERE, scripted, sweep_here
 
-pytestmark = pytest.mark.long
+pytestmark = pytest.mark.slow
 
 QUICK = {"method": "protonet", "eval_every": 8}
 LONGER = {"method": "protonet", "episodes": 80, "eval_every": 80}

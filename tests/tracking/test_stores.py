@@ -21,7 +21,7 @@ from helpers import make_pack
 from processes import Command, answers, free_port
 from sweeps import HERE, sweep_here
 
-pytestmark = pytest.mark.long
+pytestmark = pytest.mark.slow
 
 QUICK = {"method": "protonet", "eval_every": 8}
 CHAMPION = "models:/birds@champion"

@@ -111,7 +111,7 @@ def test_the_gpus_search_finds_the_cpus_neighbours():
         assert ours.tolist() == plain.tolist()
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize("encoder", ["frae", "conv64"])
 def test_an_encoder_compiles_as_one_graph_once(pack, tmp_path, monkeypatch, encoder):
     """With the compiler's tracing, of both passes, and without its slow generation of code."""

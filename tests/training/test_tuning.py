@@ -132,7 +132,7 @@ main()
 """
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_killed_trial_ends_with_the_same_weights(cli, pack, dino, tmp_path):
     settings = sets(**TINY, method="lrpabn", encoder=dino, tune_blocks=2, tune_epochs=20)
     train = ["train", "--pack", pack.folder, *settings]
