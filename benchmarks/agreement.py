@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from fewsweep.models.kernels.library import SWITCH
 from fewsweep.models.settings import Value
-from fewsweep.pipeline.training.cuda_graphs import WARM_UP
-from fewsweep.pipeline.training.muon import Muon
+from fewsweep.pipeline.training.optimiser import Muon
+from fewsweep.pipeline.training.phases.episodic import WARM_UP
 from fewsweep.pipeline.training.process import tune_process
 from fewsweep.pipeline.training.trainer import Trainer
 

@@ -1,4 +1,8 @@
-"""The CPU's table."""
+"""The CPU's table.
+
+Each side runs in a new process. Our training times are the median of three rounds, and the rest are
+single runs. Peak memory is that of the process, without the loader's workers.
+"""
 
 from dataclasses import replace
 from functools import partial

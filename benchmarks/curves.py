@@ -18,10 +18,10 @@ from fewsweep.pipeline.data.pack import Pack
 from fewsweep.pipeline.data.storage import LocalFolder
 from fewsweep.pipeline.search.points import fit_preset, known_points, trial_config
 from fewsweep.pipeline.search.study import draw_value
-from fewsweep.pipeline.training.build import build_trainer
 from fewsweep.pipeline.training.config import TrialConfig
 from fewsweep.pipeline.training.process import tune_process
 from fewsweep.pipeline.training.scoring import Diverged
+from fewsweep.pipeline.training.trainer import build_trainer
 from fewsweep.search_spaces.reader import read_space
 from fewsweep.search_spaces.space import Point, Space
 

@@ -1,4 +1,7 @@
-"""The GPU's table: every method checked, the times, and then real training."""
+"""The GPU's table: every method checked, the times, and then real training.
+
+The targets are for an H100 with 16 cores.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -25,9 +25,8 @@ from torch import Tensor
 
 import fewsweep
 from fewsweep.models.devices import choose_device
-from fewsweep.pipeline.data.pack import Pack
+from fewsweep.pipeline.data.pack import Pack, open_shard
 from fewsweep.pipeline.data.progress import no_progress
-from fewsweep.pipeline.data.shards import open_shard
 from fewsweep.pipeline.data.sources import read_source
 from fewsweep.pipeline.environment import dedicated_process
 from fewsweep.pipeline.inspection.findings import Embedder

@@ -17,14 +17,12 @@ import torch
 from fewsweep.models.settings import Value
 from fewsweep.pipeline.data.pack import Pack
 from fewsweep.pipeline.data.storage import LocalFolder
-from fewsweep.pipeline.training.build import build_trainer
 from fewsweep.pipeline.training.config import TrialConfig
-from fewsweep.pipeline.training.cuda_graphs import WARM_UP
-from fewsweep.pipeline.training.phases.episodic import EpisodicPhase
+from fewsweep.pipeline.training.phases.episodic import WARM_UP, EpisodicPhase
 from fewsweep.pipeline.training.process import tune_process
 from fewsweep.pipeline.training.scores import Evaluation
 from fewsweep.pipeline.training.scoring import score_episodes
-from fewsweep.pipeline.training.trainer import Trainer
+from fewsweep.pipeline.training.trainer import Trainer, build_trainer
 
 from .measuring import Gauge, Timing, Workload, pace
 

@@ -5,7 +5,7 @@ Its pruned trials are trained again, to their end. The same command resumes thos
 
 import argparse
 
-from fewsweep.pipeline.commands.sweep_runner import run_and_show_sweep
+from fewsweep.pipeline.commands.sweep import run_and_show_sweep
 from fewsweep.pipeline.reporting.report.leaderboards import described
 from fewsweep.pipeline.search.lookup import read_sweep
 from fewsweep.pipeline.search.records import SweepRequest

@@ -8,7 +8,7 @@ import argparse
 import statistics
 
 from fewsweep.models.devices import choose_device
-from fewsweep.pipeline.commands.sweep_runner import run_and_show_sweep
+from fewsweep.pipeline.commands.sweep import run_and_show_sweep
 from fewsweep.pipeline.reporting.report.leaderboards import described, saved_by_pruning
 from fewsweep.pipeline.reporting.report.model_figures import trial_model
 from fewsweep.pipeline.reporting.report.paper_table import score_on_test

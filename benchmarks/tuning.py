@@ -18,11 +18,11 @@ from fewsweep.models.pretrained.source import find_encoder, is_timm, library
 from fewsweep.pipeline.data.packing import write_pack
 from fewsweep.pipeline.data.plan import PackOptions, plan_pack
 from fewsweep.pipeline.data.storage import LocalFolder
-from fewsweep.pipeline.training.build import build_trainer
 from fewsweep.pipeline.training.config import TrialConfig
+from fewsweep.pipeline.training.fine_tuning import BATCH
 from fewsweep.pipeline.training.phases.tuning import FineTuningPhase
 from fewsweep.pipeline.training.process import tune_process
-from fewsweep.pipeline.training.tuning.classifier import BATCH
+from fewsweep.pipeline.training.trainer import build_trainer
 
 from .bench import CORES, Bench
 from .measuring import Gauge, Timing, pace

@@ -23,8 +23,7 @@ from fewsweep.models import custom
 from fewsweep.models.encoders import ENCODERS
 from fewsweep.models.images import MAX_PIXELS, MAX_SIZE, MIN_SIZE
 from fewsweep.models.network import MAX_HEAD_PARAMETERS
-from fewsweep.models.paper_rows import ROWS
-from fewsweep.models.registry import METHODS
+from fewsweep.models.registry import METHODS, ROWS
 from fewsweep.pipeline.cli.app import declaration
 from fewsweep.pipeline.commands import COMMANDS, options
 from fewsweep.pipeline.comparison.file import MAX_CELLS, MAX_TRIALS

@@ -241,6 +241,7 @@ def _resized(picture: Image.Image, size: Size, is_sketch: bool = False) -> Image
     if is_sketch:
         picture = picture.resize(size, Image.Resampling.BILINEAR, reducing_gap=2)
     else:
+        # A cheaper filter would change the pixels that stored models were trained on.
         picture = picture.resize(size, Image.Resampling.BICUBIC)
     picture = in_srgb(picture, info)
     picture.info = {}  # so that its profile is not applied again

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from torch import Tensor
 from torch.nn import functional as F
 
-from .kernels.resample import run_resample, supports_resample
+from .kernels.operations import run_resample, supports_resample
 
 View = Literal["crop", "resize"]
 

@@ -1,12 +1,20 @@
-"""What fewsweep changes in the process that it runs in, which may be a user's own."""
+"""What fewsweep needs of the process that it runs in, and what it changes there."""
 
 import logging
 import os
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+from ..models.errors import FewsweepError
+
+ON_WINDOWS = (
+    "fewsweep needs Linux or macOS. On Windows, install it inside WSL (`wsl --install`), "
+    "where NVIDIA's GPUs work too."
+)
 
 # Left alone, MLflow sends telemetry, fetches a model catalogue, and retries a dead server for four
 # minutes. It also copies any uv project that it finds into a saved model.
@@ -32,6 +40,11 @@ _lock = threading.Lock()
 _open_contexts = 0
 _undo = ExitStack()
 _is_dedicated = False
+
+
+def require_posix() -> None:
+    if sys.platform == "win32":
+        raise FewsweepError(ON_WINDOWS)
 
 
 @contextmanager

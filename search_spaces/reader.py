@@ -11,8 +11,7 @@ from pydantic import NonNegativeInt
 
 from ..models.errors import InputError, listing, suggest
 from ..models.methods.base import Method
-from ..models.paper_rows import ROWS
-from ..models.registry import find_method
+from ..models.registry import ROWS, find_method
 from ..models.settings import Settings, Value
 from ..pipeline.training.config import (
     DEFAULT_METHOD,

@@ -8,9 +8,9 @@ from fewsweep.models.heads.base import FeatureShape, Support
 from fewsweep.pipeline.data.packing import write_pack
 from fewsweep.pipeline.data.plan import PackOptions, plan_pack
 from fewsweep.pipeline.data.storage import LocalFolder
-from fewsweep.pipeline.training.build import build_trainer
 from fewsweep.pipeline.training.config import TrialConfig
 from fewsweep.pipeline.training.scores import Evaluation, Score
+from fewsweep.pipeline.training.trainer import build_trainer
 
 CPU = torch.device("cpu")
 SHAPE = FeatureShape(6, 3, 3)

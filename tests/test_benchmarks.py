@@ -13,8 +13,8 @@ from fewsweep.models.heads import neighbours
 from fewsweep.models.network import Network
 from fewsweep.models.registry import METHODS
 from fewsweep.pipeline.data.demo_images import draw_species
-from fewsweep.pipeline.training import muon
-from fewsweep.pipeline.training.cuda_graphs import GraphedStep
+from fewsweep.pipeline.training import optimiser
+from fewsweep.pipeline.training.phases.episodic import GraphedStep
 from graphs import act_out_graphs, take_the_gpus_paths
 from helpers import shaken
 from processes import environment_without
@@ -79,9 +79,9 @@ def test_the_check_of_a_device_notices_a_wrong_gradient(pack, monkeypatch):
 
 
 def test_the_check_of_a_device_notices_a_wrong_muon_update(pack, monkeypatch):
-    orthogonal = muon._orthogonal
+    orthogonal = optimiser._orthogonal
     monkeypatch.setattr(
-        muon, "_orthogonal", lambda m: orthogonal(m) * (1.2 if m.dtype == torch.float32 else 1)
+        optimiser, "_orthogonal", lambda m: orthogonal(m) * (1.2 if m.dtype == torch.float32 else 1)
     )
     found = agreement.check(pack.folder, {"method": "protonet", "optimiser": "muon"}, "cpu", 1)
     assert found.problems == ["muon update is off by 0.2"]

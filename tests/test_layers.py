@@ -25,7 +25,6 @@ LAYERS = [
     "pipeline.training",
     "pipeline.data",
     "pipeline.environment",
-    "pipeline.platforms",
     "models",
 ]
 SOURCES = [

@@ -18,7 +18,7 @@ from torch.nn import functional as F
 
 from ..errors import InputError
 from ..kernels.library import kernels_support
-from ..kernels.nearest import run_nearest
+from ..kernels.operations import run_nearest
 from .base import FeatureShape, Support
 
 # Products in one block: enough to fill a CPU's cache, or to keep a GPU busy.

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..kernels.low_rank import run_low_rank, supports_low_rank
+from ..kernels.operations import run_low_rank, supports_low_rank
 from .base import FeatureShape
 
 Pooling = Literal["low_rank", "full_rank", "outer"]

@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ..encoders import EncoderName
-from ..encoders.conv import CHANNELS
+from ..encoders import CHANNELS, EncoderName
 from ..heads.base import FeatureShape, Head, Support, descriptors
 from .base import Method
 

@@ -2,8 +2,7 @@
 
 from torch import nn
 
-from ..encoders import EncoderName
-from ..encoders.frae import FRaE, Merge
+from ..encoders import EncoderName, FRaE, Merge
 from ..heads.base import FeatureShape, Head
 from ..heads.projected import ProjectedHead, ProjectedSettings
 from .base import Method

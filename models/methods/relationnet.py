@@ -2,8 +2,7 @@
 
 from torch import Tensor, nn
 
-from ..encoders import EncoderName
-from ..encoders.conv import CHANNELS
+from ..encoders import CHANNELS, EncoderName
 from ..heads.base import FeatureShape, Head, Reduction, Support, squared_error
 from .base import Method
 

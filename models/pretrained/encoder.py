@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..errors import InputError, Replaced
+from .backbones import SharedBackbone, shared_backbone
 from .colours import read_colours
 from .identity import PretrainedIdentity
-from .shared_backbone import SharedBackbone, shared_backbone
 from .source import encoder_digest, fetch_processor, find_encoder, first_line, holds_encoder
 
 GRID = 3

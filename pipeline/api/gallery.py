@@ -7,7 +7,7 @@ from typing import Self, Unpack
 from ...models.calibration import KEEP_KNOWN
 from ...models.devices import choose_device
 from ..commands import gallery as commands
-from ..commands import gallery_check
+from ..commands import gallery as gallery_check
 from ..commands import options as opt
 from ..commands.arguments import public
 from ..deployment.editing import Change

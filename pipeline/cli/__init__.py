@@ -2,7 +2,7 @@
 
 import sys
 
-from ..platforms import ON_WINDOWS
+from ..environment import ON_WINDOWS
 
 if sys.platform == "win32":  # before the imports that would fail there
     sys.exit(f"Error: {ON_WINDOWS}")

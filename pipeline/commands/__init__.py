@@ -2,10 +2,10 @@
 
 # Each command's function and its module, in the order of --help.
 COMMANDS = {
-    **{name: name for name in ("demo", "run", "inspect", "pack", "methods", "train", "sweep")},
-    **{name: name for name in ("compare", "status", "ui", "report", "promote")},
-    "rollback": "promote",
+    **dict.fromkeys(("demo", "run"), "run"),
+    **{name: name for name in ("inspect", "pack", "methods", "train", "sweep", "compare")},
+    **{name: name for name in ("status", "ui", "report")},
+    **dict.fromkeys(("promote", "rollback"), "promote"),
     **{name: name for name in ("evaluate", "refit", "predict", "export")},
-    **dict.fromkeys(("gallery_build", "gallery_add", "gallery_remove"), "gallery"),
-    "gallery_check": "gallery_check",
+    **{f"gallery_{name}": "gallery" for name in ("build", "add", "remove", "check")},
 }

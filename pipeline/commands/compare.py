@@ -16,10 +16,10 @@ from ..search.resources import ClusterOptions
 from ..workspace import Workspace, check_name, local_path
 from . import options as opt
 from .arguments import location_text, public
-from .comparison_result import ComparisonResult
 from .options import Option
 from .result import result_on_error
-from .sweep_runner import cluster_options, run_driver
+from .status import ComparisonResult
+from .sweep import cluster_options, run_driver
 
 
 @public

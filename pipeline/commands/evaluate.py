@@ -19,13 +19,12 @@ from ..model_lookup import open_model
 from ..reporting.progress import progress_bars
 from ..reporting.tables import marked, pretrained_note
 from ..training import evaluation
-from ..training.data_overlap import overlap
 from ..training.phases import Recipe
 from ..training.process import tune_process_if_dedicated
 from ..training.protocols import PROTOCOLS, Testing
 from ..training.scores import Score, UnknownScore
 from ..training.settings import Task, Way, episode_shape
-from ..training.training_record import training_record
+from ..training.training_record import overlap, training_record
 from ..workspace import Workspace
 from . import options as opt
 from .arguments import public

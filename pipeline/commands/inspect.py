@@ -28,8 +28,8 @@ from ..workspace import Workspace, local_path
 from . import options as opt
 from .arguments import option_words, public
 from .options import Option
+from .pack import planned, source_name
 from .result import Result
-from .source import planned, source_name
 
 _ENCODER = "hf:facebook/dinov2-small"
 

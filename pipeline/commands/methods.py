@@ -7,8 +7,7 @@ from typing import Annotated, Any
 
 from ...models.errors import InputError
 from ...models.images import require_size
-from ...models.paper_rows import ROWS
-from ...models.registry import METHODS
+from ...models.registry import METHODS, ROWS
 from ..reporting.methods import MethodInfo, describe_choices, describe_methods, method_info
 from . import options as opt
 from .arguments import as_texts, public

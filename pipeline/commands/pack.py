@@ -1,21 +1,59 @@
-"""`pack`."""
+"""`pack`, and reading the images that any command is given."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self, Unpack
 
+from ..data.archives import unpacked, without_suffix
 from ..data.manifest import Audit, SplitOrigin
 from ..data.names import Split
 from ..data.pack import Pack
 from ..data.packing import write_pack
+from ..data.plan import PackOptions, Plan, plan_pack
+from ..data.progress import ProgressCallback
+from ..data.sources.base import LabelOptions
 from ..reporting.audit import describe_pack
 from ..reporting.progress import progress_bars
-from ..workspace import local_path
+from ..workspace import local_path, plain_name
 from . import options as opt
-from .arguments import public
+from .arguments import as_texts, command_line, location_text, public
 from .options import Option
 from .result import Result
-from .source import planned
+
+
+def source_name(images: opt.Location) -> str:
+    """Name a sweep or a pack after its folder or archive."""
+    return plain_name(without_suffix(Path(images).expanduser().resolve().name))
+
+
+def label_options(layout: opt.Layout, images: Path | None = None) -> LabelOptions:
+    files, excluded = (
+        tuple(Path(path).expanduser() for path in as_texts([given or []]))
+        for given in (layout["labels"], layout["exclude"])
+    )
+    command = tuple(command_line(without=("labels", "label_column", "depth")))
+    return LabelOptions(files, layout["label_column"], layout["depth"], excluded, command, images)
+
+
+@contextmanager
+def planned(
+    images: opt.Location, size: int, source: opt.Source, progress: ProgressCallback
+) -> Iterator[Plan]:
+    """Plan a pack of the images. An archive stays unpacked until the block ends."""
+    path = Path(images).expanduser()
+    options = PackOptions(
+        size,
+        location_text(source["splits"]),
+        source["crop"],
+        source["seed"],
+        source["skip_bad"],
+        label_options(source, path.parent if path.suffix.lower() == ".parquet" else path),
+        Path(source["fixes"]).expanduser() if source["fixes"] else None,
+    )
+    with unpacked(path, progress) as root:
+        yield plan_pack(root, options, progress)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

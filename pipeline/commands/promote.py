@@ -21,7 +21,7 @@ from . import options as opt
 from .arguments import location_text, public
 from .options import Option
 from .result import Result, result_on_error
-from .sweep_runner import cluster_options, run_and_show_sweep
+from .sweep import cluster_options, run_and_show_sweep
 
 log = logging.getLogger(__name__)
 

@@ -1,12 +1,17 @@
-"""`run`: pack, sweep and promote in one go."""
+"""`run`, which packs, sweeps and promotes in one go, and `demo`, which does so on drawn images."""
 
 import os
+import tempfile
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Annotated, Any, Self, Unpack
 
 from ...models.devices import choose_device
+from ...models.files import write_whole
 from ...models.pretrained.names import PRETRAINED_SIZE
 from ...search_spaces.reader import read_space
+from ..data.demo_images import draw_species
+from ..data.destinations import Destination
 from ..data.packing import write_pack
 from ..data.plan import PackOptions
 from ..reporting.console import progress_console, say
@@ -14,18 +19,21 @@ from ..reporting.progress import progress_bars
 from ..reporting.status import describe_sweep
 from ..search.points import trial_config
 from ..tracking.store import require_supported_stores
-from ..training.pack_checks import require_task
+from ..training.config import require_task
+from ..training.settings import overridden
 from ..workspace import Workspace, check_name
 from . import options as opt
-from .arguments import public
+from .arguments import public, read_settings
 from .options import Option
-from .pack import PackResult
+from .pack import PackResult, planned, source_name
 from .promote import PromoteResult, promote
 from .result import Result, result_on_error
-from .source import planned, source_name
 from .status import SweepResult
-from .sweep import require_success, sweep_request
-from .sweep_runner import run_and_show_sweep
+from .sweep import require_success, run_and_show_sweep, sweep_request
+
+_SPACE, _SIZE = "joint", 32
+_SETTINGS = {"images": 6400, "train_queries": 3, "queries": 5, "val_episodes": 200}
+_EXAMPLE_CLASSES = 5
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -86,3 +94,51 @@ def run(
         promoting: Any = {k: v for k, v in options.items() if k in opt.Promoting.__annotations__}
         promoted = promote(request.name, device=device, workspace=work_dir.root, **promoting)
     return RunResult.of(packed, swept, promoted)
+
+
+@public
+def demo(
+    *,
+    trials: Annotated[int, Option("Trials in all, with those already run.", "N", min=1)] = 8,
+    settings: opt.Settings = None,
+    device: opt.Device = None,
+    workspace: opt.Workspace = None,
+) -> RunResult:
+    """`run` on birds that fewsweep draws itself. It needs no download.
+
+    The workspace's `demo` folder then has the `images`, and `support` and `queries` for `predict`.
+    """
+    work_dir, given = Workspace.at(workspace), overridden(_SETTINGS, read_settings(settings))
+    read_space(_SPACE, given)  # so that a bad setting is refused before anything is drawn
+    say(
+        progress_console(),
+        "This demo draws its own images: made-up species that differ in small markings. "
+        "Its accuracies say nothing about real photographs.",
+    )
+    images = work_dir.demo / "images"
+    with progress_bars() as progress, tempfile.TemporaryDirectory() as scratch:
+        draw_species(Path(scratch), progress=progress)
+        drawn = {str(p.relative_to(scratch)): p.read_bytes() for p in Path(scratch).glob("*/*")}
+    Destination(images, "demo", ()).write(drawn)
+    result = run(
+        images,
+        space=_SPACE,
+        name="demo",
+        trials=trials,
+        settings=given,
+        size=_SIZE,
+        address="local",  # whatever $RAY_ADDRESS says
+        device=device,
+        workspace=work_dir.root,
+    )
+    _copy_examples(images, result.pack.splits["test"][:_EXAMPLE_CLASSES])
+    return result
+
+
+def _copy_examples(images: Path, classes: list[str]) -> None:
+    """Copy an example and a query of each class beside `images`, unless a file is there."""
+    support, queries = images.with_name("support"), images.with_name("queries")
+    for species in classes:
+        example, query, *_ = sorted((images / species).glob("[0-9][0-9].png"))
+        copies = {support / species / example.name: example, queries / f"{species}.png": query}
+        write_whole({copy: file.read_bytes() for copy, file in copies.items() if not copy.exists()})

@@ -22,14 +22,11 @@ from ..deployment.calibration import with_calibration
 from ..reporting.console import progress_console, say
 from ..reporting.progress import progress_bars
 from ..reporting.tables import marked, pretrained_note
-from ..training.build import build_trainer
-from ..training.checkpointer import pinned_by_folder, vouched_checksums
-from ..training.config import TrialConfig
-from ..training.pack_checks import check_episodes, warn_of_encoders, warn_of_unused_settings
+from ..training.checkpointer import RESUME_FILE, pinned_by_folder, vouched_checksums
+from ..training.config import TrialConfig, check_episodes, warn_of_encoders, warn_of_unused_settings
 from ..training.process import keeping_random_state, tune_process_if_dedicated
-from ..training.resume_file import RESUME_FILE
 from ..training.scores import best_evaluation, episodes_per_second
-from ..training.trainer import Trainer
+from ..training.trainer import Trainer, build_trainer
 from ..workspace import Workspace, local_path
 from . import options as opt
 from .arguments import public, read_settings

@@ -11,7 +11,7 @@ from torch import Tensor
 from ...models.errors import InputError
 from ...models.method_files import describe_failure
 from ...models.network import Network, checked_network, split_episode
-from ...models.pretrained.shared_backbone import release_backbones
+from ...models.pretrained.backbones import release_backbones
 from ..data.episodes import require_fit
 from ..data.names import Split
 from ..data.pack import Pack, SplitImages
@@ -22,10 +22,9 @@ from ..search.points import default_point, start_points, trial_config
 from ..search.resources import ClusterOptions
 from ..search.tuning_policy import fine_tuning_epochs
 from ..search.worker import local_device
-from ..training.config import TrialConfig
+from ..training.config import TrialConfig, check_episodes
 from ..training.evaluation import final_task
 from ..training.optimiser import Optimisers
-from ..training.pack_checks import check_episodes
 from ..training.process import release_memory
 from ..training.scoring import query_labels
 from ..workspace import Workspace

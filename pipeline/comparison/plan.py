@@ -16,9 +16,8 @@ from ...models import VERSION
 from ...models.errors import InputError, listing
 from ...models.methods.base import Method
 from ...models.network import checked_network
-from ...models.paper_rows import ROWS
 from ...models.pretrained.names import is_pretrained
-from ...models.registry import find_method
+from ...models.registry import ROWS, find_method
 from ...search_spaces.reader import ADAPTABLE, method_section, parse_space
 from ...search_spaces.space import Space
 from ...search_spaces.spellings import load_document

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from PIL import Image, ImageDraw, ImageFilter
 
-from .progress import ProgressCallback, no_progress
-from .threads import in_parallel
+from .progress import ProgressCallback, in_parallel, no_progress
 
 Colour = tuple[int, int, int]
 

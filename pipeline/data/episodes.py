@@ -13,9 +13,8 @@ import pyarrow as pa
 from ...models.errors import InputError, listing
 from .manifest import Shard
 from .names import Split
-from .pack import Pack
+from .pack import Pack, column_rows, map_shard, open_shard, rows_column, write_shard
 from .sampling import BLOCK, BlockKey, EpisodeShape, Indices, draw_block
-from .shards import column_rows, map_shard, open_shard, rows_column, write_shard
 
 log = logging.getLogger(__name__)
 

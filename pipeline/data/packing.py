@@ -1,4 +1,4 @@
-"""Decoding a plan's images into a pack."""
+"""Decoding a plan's images into a pack, with an audit of the source's faults."""
 
 import logging
 from collections import Counter
@@ -15,26 +15,65 @@ from ...models.boxes import Crop
 from ...models.errors import InputError
 from ...models.files import write_whole
 from ...models.images import Pixels, UnreadableImage, decode_for_pack, stored_size
-from .audit import audit, describe_unreadable, left_out
 from .destinations import replaceable_pack, replacing
 from .duplicates import PlannedImage, Seen, find_copies, fingerprint
 from .episodes import write_block
-from .manifest import MANIFEST, Manifest, Shard, SplitContents
-from .names import SPLITS, Split
-from .pack import Pack
+from .manifest import MANIFEST, Audit, Manifest, Shard, SplitContents
+from .names import SPLITS, Split, as_text
+from .pack import Pack, is_intact, map_shard, rows_column, write_shard
 from .plan import Plan, ignores_turns
-from .progress import ProgressCallback, no_progress
+from .progress import ProgressCallback, in_parallel, no_progress
 from .sampling import BLOCK, DEFAULT_SHAPE, BlockKey
-from .shards import is_intact, map_shard, rows_column, write_shard
-from .threads import in_parallel
 
 log = logging.getLogger(__name__)
+
 
 SHARD_BYTES = 16 << 20
 
 _DECODED_TOGETHER = 8  # small images, since handing each to a thread has a cost of its own
 _DEFAULT_SHAPES = (DEFAULT_SHAPE, DEFAULT_SHAPE._replace(shot=5))
 _DEFAULT_EPISODES: dict[Split, int] = {"train": 20_000, "val": BLOCK, "test": BLOCK}
+
+
+def audit(plan: Plan, unreadable: dict[Path, str]) -> Audit:
+    """Sum up a source's faults. `plan` is what was packed in the end."""
+    sizes = Counter(entry.image.label for entry in plan.entries)
+    needed = DEFAULT_SHAPE.images_per_class
+    within: list[list[str]] = []
+    across_classes: list[list[str]] = []
+    across_splits: list[list[str]] = []
+    for copies in plan.copies:
+        paths = [plan.relative(entry.image.path) for entry in copies.entries]
+        if len({entry.split for entry in copies.entries}) > 1:
+            across_splits.append(paths)
+        elif len(copies.classes) > 1:
+            across_classes.append(paths)
+        else:
+            within.append(paths)
+    return Audit(
+        images_needed=needed,
+        small_classes={
+            split: {name: sizes[name] for name in plan.classes[split] if sizes[name] < needed}
+            for split in SPLITS
+        },
+        copies_within_a_class=sorted(within),
+        copies_across_classes=sorted(across_classes),
+        copies_across_splits=sorted(across_splits),
+        unreadable={plan.relative(path): as_text(unreadable[path]) for path in sorted(unreadable)},
+        other_files=plan.other_files,
+    )
+
+
+def left_out(plan: Plan, unreadable: dict[Path, str]) -> dict[str, str]:
+    """Map each file that was not packed to the reason."""
+    copies = {entry.image.path: each.reason for each in plan.copies for entry in each.dropped}
+    reasons = plan.left_out | copies | dict.fromkeys(unreadable, "unreadable")
+    return {plan.relative(path): as_text(reasons[path]) for path in sorted(reasons)}
+
+
+def describe_unreadable(unreadable: dict[str, str]) -> str:
+    """Count the unreadable files by their reasons, as text."""
+    return "; ".join(f"{reason}: {n:,}" for reason, n in Counter(unreadable.values()).most_common())
 
 
 def write_pack(plan: Plan, folder: Path, progress: ProgressCallback = no_progress) -> Pack:

@@ -16,12 +16,11 @@ from .duplicates import Copies, PlannedImage
 from .fixes import Fix, with_fixes
 from .manifest import SplitOrigin
 from .names import SPLITS, Splits, as_text
-from .progress import ProgressCallback, no_progress
+from .progress import ProgressCallback, in_parallel, no_progress
 from .sources import read_source
 from .sources.base import Dataset, LabelledImage, LabelOptions
 from .sources.folders import all_files, is_picture
 from .splits import split_classes
-from .threads import in_parallel
 
 log = logging.getLogger(__name__)
 

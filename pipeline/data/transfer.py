@@ -8,9 +8,8 @@ from filelock import FileLock
 
 from ...models.errors import InputError, Replaced
 from .manifest import MANIFEST, Manifest, Shard, read_manifest
-from .pack import Pack
+from .pack import Pack, is_intact
 from .progress import ProgressCallback, no_progress
-from .shards import is_intact
 from .storage import Folder, LocalFolder, explain_storage_errors, open_folder
 
 

@@ -21,12 +21,10 @@ from ...models.heads.base import Head, Support
 from ..data.episodes import Episodes
 from ..data.pack import Pack, SplitRows
 from ..data.progress import ProgressCallback, no_progress
-from ..training.data_overlap import overlap
 from ..training.features import model_inputs
-from ..training.scoring import encoded_table, score_episodes
+from ..training.scoring import encoded_table, fit_temperature, score_episodes
 from ..training.settings import episode_shape
-from ..training.temperature import fit_temperature
-from ..training.training_record import training_record
+from ..training.training_record import overlap, training_record
 from .inference import EMBEDDING_HEADS
 from .strangers import auroc
 

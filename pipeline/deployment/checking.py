@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from ...models.errors import InputError, listing
 from ..data.progress import ProgressCallback
-from ..training.data_overlap import files_trained_on
+from ..training.training_record import files_trained_on
 from .gallery import LoadedGallery
 from .inference import UnknownScorer, Verdicts
 from .labelling import Labeller, batches, decoded

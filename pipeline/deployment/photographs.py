@@ -34,14 +34,13 @@ from ...models.images import (
 )
 from ..data.archives import unpacked
 from ..data.names import as_text, class_name, folded, require_distinct
+from ..data.pack import rows_column, shard_bytes
 from ..data.plan import ignores_turns, unread
 from ..data.prediction_inputs import SupportSet, each_image
-from ..data.progress import ProgressCallback
-from ..data.shards import rows_column, shard_bytes
+from ..data.progress import ProgressCallback, in_parallel
 from ..data.sources import read_source
 from ..data.sources.base import Dataset, LabelledImage, LabelOptions
 from ..data.sources.folders import subfolders
-from ..data.threads import in_parallel
 from .gallery import (
     PICTURES,
     StoredClass,

@@ -20,14 +20,13 @@ from ...models.preprocessing import Preprocessing
 from ...models.pretrained.names import pretrained_name
 from ..data.fixes import DROP, KEEP, RELABEL, Fix
 from ..data.names import SPLITS, Split
-from ..data.pack import Pack, file_checksums, shard_pixels
+from ..data.pack import Pack, file_checksums, open_shard, shard_pixels
 from ..data.plan import Plan
 from ..data.progress import ProgressCallback
-from ..data.shards import open_shard
-from ..training.data_overlap import files_trained_on
+from ..training.config import warn_of_encoders
 from ..training.encoder_store import EncoderStore
-from ..training.pack_checks import warn_of_encoders
 from ..training.scoring import encode
+from ..training.training_record import files_trained_on
 from .near_copies import grey_pictures, near_copies
 from .wrong_labels import LabelFit, fit_labels
 

@@ -4,11 +4,11 @@ from rich.console import RenderableType
 from rich.table import Table
 
 from ...models.errors import listing
-from ..data.audit import describe_unreadable
 from ..data.episodes import why_unfit
 from ..data.manifest import MANIFEST, Audit, Manifest
 from ..data.names import SPLITS
 from ..data.pack import Pack
+from ..data.packing import describe_unreadable
 from ..data.sampling import DEFAULT_SHAPE
 from .tables import printable, table
 

@@ -5,8 +5,7 @@ from pathlib import Path
 from ...models.images import UnreadableImage, thumbnail
 from ..data.destinations import Destination
 from ..data.fixes import DROP, KEEP, RELABEL
-from ..data.progress import no_progress
-from ..data.threads import in_parallel
+from ..data.progress import in_parallel, no_progress
 from ..inspection.findings import MAX_SHOWN, Findings, Photo
 from .tables import counted, csv_text, printable, render_page
 

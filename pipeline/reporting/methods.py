@@ -10,8 +10,7 @@ from rich.text import Text
 
 from ...models.encoders import ENCODERS
 from ...models.network import checked_network
-from ...models.paper_rows import ROWS
-from ...models.registry import find_method
+from ...models.registry import ROWS, find_method
 from ...models.settings import Value
 from ..training.config import TrialConfig
 from .tables import settings_text, table

@@ -12,8 +12,8 @@ from ...models.network import checked_network
 from ...models.pretrained.identity import PretrainedIdentity
 from ...search_spaces.space import Space
 from ..data.pack import Pack, SplitImages
-from ..training.config import TrialConfig
-from ..training.pack_checks import (
+from ..training.config import (
+    TrialConfig,
     check_episodes,
     require_task,
     warn_of_encoders,

@@ -14,18 +14,17 @@ from ...models import VERSION
 from ...models.errors import FewsweepError
 from ...models.files import write_whole
 from ...models.network import Network
-from ...models.pretrained.shared_backbone import release_backbones
+from ...models.pretrained.backbones import release_backbones
 from ...search_spaces.space import Space
 from ..data.pack import Pack
 from ..data.progress import ProgressCallback, no_progress
 from ..data.storage import LocalFolder, explain_storage_errors, open_folder
 from ..data.transfer import store_pack
-from ..training.cache_space import size_text
 from ..training.config import TrialConfig
-from ..training.encoder_store import EncoderStore
+from ..training.encoder_store import EncoderStore, size_text
 from ..training.features import pack_preprocessing
+from ..training.fine_tuning import store_bytes, stored_depths
 from ..training.process import release_memory
-from ..training.tuning.plan import store_bytes, stored_depths
 from ..workspace import DEFAULT_KEEP, STUDY, TRIALS, Workspace
 from .checks import CheckedSweep, check_sweep, space_entries, space_to_resume
 from .driver import Driver

@@ -10,6 +10,7 @@ from ...models.errors import InputError
 
 EXECUTOR_VARIABLE = "FEWSWEEP_EXECUTOR"
 Resources = dict[str, float]  # one node's, under Ray's names
+# A card takes as many trials as it has cores and this much memory for, up to the numbers below.
 _GIB_PER_TRIAL = 5.5
 _MAX_TRIALS_PER_GPU = 4
 _TRIALS_PER_UNKNOWN_GPU = 2

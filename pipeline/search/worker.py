@@ -27,11 +27,11 @@ from ..data.pack import Pack
 from ..data.progress import Stage, describe_count
 from ..data.storage import Files, open_folder
 from ..data.transfer import fetch_pack, open_pack
-from ..training.build import build_trainer
 from ..training.config import TrialConfig
 from ..training.evaluation import read_test_classes
 from ..training.process import has_broken_cuda
 from ..training.scores import TestScore
+from ..training.trainer import build_trainer
 from ..workspace import trial_path
 from .jobs import Pool, ScoringJob, TrialJob, TrialReport, WorkerInfo
 from .lease import holds_lease

@@ -12,8 +12,8 @@ from scipy.special import stdtrit
 
 from ..data.sampling import BlockKey, EpisodeShape, Indices, draw_block
 from ..deployment.model_card import PairedGain
-from ..training.by_class import class_accuracies
 from ..training.scores import Score
+from ..training.scoring import class_accuracies
 
 FINALISTS = 5
 PICKING_EPISODES = 600

@@ -25,11 +25,10 @@ from ..deployment.strangers import unknown_on_test
 from ..search.lookup import read_sweep
 from ..search.records import Sweep, TrialRecord
 from ..search.retrieval import NotKept, fetch_checkpoint, sweep_pack
-from ..training.data_overlap import overlap
 from ..training.evaluation import by_way_and_shot, evaluate
 from ..training.features import model_inputs
 from ..training.scoring import score_episodes
-from ..training.training_record import training_record
+from ..training.training_record import overlap, training_record
 from ..workspace import Workspace, check_name
 from .gate import COMPARING_EPISODES, FINALISTS, PICKING_EPISODES, Contender, Gate
 from .runs import SweepRuns

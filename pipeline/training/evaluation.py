@@ -14,14 +14,12 @@ from ..data.names import Split
 from ..data.pack import Pack
 from ..data.progress import ProgressCallback, no_progress
 from ..data.sampling import EpisodeShape, Indices
-from .by_class import class_accuracies
-from .data_overlap import overlap
 from .features import model_inputs
 from .protocols import PROTOCOLS, Testing
 from .scores import Score, TestScore
-from .scoring import score_episodes, score_transductively
+from .scoring import class_accuracies, score_episodes, score_transductively
 from .settings import Task, episode_shape, episodes_worth, require_scorable
-from .training_record import training_record
+from .training_record import overlap, training_record
 
 log = logging.getLogger(__name__)
 

@@ -1,20 +1,94 @@
-"""Building a recipe's optimisers, and their state as named tensors for a checkpoint."""
+"""A recipe's optimisers, and the schedule of their learning rate.
 
-from collections.abc import Sequence
+PyTorch's own takes only matrices, and works in bfloat16, which is slow on most CPUs.
+"""
+
+import math
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim import SGD, Adam, Optimizer
 
-from .learning_rate import rate_tensor
-from .muon import Muon, suits_muon
+if TYPE_CHECKING:
+    from .phases.episodic import EpisodicSettings
+
 
 if TYPE_CHECKING:
     from .phases.episodic import EpisodicSettings
 
+# From the episodes that a phase has done to the factor on the rate.
+Schedule = Callable[[int], float]
+
+_WARM_UP = 0.05
+
+_MUON_MOMENTUM = 0.95
+# Of the polynomial whose repetition takes every singular value to about one.
+_LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.7750, 2.0315
+_REPEATS = 5
+# The usual size of an entry of Adam's update. Matching it lets one rate serve both.
+_ADAM_RMS = 0.2
+_COLOURS = 3
+
 _MOMENTUM = 0.9
 _FILTERS = "filters/"
+
+
+def warm_cosine(done: int, total: int, warm_up: float) -> float:
+    """Compute a factor that rises over the share `warm_up`, and falls to zero as half a cosine."""
+    return min(1.0, (done + 1) / (warm_up * total)) * (1 + math.cos(math.pi * done / total)) / 2
+
+
+def build_schedule(recipe: "EpisodicSettings") -> Schedule:
+    if recipe.schedule == "cosine":
+        return lambda episodes: warm_cosine(episodes, recipe.episodes, _WARM_UP)
+    if not recipe.lr_halve_every:
+        return lambda episodes: 1.0
+    return lambda episodes: 0.5 ** (episodes // recipe.lr_halve_every)
+
+
+def rate_tensor(rate: float, device: torch.device) -> Tensor:
+    """Put a rate in a tensor, which a CUDA graph reads at each replay. A number would be fixed."""
+    # The fused updates read a float32 on a GPU, and a double on a CPU.
+    dtype = torch.float32 if device.type == "cuda" else torch.float64
+    return torch.tensor(rate, dtype=dtype, device=device)
+
+
+def suits_muon(weight: Tensor) -> bool:
+    """Whether a weight is a convolution's, and one that does not read the pixels."""
+    return weight.ndim == 4 and weight.shape[1] > _COLOURS
+
+
+class Muon(Optimizer):
+    """Its `lr` is a tensor, and its `weight_decay` an L2 penalty."""
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            for weight in (each for each in group["params"] if each.grad is not None):
+                state = self.state[weight]
+                if not state:
+                    state["momentum"] = torch.zeros_like(weight)
+                gradient = weight.grad.add(weight, alpha=group["weight_decay"])
+                momentum = state["momentum"].lerp_(gradient, 1 - _MUON_MOMENTUM)
+                # Channels-last, so that this is a view.
+                ahead = gradient.lerp(momentum, _MUON_MOMENTUM).permute(0, 2, 3, 1)
+                matrix = ahead.flatten(1)
+                update = _orthogonal(matrix).reshape(ahead.shape).permute(0, 3, 1, 2)
+                size = _ADAM_RMS * math.sqrt(max(matrix.shape))
+                weight.addcmul_(update, group["lr"].float(), value=-size)
+
+
+def _orthogonal(matrix: Tensor) -> Tensor:
+    if len(matrix) > matrix.shape[1]:
+        return _orthogonal(matrix.T).T
+    matrix = matrix / matrix.norm().clamp_min(1e-12)
+    for _ in range(_REPEATS):
+        gram = matrix @ matrix.T
+        higher = torch.addmm(gram, gram, gram, beta=_CUBIC, alpha=_QUINTIC)
+        matrix = torch.addmm(matrix, higher, matrix, beta=_LINEAR)
+    return matrix
 
 
 class Optimisers:

@@ -15,11 +15,10 @@ from ..data.names import SPLITS, folded
 from ..data.pack import Pack, file_checksums
 from ..data.progress import ProgressCallback
 from ..data.storage import LocalFolder
-from .build import build_trainer
 from .config import TrialConfig
-from .data_overlap import files_trained_on
 from .scores import best_evaluation
-from .training_record import training_record
+from .trainer import build_trainer
+from .training_record import files_trained_on, training_record
 
 _FEWEST_SAVES = 8
 

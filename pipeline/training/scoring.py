@@ -1,7 +1,10 @@
-"""Scoring a network on episodes. Each image is encoded once, however many episodes it is in."""
+"""Scoring a network on episodes. Each image is encoded once, however many episodes have it."""
 
 import copy
-from collections.abc import Callable, Iterator
+import math
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +19,89 @@ from ...models.preprocessing import Preprocessing
 from ..data.pack import SplitRows
 from ..data.progress import ENCODING, SCORING, ProgressCallback, no_progress
 from ..data.sampling import EpisodeShape, Indices
-from .feature_table import FeatureTable, has_room
+from .batches import fits_on
 from .scores import Score
-from .temperature import fit_temperature
+
+# Kept back from the true class, so that faultless episodes do not give certainty.
+_SMOOTHING = 1e-3
+_RANGE = math.log(1e4)  # either side of the logits' own spread
+_HALVINGS = 16
+
+_CPU_BYTES = 1 << 30
 
 _KEPT_LOGITS = 1 << 18  # for calibration
+
+
+def fit_temperature(logits: Tensor, labels: Tensor) -> float:
+    """Find the T at which softmax(logits / T) has the least cross-entropy. Logits are [n, way].
+
+    The loss is convex in 1 / T, so the sign of its slope is bisected.
+    """
+    centred = logits - logits.mean(1, keepdim=True)
+    if not (spread := centred.std().item()):
+        return 1.0
+    wanted = (1 - _SMOOTHING) * centred.gather(1, labels[:, None]).mean() / spread
+    columns = (centred / spread).T.contiguous()  # a softmax over a short last axis is slow
+    low, high = -_RANGE, _RANGE
+    for _ in range(_HALVINGS):
+        middle = (low + high) / 2
+        expected = ((columns * math.exp(middle)).softmax(0) * columns).sum(0).mean()
+        low, high = (low, middle) if expected > wanted else (middle, high)
+    return spread * math.exp(-(low + high) / 2)
+
+
+def episode_classes(episodes: Indices, shape: EpisodeShape, class_sizes: Sequence[int]) -> Indices:
+    """Find the places of each episode's classes in their split: [episodes, way]."""
+    first_examples = episodes[:, : shape.way * shape.shot : shape.shot]
+    return np.searchsorted(np.cumsum(class_sizes), first_examples, "right").astype(np.int32)
+
+
+def class_accuracies(
+    hits: NDArray[np.float64], episodes: Indices, shape: EpisodeShape, class_sizes: Sequence[int]
+) -> NDArray[np.float64]:
+    """Compute the accuracy of each class that was drawn, in order, from hits [episodes, way]."""
+    classes = episode_classes(episodes, shape, class_sizes).ravel()
+    drawn = np.bincount(classes)
+    return np.bincount(classes, hits.ravel())[drawn > 0] / (drawn[drawn > 0] * shape.queries)
+
+
+def has_room(device: torch.device, size: int) -> bool:
+    return size <= _CPU_BYTES if device.type == "cpu" else fits_on(device, size)
+
+
+class FeatureTable:
+    """Features on the device if there is room, and else in a temporary file that is mapped."""
+
+    def __init__(self, batches: Iterable[Tensor], count: int) -> None:
+        filled = 0
+        for batch in batches:
+            if not filled:
+                self._device, self._rows = batch.device, _empty_rows(batch, count)
+            self._rows[filled : filled + len(batch)] = batch
+            filled += len(batch)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, rows: Tensor | slice) -> Tensor:
+        """Fetch rows by numbers that are on the CPU, without waiting for a GPU."""
+        if isinstance(rows, Tensor):
+            rows = rows.to(self._rows.device, non_blocking=True)
+        return self._rows[rows].to(self._device)
+
+
+def _empty_rows(batch: Tensor, count: int) -> Tensor:
+    """Allocate `count` rows, laid out in memory as the batch's are, which heads read quickest."""
+    row = torch.empty_like(batch[0], device="cpu")
+    shape, strides = (count, *row.shape), (row.numel(), *row.stride())
+    if has_room(batch.device, count * row.nbytes):
+        return batch.new_empty_strided(shape, strides)
+    with tempfile.TemporaryFile() as file:
+        # Claimed now, because a mapped write to a full disk would kill the process.
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, count * row.nbytes)
+        mapped = np.memmap(file, np.uint8, "w+", shape=count * row.nbytes)
+    return torch.from_numpy(mapped).view(row.dtype).as_strided(shape, strides)
 
 
 class Diverged(FewsweepError):

@@ -1,24 +1,85 @@
-"""The training loop of one trial."""
+"""One trial: assembling its parts, and the loop that trains and validates it."""
 
 import math
 import time
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
 from ...models.network import Network
-from ..data.progress import Stage
-from .checkpointer import Checkpointer
-from .phases.base import Phase
+from ...models.preprocessing import Preprocessing
+from ..data.augment import build_augmentation
+from ..data.episodes import Episodes
+from ..data.names import Split
+from ..data.pack import Pack, SplitRows
+from ..data.progress import ProgressCallback, Stage, no_progress
+from ..data.sampling import EpisodeShape, Indices
+from ..data.storage import Files
+from .batches import BatchLoader
+from .checkpointer import Checkpointer, pinned_by_folder
+from .config import TrialConfig
+from .encoder_store import EncoderStore
+from .features import network_inputs, pack_preprocessing
+from .phases.base import Phase, TrialParts
 from .scores import Evaluation
-from .scoring import Diverged
-from .training_record import TrainingRecord
-from .validation import Validator
+from .scoring import Diverged, EpisodeResults, class_accuracies, score_episodes
+from .training_record import TrainingRecord, fingerprints
 
 # How often the loop reads the loss and yields. Reading it makes the host wait for a GPU.
 _UPDATE_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Validator:
+    network: Network
+    preprocessing: Preprocessing
+    load_images: Callable[[], SplitRows]
+    class_sizes: Sequence[int]
+    episodes: Indices
+    shape: EpisodeShape
+    progress: ProgressCallback = no_progress
+
+    @cached_property
+    def images(self) -> SplitRows:
+        return self.load_images()
+
+    def score(self) -> EpisodeResults:
+        return score_episodes(
+            self.network, self.preprocessing, self.images, self.episodes, self.shape, self.progress
+        )
+
+    def evaluate(
+        self,
+        episodes: int,
+        loss: float,
+        seconds: float,
+        prepare_seconds: float,
+        history: Sequence[Evaluation],
+    ) -> Evaluation:
+        """Make the next point of `history`. `loss` and `seconds` are since its last point."""
+        began, results = time.perf_counter(), self.score()
+        by_class = class_accuracies(results.hits, self.episodes, self.shape, self.class_sizes)
+        curves = self.network.head.curves()
+        trained_before = history[-1].train_seconds if history else 0.0
+        scored_before = history[-1].score_seconds if history else 0.0
+        return Evaluation(
+            episodes=episodes,
+            score=results.score,
+            temperature=results.temperature(),
+            by_class=tuple(by_class.round(4).tolist()),
+            train_loss=loss,
+            train_seconds=trained_before + seconds,
+            score_seconds=scored_before + time.perf_counter() - began,
+            prepare_seconds=prepare_seconds,
+            time=time.time(),
+            # JSON cannot store a value that is not finite.
+            curves={name: float(value) for name, value in curves.items() if math.isfinite(value)},
+        )
 
 
 class TrainingUpdate(NamedTuple):
@@ -113,3 +174,64 @@ class Trainer:
             if done == stop:
                 return mean_loss, seconds
             yield TrainingUpdate(done)
+
+
+def build_trainer(
+    config: TrialConfig,
+    pack: Pack,
+    folder: Files,
+    cache: Path,
+    device: torch.device,
+    progress: ProgressCallback = no_progress,
+    encoder_folder: Path | None = None,
+    keep_last: bool = False,
+) -> Trainer:
+    """Assemble a trainer that saves into `folder`, and resumes from what that holds."""
+    task, recipe, manifest = config.task, config.recipe, pack.manifest
+    train, val = manifest.splits["train"], manifest.splits["val"]
+    preprocessing = pack_preprocessing(pack, recipe.eval_view)
+    torch.manual_seed(recipe.seed)
+    pinned = pinned_by_folder(config, folder).pinned
+    network = Network(config.method, manifest.size, pinned, encoder_folder).to(device)
+
+    def inputs(split: Split) -> Callable[[], SplitRows]:
+        load = partial(network_inputs, network, preprocessing, pack, split, cache, progress)
+        if recipe.fine_tunes:  # the features must wait for the fine-tuned encoder
+            return load
+        rows = load()
+        return lambda: rows
+
+    loader = BatchLoader(
+        inputs("train"),
+        train.counts,
+        Episodes(pack, "train", recipe.shape, recipe.seed, cache),
+        build_augmentation(recipe.augment, preprocessing),
+        recipe.seed,
+        device,
+    )
+    shape = task.shape(pack, "val")
+    validator = Validator(
+        network,
+        preprocessing,
+        inputs("val"),
+        val.counts,
+        Episodes(pack, "val", shape, task.eval_seed, cache).first(task.val_episodes),
+        shape,
+        progress,
+    )
+    encoder = network.pretrained
+    store = EncoderStore(encoder, preprocessing, pack, cache, device) if encoder else None
+    phases = [phase(TrialParts(config, network, loader, store)) for phase in recipe.phases]
+    record = TrainingRecord(
+        settings=config.shared(),
+        pack_digest=manifest.digest,
+        train_classes=train.classes,
+        val_classes=val.classes,
+        parameters=network.parameter_count(),
+        history=[],
+        train_images=fingerprints(pack, "train"),
+        val_images=fingerprints(pack, "val"),
+    )
+    checkpointer = Checkpointer(folder, config, network, preprocessing, record, keep_last)
+    checkpointer.resume()
+    return Trainer(network, phases, validator, checkpointer)

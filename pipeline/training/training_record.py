@@ -1,16 +1,23 @@
-"""The record of a model's training, which is stored in its card."""
+"""The record of a model's training, and which of a pack's classes and images it has met."""
 
+import base64
 import json
+from collections.abc import Iterable
 from functools import cached_property
+from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from ...models.checkpoint import CARD, Card
 from ...models.files import parse_versioned
 from ...models.settings import Value
+from ..data.names import Split, folded
+from ..data.pack import Pack, file_checksums
 from .phases import Recipe
 from .scores import Evaluation
 from .settings import Task
+
+_BYTES = 8  # of each checksum
 
 
 class TrainingRecord(BaseModel):
@@ -26,7 +33,7 @@ class TrainingRecord(BaseModel):
     val_classes: list[str]
     parameters: int
     history: list[Evaluation]
-    # Fingerprints of the files, as data_overlap.py writes them.
+    # Fingerprints of the files, as `fingerprints` writes them.
     train_images: str = ""
     val_images: str = ""
     refit_of: str | None = None  # the digest of the model whose `history` this is
@@ -61,3 +68,43 @@ class TrainingRecord(BaseModel):
 
 def training_record(card: Card) -> TrainingRecord:
     return parse_versioned(TrainingRecord, json.dumps(card.training), f"The model's {CARD}")
+
+
+class Overlap(NamedTuple):
+    classes: list[str]
+    images: int  # the same files, under whatever class
+
+
+def fingerprints(pack: Pack, split: Split) -> str:
+    """Join the first bytes of each file's SHA-256, in base64."""
+    return base64.b64encode(b"".join(_starts(file_checksums(pack, split)))).decode()
+
+
+def overlap(card: Card, pack: Pack, split: Split) -> Overlap:
+    """Find what a split shares with a model's training data and, for `test`, its val data."""
+    record = training_record(card)
+    met = [(record.train_classes, record.train_images)] if record.learned else []
+    if split == "test":
+        met.append((record.val_classes, record.val_images))
+    files = {start for _, images in met for start in _read(images)}
+    classes = {folded(name) for names, _ in met for name in names}
+    return Overlap(
+        sorted(name for name in pack.manifest.splits[split].classes if folded(name) in classes),
+        sum(start in files for start in _starts(file_checksums(pack, split))),
+    )
+
+
+def files_trained_on(card: Card, checksums: Iterable[str]) -> int:
+    """Count the files, given by their checksums, that a model has learned from."""
+    record = training_record(card)
+    files = _read(record.train_images if record.learned else "")
+    return sum(start in files for start in _starts(checksums))
+
+
+def _read(fingerprints: str) -> set[bytes]:
+    joined = base64.b64decode(fingerprints)
+    return {joined[start : start + _BYTES] for start in range(0, len(joined), _BYTES)}
+
+
+def _starts(checksums: Iterable[str]) -> list[bytes]:
+    return [bytes.fromhex(checksum)[:_BYTES] for checksum in checksums]

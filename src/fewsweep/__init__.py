@@ -17,7 +17,6 @@ _MODULES = {
     ".models.errors": ["FewsweepError", "InputError"],
     ".pipeline.api": ["Classifier", "FewShotModel", "Gallery", "Prediction", "load_model"],
     ".pipeline.commands.compare": ["compare"],
-    ".pipeline.commands.demo": ["demo"],
     ".pipeline.commands.evaluate": ["evaluate"],
     ".pipeline.commands.export": ["export"],
     ".pipeline.commands.inspect": ["inspect"],
@@ -27,7 +26,7 @@ _MODULES = {
     ".pipeline.commands.promote": ["promote", "rollback"],
     ".pipeline.commands.refit": ["refit"],
     ".pipeline.commands.report": ["report"],
-    ".pipeline.commands.run": ["run"],
+    ".pipeline.commands.run": ["demo", "run"],
     ".pipeline.commands.status": ["status"],
     ".pipeline.commands.sweep": ["sweep"],
     ".pipeline.commands.train": ["train"],
@@ -40,7 +39,6 @@ if TYPE_CHECKING:
     from .models.errors import FewsweepError, InputError
     from .pipeline.api import Classifier, FewShotModel, Gallery, Prediction, load_model
     from .pipeline.commands.compare import compare
-    from .pipeline.commands.demo import demo
     from .pipeline.commands.evaluate import evaluate
     from .pipeline.commands.export import export
     from .pipeline.commands.inspect import inspect
@@ -50,7 +48,7 @@ if TYPE_CHECKING:
     from .pipeline.commands.promote import promote, rollback
     from .pipeline.commands.refit import refit
     from .pipeline.commands.report import report
-    from .pipeline.commands.run import run
+    from .pipeline.commands.run import demo, run
     from .pipeline.commands.status import status
     from .pipeline.commands.sweep import sweep
     from .pipeline.commands.train import train
@@ -64,7 +62,7 @@ else:
         if name not in _MODULE_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         if ".commands." in _MODULE_OF[name]:
-            _import_module(".pipeline.platforms", __name__).require_posix()
+            _import_module(".pipeline.environment", __name__).require_posix()
         return getattr(_import_module(_MODULE_OF[name], __name__), name)
 
     def __dir__() -> list[str]:

@@ -136,7 +136,7 @@ def test_one_command_keeps_anothers_page_and_a_link(cli, model, examples, images
 
 
 def test_the_demo_keeps_an_edited_picture(cli, monkeypatch):
-    monkeypatch.setattr("fewsweep.pipeline.commands.demo.run", lambda *_, **__: stop())
+    monkeypatch.setattr("fewsweep.pipeline.commands.run.run", lambda *_, **__: stop())
     assert cli("demo").code == 1
     picture = min(Path("fewsweep-workspace/demo/images").glob("*/00.png"))
     picture.write_text("mine")

@@ -13,9 +13,8 @@ from PIL import Image
 
 from fewsweep.models.checkpoint import load_model
 from fewsweep.pipeline import api
-from fewsweep.pipeline.data.pack import SplitImages
+from fewsweep.pipeline.data.pack import SplitImages, open_shard
 from fewsweep.pipeline.data.sampling import EpisodeShape
-from fewsweep.pipeline.data.shards import open_shard
 from fewsweep.pipeline.deployment import inference
 from fewsweep.pipeline.training.scoring import score_episodes
 from helpers import CPU, make_trainer

@@ -6,9 +6,8 @@ import torch
 from timm.models._hub import save_for_hf
 
 from families import publish
-from fewsweep.models.pretrained.blocks import Blocks
+from fewsweep.models.pretrained.blocks import Blocks, QuickEmbedder
 from fewsweep.models.pretrained.encoder import PretrainedEncoder
-from fewsweep.models.pretrained.shortcuts import QuickEmbedder
 
 TIMM = {"test_resnet": 64, "test_vit": 160, "test_convnext": 64, "test_efficientnet": 64}
 

@@ -2,8 +2,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from fewsweep.models.encoders import ENCODERS
-from fewsweep.models.encoders.frae import FRaE
+from fewsweep.models.encoders import ENCODERS, FRaE
 from helpers import assert_same_values_and_gradients
 
 

@@ -10,12 +10,10 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from fewsweep.models.encoders.conv import Block
+from fewsweep.models.encoders import Block
 from fewsweep.models.kernels import library
 from fewsweep.models.kernels.block import supports_block
-from fewsweep.models.kernels.low_rank import run_low_rank
-from fewsweep.models.kernels.nearest import run_nearest
-from fewsweep.models.kernels.resample import run_resample
+from fewsweep.models.kernels.operations import run_low_rank, run_nearest, run_resample
 from fewsweep.models.network import Network
 from fewsweep.models.registry import METHODS
 

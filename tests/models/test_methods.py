@@ -11,9 +11,8 @@ from fewsweep.models.encoders import ENCODERS
 from fewsweep.models.errors import InputError
 from fewsweep.models.heads import base
 from fewsweep.models.network import Network
-from fewsweep.models.paper_rows import ROWS
 from fewsweep.models.preprocessing import Preprocessing
-from fewsweep.models.registry import METHODS, find_method
+from fewsweep.models.registry import METHODS, ROWS, find_method
 from fewsweep.pipeline.data.storage import LocalFolder
 from helpers import CPU
 

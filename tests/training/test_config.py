@@ -3,7 +3,7 @@ import pytest
 from fewsweep.models.errors import InputError
 from fewsweep.models.registry import METHODS
 from fewsweep.pipeline.training.config import TrialConfig
-from fewsweep.pipeline.training.learning_rate import build_schedule
+from fewsweep.pipeline.training.optimiser import build_schedule
 from fewsweep.pipeline.training.protocols import PROTOCOLS
 
 

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from fewsweep.models import preprocessing
-from fewsweep.pipeline.training import feature_table, scoring
+from fewsweep.pipeline.training import scoring
 from fewsweep.pipeline.training.scores import Score
-from fewsweep.pipeline.training.temperature import fit_temperature
+from fewsweep.pipeline.training.scoring import fit_temperature
 from helpers import make_trainer
 
 
@@ -22,7 +22,7 @@ def test_the_interval_is_a_half_width_over_episodes():
 @pytest.mark.parametrize("memory", [0, 1 << 30])
 @pytest.mark.parametrize("method", ["lrpabn", "ndpnet", "hybrid"])
 def test_encoding_once_scores_as_episode_by_episode(pack, tmp_path, monkeypatch, method, memory):
-    monkeypatch.setattr(feature_table, "_CPU_BYTES", memory)
+    monkeypatch.setattr(scoring, "_CPU_BYTES", memory)
     monkeypatch.setattr(preprocessing, "_BATCH_PIXELS", 7 * 32 * 32)
     trainer = make_trainer(pack, tmp_path / "model", method=method, way=3, shot=2, eval_every=8)
     *_, (_, last) = trainer.run()
@@ -81,11 +81,11 @@ def test_features_that_do_not_fit_are_kept_in_a_file(monkeypatch):
 
     maps = torch.rand(9, 4, 3, 3).contiguous(memory_format=torch.channels_last)
     before = mapped_files()
-    monkeypatch.setattr(feature_table, "_CPU_BYTES", maps.nbytes)
-    tables = [feature_table.FeatureTable(maps.split(4), 9)]
+    monkeypatch.setattr(scoring, "_CPU_BYTES", maps.nbytes)
+    tables = [scoring.FeatureTable(maps.split(4), 9)]
     assert mapped_files() == before
-    monkeypatch.setattr(feature_table, "_CPU_BYTES", maps.nbytes - 1)
-    tables.append(feature_table.FeatureTable(maps.split(4), 9))
+    monkeypatch.setattr(scoring, "_CPU_BYTES", maps.nbytes - 1)
+    tables.append(scoring.FeatureTable(maps.split(4), 9))
     assert len(mapped_files() - before) == 1
     for found in (table[torch.tensor([8, 0, 5])] for table in tables):
         assert torch.equal(found, maps[[8, 0, 5]])

@@ -11,10 +11,9 @@ from fewsweep.models.checkpoint import load_model
 from fewsweep.models.errors import InputError
 from fewsweep.models.heads import neighbours
 from fewsweep.models.network import Network
-from fewsweep.models.paper_rows import ROWS
-from fewsweep.models.registry import METHODS, find_method
+from fewsweep.models.registry import METHODS, ROWS, find_method
 from fewsweep.pipeline.training import batches
-from fewsweep.pipeline.training.cuda_graphs import WARM_UP
+from fewsweep.pipeline.training.phases.episodic import WARM_UP
 from fewsweep.pipeline.training.process import runtime_on
 from fewsweep.pipeline.training.settings import Runtime
 from graphs import Graph, act_out_graphs, take_the_gpus_paths

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from fewsweep.pipeline.data.shards import open_shard
+from fewsweep.pipeline.data.pack import open_shard
 from fewsweep.pipeline.training import phases
 from fewsweep.pipeline.training.phases.base import Phase
 from fewsweep.pipeline.training.phases.episodic import EpisodicPhase

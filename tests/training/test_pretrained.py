@@ -14,8 +14,8 @@ from torch.nn import functional as F
 from fewsweep.models.checkpoint import load_model
 from fewsweep.models.errors import InputError
 from fewsweep.models.network import Network
+from fewsweep.models.pretrained.backbones import release_backbones
 from fewsweep.models.pretrained.encoder import PretrainedEncoder
-from fewsweep.models.pretrained.shared_backbone import release_backbones
 from fewsweep.models.registry import METHODS
 from fewsweep.pipeline.data.pack import SplitImages
 from fewsweep.pipeline.training.scoring import score_episodes

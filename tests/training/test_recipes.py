@@ -11,12 +11,12 @@ from torch.nn import functional as F
 import fewsweep
 from fewsweep.models.checkpoint import read_card
 from fewsweep.models.errors import InputError
-from fewsweep.pipeline.training.class_loss import ClassLoss
 from fewsweep.pipeline.training.config import TrialConfig
-from fewsweep.pipeline.training.learning_rate import build_schedule
 from fewsweep.pipeline.training.optimiser import (
     Optimisers,
+    build_schedule,
 )
+from fewsweep.pipeline.training.phases.episodic import ClassLoss
 from fewsweep.pipeline.training.training_record import training_record
 from helpers import CPU, RECIPE, episodic_phase, make_trainer
 

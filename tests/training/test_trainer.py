@@ -8,8 +8,8 @@ from fewsweep.models.errors import InputError
 from fewsweep.pipeline.data.pack import Pack
 from fewsweep.pipeline.data.sampling import EpisodeShape
 from fewsweep.pipeline.data.storage import LocalFolder
+from fewsweep.pipeline.training.checkpointer import RESUME_FILE
 from fewsweep.pipeline.training.evaluation import evaluate
-from fewsweep.pipeline.training.resume_file import RESUME_FILE
 from fewsweep.pipeline.training.scores import best_evaluation
 from fewsweep.pipeline.training.scoring import Diverged
 from helpers import CPU, RECIPE, episodic_phase, make_trainer

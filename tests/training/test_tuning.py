@@ -14,10 +14,10 @@ from families import publish
 from fewsweep.models.checkpoint import load_model
 from fewsweep.models.pretrained.encoder import PretrainedEncoder
 from fewsweep.pipeline.data.pack import SplitImages
-from fewsweep.pipeline.training import cache_space
+from fewsweep.pipeline.training import encoder_store
+from fewsweep.pipeline.training.fine_tuning import TuningProgress
 from fewsweep.pipeline.training.phases import tuning
 from fewsweep.pipeline.training.scoring import score_episodes
-from fewsweep.pipeline.training.tuning.progress_file import TuningProgress
 from helpers import CPU, TINY, make_trainer, sets
 from processes import Program, until
 
@@ -165,7 +165,7 @@ def test_the_caches_that_were_used_longest_ago_make_room(tmp_path, monkeypatch):
         (tmp_path / name / "shard").write_bytes(bytes(1000))
         os.utime(tmp_path / name, used and (used, used))
     for needed, left in ((0, "abcu"), (500, "bcu"), (9000, "cu")):
-        cache_space.make_room(tmp_path, needed)
+        encoder_store.make_room(tmp_path, needed)
         assert "".join(k for k, name in folders.items() if (tmp_path / name).exists()) == left
 
 

@@ -25,9 +25,8 @@ from ...data.pack import Pack, SplitImages, SplitRows
 from ...data.sampling import EpisodeShape, Indices
 from ...search.records import Sweep, TrialRecord
 from ...search.retrieval import fetch_checkpoint
-from ...training.by_class import episode_classes
 from ...training.features import model_inputs
-from ...training.scoring import encode, score_episodes
+from ...training.scoring import encode, episode_classes, score_episodes
 from ...training.settings import Task
 from ...training.training_record import training_record
 from ...workspace import Workspace

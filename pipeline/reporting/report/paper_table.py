@@ -1,4 +1,8 @@
-"""The table that papers print: our test scores by data set and shot, beside published ones."""
+"""The table that papers print: our test scores by data set and shot, beside published ones.
+
+`published.csv` has LRPABN's Tables III and IV, without PCM's rows, which are on AlexNet. It also
+has ATL-Net's Table 3, and the figures in the repositories of FRN and BiFRN.
+"""
 
 import csv
 import math

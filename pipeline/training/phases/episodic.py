@@ -1,6 +1,10 @@
-"""Training on episodes, with the losses of the method's head and, if asked, the class loss."""
+"""Training on episodes, with the head's losses and, if asked for, a loss over all classes.
+
+An episode sets an image against a few classes. This sets it against every one, at little cost.
+"""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import lru_cache, partial
@@ -8,26 +12,83 @@ from typing import Literal
 
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional as F
 
+from ....models.heads.base import descriptors
 from ....models.heads.neighbours import fused_search
 from ....models.network import split_episode
 from ....models.settings import Settings, Value
 from ...data.sampling import EpisodeShape
 from ..batches import Batch
-from ..class_loss import ClassLoss
-from ..cuda_graphs import GraphedStep
-from ..learning_rate import build_schedule
-from ..optimiser import Optimisers, take_named
+from ..optimiser import Optimisers, build_schedule, take_named
 from ..process import random_generator, runtime_on, uses_bf16
 from ..protocols import ProtocolName
 from ..scoring import query_labels
 from ..settings import Task
 from .base import Phase, TrialParts
 
+_INITIAL_SCALE, _INITIAL_SPREAD = 10.0, 0.1
+
+# Steps that cuDNN needs to choose its algorithms, and the optimiser to make its state.
+WARM_UP = 3
+
 # Odd, so that seeds stay apart in the 32 bits that the CPU's generator keeps.
 _SEED_STRIDE = 1_000_000_007
 _CLASS_LOSS = "class_loss/"
+
+
+class ClassLoss(nn.Module):
+    """A cosine classifier of an image's mean standardised descriptor. No model keeps it."""
+
+    def __init__(self, classes: int, channels: int) -> None:
+        super().__init__()
+        self.directions = nn.Parameter(torch.randn(classes, channels) * _INITIAL_SPREAD)
+        self.scale = nn.Parameter(torch.tensor(_INITIAL_SCALE))
+
+    def forward(self, features: Tensor, classes: Tensor) -> Tensor:
+        rows = descriptors(features)
+        embeddings = F.normalize(F.layer_norm(rows, rows.shape[2:]).mean(1))
+        return F.cross_entropy(self.scale * embeddings @ F.normalize(self.directions).T, classes)
+
+
+class GraphedStep:
+    """A step that calls `work`, or replays its capture. Every call trains, the warm-up included.
+
+    Whatever changes from step to step must be in a tensor: the batches, and the learning rates.
+    """
+
+    def __init__(self, work: Callable[[Sequence[Batch]], Tensor]) -> None:
+        self._work = work
+        self._stream = torch.cuda.Stream()
+        self._calls = 0
+        self._captured: tuple[torch.cuda.CUDAGraph, Sequence[Batch], Tensor] | None = None
+
+    def __call__(self, episodes: Sequence[Batch]) -> Tensor:
+        self._calls += 1
+        # A phase's last step may have fewer episodes than the capture.
+        is_short = self._captured is not None and len(episodes) != len(self._captured[1])
+        if self._calls <= WARM_UP or is_short:
+            return self._run_eagerly(episodes)
+        if self._captured is None:
+            graph = torch.cuda.CUDAGraph()
+            # Thread-local, because Ray's own threads go on while this one captures.
+            with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
+                self._captured = graph, episodes, self._work(episodes)
+        graph, places, result = self._captured
+        for place, episode in zip(places, episodes, strict=True):
+            for old, new in zip(place, episode, strict=True):
+                old.copy_(new)
+        graph.replay()
+        return result.clone()
+
+    def _run_eagerly(self, episodes: Sequence[Batch]) -> Tensor:
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*capturable=True")  # run outside a capture
+            result = self._work(episodes)
+        torch.cuda.current_stream().wait_stream(self._stream)
+        return result.clone()
 
 
 class EpisodicSettings(Settings):

@@ -18,15 +18,11 @@ from ...data.augment import build_augmentation
 from ...data.names import Split
 from ...data.pack import SplitImages
 from ...data.progress import Stage
-from ..cache_space import mark_used
-from ..encoder_store import mean_features
+from ..encoder_store import mark_used, mean_features
+from ..fine_tuning import CosineTraining, TuningProgress, from_pixels, from_store, stored_depths
 from ..process import uses_bf16
 from ..scoring import Diverged
 from ..settings import ViewSettings, count_or_all
-from ..tuning.batches import from_pixels, from_store
-from ..tuning.classifier import CosineTraining
-from ..tuning.plan import stored_depths
-from ..tuning.progress_file import TuningProgress
 from .base import Phase, TrialParts, require_pretrained
 
 if TYPE_CHECKING:

@@ -1,1 +1,0 @@
-"""Fine-tuning a pretrained encoder's last blocks, by classifying the training classes."""
