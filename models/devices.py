@@ -41,7 +41,7 @@ def choose_device(name: str | None = None) -> torch.device:
             raise InputError(problem.replace(_ON_THE_CPU, f"--device {name} cannot be used."))
         if int(named[1] or 0) >= (count := torch.cuda.device_count()):
             raise InputError(
-                f"--device {name} is not there: PyTorch sees {count} GPUs. Give another."
+                f"--device {name} is not among the {count} GPUs here. Use --device cpu."
             )
     return torch.device(named[0])
 

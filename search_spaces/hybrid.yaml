@@ -1,4 +1,4 @@
-# One model on which all four axes act at once.
+# One model that combines LRPABN's and NDPNet's settings.
 sampler: tpe
 settings:
   shot: 1

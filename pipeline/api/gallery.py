@@ -53,7 +53,7 @@ class Gallery(Classifier):
         workspace: opt.Workspace = None,
         **layout: Unpack[opt.Layout],
     ) -> Self:
-        """Encode some examples into a gallery. One that is there already keeps its own too."""
+        """Build a gallery from a model and examples. One that exists keeps its examples too."""
         result = commands.gallery_build(
             model, examples, gallery, pack=pack, device=device, workspace=workspace, **layout
         )

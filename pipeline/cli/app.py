@@ -3,6 +3,7 @@
 import ast
 import inspect
 import logging
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from importlib import import_module
@@ -124,13 +125,13 @@ def _build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
         **plain,
     )
-    gallery = typer.Typer(
-        help="Keep a model with its classes' examples, to predict from and to serve.", **plain
-    )
+    gallery = typer.Typer(help="Keep a model with its classes' examples.", **plain)
     app.add_typer(gallery, name="gallery")
     for name in COMMANDS:
         group = gallery if name.startswith("gallery_") else app
-        group.command(name.removeprefix("gallery_"))(_command(name))
+        command = _command(name)
+        summary = re.split(r"(?<=\.)\s", str(command.__doc__))[0]
+        group.command(name.removeprefix("gallery_"), short_help=summary)(command)
     return app
 
 

@@ -79,7 +79,10 @@ def gallery_build(
     workspace: opt.Workspace = None,
     **layout: Unpack[opt.Layout],
 ) -> GalleryResult:
-    """Encode examples into a gallery. One that exists keeps its own, and takes the model."""
+    """Build a gallery from a model and examples.
+
+    A gallery that exists keeps its examples, and switches to this model.
+    """
     folder, work_dir = local_path(Path(gallery)), Workspace.at(workspace)
     options = label_options(layout)
     with (

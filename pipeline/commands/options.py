@@ -60,15 +60,15 @@ Size = Annotated[int, Option("The side of the network's input, in pixels.", "N")
 Settings = Annotated[
     Mapping[str, Any] | None,
     Option(
-        "Fix a setting. It can be repeated.",
+        "Settings to fix. Repeat the option for each.",
         "KEY=VALUE",
-        in_python='Give a dict. In a sweep, a list or {"low": 1, "high": 5} searches its key.',
+        in_python='In Python, give a dict. There, a list or {"low": 1, "high": 5} is searched.',
     ),
 ]
 Storage = Annotated[
     Location | None,
     Option(
-        "A shared path or an S3 URI that keeps the sweep. By default, where it has been.", "URI"
+        "A shared path or an S3 URI that keeps the sweep. By default, the one it last used.", "URI"
     ),
 ]
 KeepKnown = Annotated[
@@ -156,7 +156,9 @@ class Cluster(TypedDict, total=False):
     storage: Storage
     gpus_per_trial: Annotated[
         float | None,
-        Option("Each trial's share of a GPU. By default from 0.25 to 1.", "SHARE", min=0),
+        Option(
+            "Each trial's share of a GPU. By default 0.25 to 1. With 0 it has none.", "SHARE", min=0
+        ),
     ]
     cpus_per_trial: Annotated[
         float | None, Option("Each trial's cores. By default, an equal share.", "N", min=0)
@@ -169,7 +171,8 @@ class Sweeping(Cluster, total=False):
     trials: Annotated[
         int | None,
         Option(
-            f"Trials in all, with those that ran. By default {DEFAULT_TRIALS}, or a whole grid.",
+            "The total number of trials, including those already run. "
+            f"By default {DEFAULT_TRIALS}, or a whole grid.",
             "N",
             min=1,
         ),
@@ -183,7 +186,7 @@ class Sweeping(Cluster, total=False):
         Option(
             "Stop after this long, such as 90m or 2h.",
             "DURATION",
-            in_python="Or a timedelta, or seconds.",
+            in_python="In Python, it may also be a timedelta or a number of seconds.",
         ),
     ]
     keep: Annotated[

@@ -99,7 +99,7 @@ def run(
 @public
 def demo(
     *,
-    trials: Annotated[int, Option("Trials in all, with those already run.", "N", min=1)] = 8,
+    trials: Annotated[int, Option("The total number of trials.", "N", min=1)] = 8,
     settings: opt.Settings = None,
     device: opt.Device = None,
     workspace: opt.Workspace = None,

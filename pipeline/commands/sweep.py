@@ -28,7 +28,7 @@ _RESUME = "Run the same command again to resume."
 def cluster_options(options: opt.Cluster, device: str | None = None) -> ClusterOptions:
     """Say where trials run. With `--device cpu` they get no GPU, unless they are given a share."""
     gpus = options["gpus_per_trial"]
-    if gpus is None and device == "cpu":
+    if gpus is None and device and device.strip().lower() == "cpu":
         gpus = 0
     return ClusterOptions.of(options["address"], options["cpus_per_trial"], gpus)
 

@@ -9,8 +9,9 @@ from matplotlib.ticker import MaxNLocator
 
 from ...models.settings import Value
 from ...search_spaces.space import Domain, Range
+from ..comparison.ranking import PROMISED_RISK, TESTED_RISK, expected_best
 from ..comparison.records import Choice, ComparisonRecord, ComparisonState
-from ..comparison.results import PROMISED_RISK, TESTED_RISK, entries, expected_best, other_readings
+from ..comparison.results import entries, other_readings
 from ..comparison.stored import REPEAT_FILE, repeat_file
 from ..data.destinations import Destination
 from ..tracking.runs import comparison_run

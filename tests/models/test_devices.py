@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from fewsweep.models import devices
+from fewsweep.pipeline.commands.sweep import cluster_options
 from fewsweep.pipeline.training.process import has_broken_cuda
 from helpers import CPU
 
@@ -57,10 +58,15 @@ def test_a_usable_card_is_used_unless_it_is_not_wanted(machine, caplog):
     assert not caplog.messages
 
 
-@pytest.mark.parametrize(("name", "cause"), [("gpu", "must be cpu"), ("cuda:9", "is not there")])
+@pytest.mark.parametrize(("name", "cause"), [("gpu", "must be cpu"), ("cuda:9", "is not among")])
 def test_a_device_that_cannot_be_used_is_refused(cli, model, pack, name, cause):
     refused = cli("evaluate", model, "--pack", pack.folder, "--device", name)
     assert refused.code == 2 and cause in refused.err
+
+
+def test_device_cpu_keeps_trials_off_the_gpus_too():
+    options = {"address": None, "cpus_per_trial": None, "gpus_per_trial": None}
+    assert [cluster_options(options, name).gpus_per_trial for name in ("CPU", None)] == [0, None]
 
 
 def test_only_a_real_cuda_error_counts_as_one():
