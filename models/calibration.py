@@ -26,7 +26,7 @@ class SizeCorrection(BaseModel, frozen=True):
     offsets: list[float]
 
     def parts(self, count: int) -> tuple[int, int]:
-        """How many a class is scored in, so that none is above the largest size; and their size."""
+        """Count a class's parts, so that none is above the largest size, and give their size."""
         parts = math.ceil(count / self.sizes[-1])
         return parts, math.ceil(count / parts)
 
@@ -43,7 +43,7 @@ class FamiliarityRule(BaseModel, frozen=True):
     temperature: float
 
     def evidence(self, logits: Tensor) -> Tensor:
-        """From corrected logits [..., way]. A mean, so that it changes little with the way."""
+        """Turn corrected logits [..., way] into evidence, by a mean that suits any way."""
         best, place = logits.max(-1, keepdim=True)
         if not self.contrast:
             return best[..., 0]
@@ -59,11 +59,11 @@ class Calibration(BaseModel, frozen=True):
     known: list[list[list[float]]]  # the evidence for known photographs, by way, size and level
 
     def known_quantiles(self, way: int, size: int) -> NDArray[np.float64]:
-        """At `LEVELS`. Beyond the ways and sizes that were fitted, the nearest one's."""
+        """Give the quantiles at `LEVELS`. Beyond the fitted ways and sizes, use the nearest."""
         by_way, by_size = _weights(way, self.ways), _weights(size, self.rule.correction.sizes)
         return np.einsum("w,s,wsl->l", by_way, by_size, np.array(self.known))
 
 
 def _weights(value: int, fitted: Sequence[int]) -> list[float]:
-    """Those of linear interpolation on a log scale."""
+    """Give the weights of linear interpolation on a log scale."""
     return [float(np.interp(np.log(value), np.log(fitted), row)) for row in np.eye(len(fitted))]

@@ -96,7 +96,7 @@ _ALIASES = {
 
 
 def find_method(name: str, folder: Path = Path()) -> type[Method]:
-    """A method, a paper's row, or a user's file, which is looked for from `folder`."""
+    """Find a method, a paper's row, or a user's file, which is looked for from `folder`."""
     name = name.strip()
     if names_a_file(name):
         return read_method(name, folder)
@@ -111,12 +111,12 @@ def find_method(name: str, folder: Path = Path()) -> type[Method]:
 
 
 def stored_method(name: str, code: MethodCode | None) -> type[Method]:
-    """The method of a sweep or a model, which carries a user's code with it."""
+    """Find the method of a sweep or a model, which carries any user's code with it."""
     return load_method(code) if code else find_method(name)
 
 
 def _letters(name: str) -> str:
-    """So that `ATL-Net` and `PABN_w/o` can be typed as the papers print them."""
+    """Simplify a name, so that `ATL-Net` and `PABN_w/o` can be typed as the papers print them."""
     return re.sub(r"[\s_:/-]", "", name.lower())
 
 

@@ -23,7 +23,7 @@ def open_model(workspace: Workspace, reference: str, device: torch.device) -> Mo
 
 @contextmanager
 def model_folder(workspace: Workspace, reference: str) -> Iterator[Path]:
-    """`reference` is a model folder, or an MLflow URI such as `models:/birds@champion`."""
+    """Yield a model's folder, which is downloaded for a URI such as `models:/birds@champion`."""
     if not reference.startswith(("models:/", "runs:/")):
         if is_gallery(folder := Path(reference).expanduser()):
             raise InputError(f"{folder} is a gallery, and this needs a model.")
@@ -36,7 +36,7 @@ def model_folder(workspace: Workspace, reference: str) -> Iterator[Path]:
 
 
 def pack_of(workspace: Workspace, card: Card) -> Pack | None:
-    """The pack that a model trained on, if one of the workspace's sweeps knows where it is."""
+    """Find the pack that a model trained on, if one of the workspace's sweeps knows where it is."""
     for name in workspace.sweep_names():
         with suppress(InputError):
             sweep = read_study(workspace.study(name))

@@ -20,7 +20,7 @@ _NAME = re.compile(r"\w[\w.-]{0,79}")
 
 
 def check_name(name: str) -> str:
-    """A sweep's or a model's name goes into paths, URIs and queries, so it is kept plain."""
+    """Refuse a name that is not plain, since it goes into paths, URIs and queries."""
     if not _NAME.fullmatch(name):
         raise InputError(
             f"The name {name!r} must be up to 80 letters, digits, dots, dashes and underscores, "
@@ -38,12 +38,12 @@ def sqlite_uri(path: Path) -> str:
 
 
 def trial_path(number: int) -> str:
-    """A trial's model folder, inside its sweep's."""
+    """Give the path of a trial's model folder, inside its sweep's."""
     return f"{TRIALS}/{number:04d}"
 
 
 def local_path(path: Path) -> Path:
-    """Absolute, because trials run in other directories."""
+    """Refuse a URI, and make a path absolute, because trials run in other folders."""
     if re.match(r"\w{2,}:/", str(path)):
         raise InputError(
             f"{str(path).replace(':/', '://', 1)} must be a folder on this machine. Only --pack "
@@ -63,14 +63,14 @@ class Workspace:
 
     @classmethod
     def at(cls, root: str | os.PathLike[str] | None) -> Self:
-        """None is the one that the environment names, or else the default."""
+        """Open the workspace at `root`, or else the environment's, or else the default."""
         return cls(Path(root or os.environ.get(WORKSPACE_VARIABLE) or DEFAULT_WORKSPACE))
 
     def study(self, name: str) -> Path:
         return self.root / SWEEPS / check_name(name) / STUDY
 
     def pack(self, name: str, digest: str) -> Path:
-        """Named for its contents, so that changed images never replace an earlier sweep's pack."""
+        """Name a pack for its contents, so that changed images never replace an earlier one."""
         return self.packs / f"{name}-{digest[:8]}"
 
     def comparison(self, name: str) -> Path:

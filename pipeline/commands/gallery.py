@@ -134,7 +134,7 @@ def gallery_remove(
 
 
 def warn_of_model(card: Card, *, judges: bool = True) -> None:
-    """`judges` is whether anyone will read what it says of known and unknown."""
+    """Note a model's limits. `judges` says whether its `known` will be shown."""
     if card.preprocessing.crop:
         log.warning(
             "The model was made on images cut to their bounding boxes. Cut yours likewise. The "
@@ -160,7 +160,7 @@ def _require_any_way(card: Card) -> None:
 
 
 def _as_calibrated_in(folder: Path, model: Model) -> Model:
-    """A gallery that has this model keeps its calibration, which may be from another pack."""
+    """Give a model the calibration that it has in a gallery, which may be from another pack."""
     if is_gallery(folder) and (manifest := read_manifest(folder)).model_digest == model.card.digest:
         with suppress(InputError):  # a damaged copy is about to be replaced
             if calibration := read_card(folder / MODEL / manifest.model).calibration:
@@ -173,7 +173,7 @@ def _as_calibrated_in(folder: Path, model: Model) -> Model:
 def _calibrated(
     model: Model, pack: opt.Location | None, workspace: Workspace, progress: ProgressCallback
 ) -> Model:
-    """A trial's model, or one of an earlier release, is calibrated on its sweep's pack."""
+    """Calibrate a model on `pack` or, if it has no calibration, on its sweep's pack."""
     if pack is not None:
         data = open_pack(os.fspath(pack), workspace.cache)
         return with_calibration(model, data, workspace.cache, progress)
@@ -228,8 +228,10 @@ class CheckResult(Result):
             for pair in self.confused[:_SHOWN_PAIRS]:
                 names = (Text(printable(name)) for name in (pair.label, pair.predicted))
                 pairs.add_row(*names, str(pair.count))
-            more = len(self.confused) - _SHOWN_PAIRS
-            lines += ["", pairs, *[f"And {more:,} more pairs, in --json."] * (more > 0), ""]
+            lines += ["", pairs]
+            if (more := len(self.confused) - _SHOWN_PAIRS) > 0:
+                lines.append(f"And {more:,} more pairs, in --json.")
+            lines.append("")
         if unscored := [printable(name) for name in self._counts if name not in self.recall]:
             why = "with one example" if self._left_one_out else "with no query"
             lines.append(f"Not scored, {why}: {listing(unscored)}.")

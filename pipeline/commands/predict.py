@@ -56,7 +56,7 @@ class PredictResult(Result):
         return ["The queries are labelled as `predictions` is read."]
 
     def to_pandas(self) -> "pd.DataFrame":
-        """A row for each prediction. The index is its query's place, from 0."""
+        """Give a row for each prediction. The index is its query's place, from 0."""
         frame = super().to_pandas()
         return frame.set_axis(list(islice(self._places(), len(frame))))
 
@@ -149,7 +149,7 @@ def _labeller(
 
 
 def _counted(predictions: Iterator[Prediction], total: int) -> Iterator[Prediction]:
-    """In plain lines, since a bar would break into the predictions as they are printed."""
+    """Report progress in plain lines, since a bar would break into the printed predictions."""
     progress = PlainProgress(progress_console())
     for done, prediction in enumerate(predictions, 1):
         progress(LABELLING, done, total)

@@ -24,17 +24,17 @@ class Result:
     _text: Sequence[RenderableType] = field(default=(), compare=False)
 
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """Give what `--json` prints."""
         return _plain(self)
 
     def to_pandas(self) -> "pd.DataFrame":
-        """A row for each trial, prediction or the like. A single score is one row."""
+        """Give a row for each trial, prediction or the like. A single score is one row."""
         import pandas as pd
 
         return pd.DataFrame(self._rows())
 
     def describe(self) -> Sequence[RenderableType]:
-        """What the command prints."""
+        """Give what the command prints."""
         return self._text
 
     def _rows(self) -> list[dict[str, Any]]:
@@ -69,7 +69,7 @@ def _plain(value: Any) -> Any:
 
 @contextmanager
 def result_on_error(result: Callable[[Any], Result]) -> Iterator[None]:
-    """For work that may fail after there is something to show. The error gets it as `result`.
+    """Attach a result to any error, for work that may fail after there is something to show.
 
     `result` is called with the one that the error has already, or with None.
     """

@@ -104,7 +104,7 @@ def demo(
     device: opt.Device = None,
     workspace: opt.Workspace = None,
 ) -> RunResult:
-    """`run` on birds that fewsweep draws itself. It needs no download.
+    """Try fewsweep on birds that it draws itself. It needs no download.
 
     The workspace's `demo` folder then has the `images`, and `support` and `queries` for `predict`.
     """

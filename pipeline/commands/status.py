@@ -81,7 +81,7 @@ class ComparisonResult(Result):
     def of(
         cls, state: ComparisonState, text: Sequence[RenderableType], files: Sequence[Path] = ()
     ) -> Self:
-        """The last of `files` is the page."""
+        """Make a comparison's result. The last of `files` is its page."""
         return cls(
             name=state.name,
             live=state.driver is not None,

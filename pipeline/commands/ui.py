@@ -69,5 +69,6 @@ def ui(
         cleanup = stack.pop_all()
     atexit.register(cleanup.close)
     text = [f"MLflow is at {address}", *(f"  {name}: {link}" for name, link in links.items())]
-    text += [_RESTORING] * bool(links)
+    if links:
+        text.append(_RESTORING)
     return UiResult(address=address, links=links, _server=server, _cleanup=cleanup, _text=text)
