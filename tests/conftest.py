@@ -23,6 +23,8 @@ from helpers import TINY, make_pack, make_trainer
 os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
 os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"  # read on import, before any command sets it
 torch.set_num_threads(1)
+# And in child processes, where a second thread would spin while it waits for the other test's core.
+os.environ |= {"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "PASSIVE"}
 # A shell's background job ignores Ctrl-C, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -161,17 +161,15 @@ for folder, (fill, last) in zip(folders, [
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mounted", [False, True])
-def test_an_empty_folder_is_filled_where_it_is(images, pack, model, examples, tmp_path, mounted):
+def test_an_empty_folder_is_filled_where_it_is(images, pack, model, examples, tmp_path):
     folders = [tmp_path / name for name in "abcd"]
     for folder in folders:
         folder.mkdir()
     command = [sys.executable, "-c", FILLING, images, pack.folder, model, examples, *folders]
-    if mounted:
-        mount = 'for f in a b c d; do mount -t tmpfs none $f || exit; done; exec "$@"'
-        inside = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh"]
-        if not shutil.which("unshare") or subprocess.run([*inside, "true"], check=False).returncode:
-            pytest.skip("needs to mount a file system")
+    # Where it can, it makes each a mount point, which cannot be renamed.
+    mount = 'for f in a b c d; do mount -t tmpfs none $f || exit; done; exec "$@"'
+    inside = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh"]
+    if shutil.which("unshare") and not subprocess.run([*inside, "true"], check=False).returncode:
         command = [*inside, *command]
     subprocess.run(command, check=True)
 

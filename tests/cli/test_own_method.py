@@ -22,14 +22,14 @@ def test_the_manuals_example_is_short():
 
 
 @pytest.mark.slow
-def test_it_is_swept_and_its_champion_outlives_the_file(cli, pack, tmp_path):
+def test_it_is_swept_and_its_champion_outlives_the_file(cli, in_process, pack, tmp_path):
     mine = tmp_path / "My Project"
     mine.mkdir()
     (mine / "Cosine.py").write_text(CODE)
     (mine / "space.yaml").write_text(SPACE.replace("cosine.py", "Cosine.py"))
     sweep = ["sweep", mine / "space.yaml", "--pack", pack.folder, "--name", "own", "--trials", 3]
     sweep += [*sets(**TINY, method="cosine"), "--json"]
-    trials = Command(*sweep, cwd=tmp_path).finish().json()["trials"]
+    trials = cli(*sweep).json()["trials"]
     assert {trial["params"]["method"] for trial in trials} == {"cosine"}
     assert {trial["state"] for trial in trials} <= {"complete", "pruned"}
     assert len({trial["params"]["scale"] for trial in trials}) == 3

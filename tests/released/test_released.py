@@ -13,7 +13,6 @@ import pandas as pd
 import pytest
 
 from helpers import sets
-from processes import Command
 from sweeps import HERE, assert_accounted_for
 
 FIRST, SECOND = "23c194d", "eb2e38a"
@@ -219,13 +218,13 @@ def test_packing_the_same_images_gives_the_same_digest(cli, expected):
 
 
 @pytest.mark.slow
-def test_a_stopped_sweep_resumes_to_the_same_scores(tmp_path, expected):
+def test_a_stopped_sweep_resumes_to_the_same_scores(cli, in_process, expected):
     cut = expected["stopped"]["trials"][2]
     assert cut["state"] == "unfinished" and 0 < cut["episodes_trained"] < cut["params"]["episodes"]
-    trial, env = HERE / "sweeps/birds/trials/0002", {"HF_HUB_CACHE": str(tmp_path / "hub")}
+    trial = HERE / "sweeps/birds/trials/0002"
     before = card(trial)["training"]["history"]
     words = ["space.yaml", "--pack", "pack", "--name", "birds", "--trials", 5, "--json"]
-    resumed = Command("sweep", *words, "--cpus-per-trial", 1, cwd=tmp_path, env=env).finish()
+    resumed = cli("sweep", *words)
     # The later trials are new draws, which a later sampler may make differently.
     trials, begun = resumed.json()["trials"][:3], expected["resumed"]["trials"][:3]
     assert_holds([t["params"] for t in trials], [t["params"] for t in begun], 1e-12)

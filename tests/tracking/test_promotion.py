@@ -268,7 +268,6 @@ for work in (
 """
 
 
-@pytest.mark.slow
 def test_a_kill_at_each_write_leaves_a_champion_that_loads(promote, tmp_path):
     promote("blind")
     loaded = Program(sys.executable, "-c", KILLER, HERE, cwd=tmp_path).finish().out.split()
@@ -291,7 +290,6 @@ def test_seeds_train_the_winner_again(promote, cli, in_process):
     assert json.loads(tags["fewsweep.seeds"])["mean"] == spread["mean"]
 
 
-@pytest.mark.slow
 def test_run_starts_ray_again_for_its_seeds(images, tmp_path):
     small = ("--size", 32, "--trials", 1, *sets(**TINY), "--workspace", tmp_path / "new")
     printed = Command("run", images, *small, "--seeds", 2, "--json", cwd=tmp_path).finish().json()

@@ -20,7 +20,6 @@ from fewsweep.models.registry import METHODS
 from fewsweep.pipeline.data.pack import SplitImages
 from fewsweep.pipeline.training.scoring import score_episodes
 from helpers import CPU, TINY, make_trainer, sets
-from processes import Command
 from sweeps import HERE, sweep_here, trial_runs
 
 MEAN = torch.tensor([0.485, 0.456, 0.406])[:, None, None]
@@ -177,11 +176,13 @@ def test_a_bad_encoder_is_named(cli, pack, encoders, monkeypatch, setting, cause
 
 
 @pytest.mark.slow
-def test_the_preset_goes_from_images_to_a_marked_champion(cli, images, encoders, tmp_path):
+def test_the_preset_goes_from_images_to_a_marked_champion(
+    cli, in_process, images, encoders, tmp_path
+):
     encoder = f"hf:{encoders / 'dino'}"
     options = ["--space", "pretrained", "--splits", "10/5/5", "--name", "birds", "--trials", 4]
-    run = Command("run", images, *options, *sets(**TINY, encoder=encoder), "--json", cwd=tmp_path)
-    printed = run.finish().json()
+    run = cli("run", images, *options, *sets(**TINY, encoder=encoder), "--json")
+    printed = run.json()
     plain, *others = trials = printed["sweep"]["trials"]
     assert (plain["params"]["method"], plain["params"]["whitening"]) == ("prototypes", 0)
     assert (plain["state"], plain["episodes_trained"]) == ("complete", 1)
