@@ -18,7 +18,7 @@ from ..deployment.export import write_refit
 from ..model_lookup import model_folder
 from ..reporting.progress import progress_bars
 from ..training import refitting
-from ..training.process import keeping_random_state, tune_process_if_dedicated
+from ..training.process import training_on, tune_process_if_dedicated
 from ..training.training_record import training_record
 from ..workspace import Workspace, local_path
 from . import options as opt
@@ -58,7 +58,7 @@ def refit(
     data = open_pack(os.fspath(pack), work_dir.cache)
     chosen = choose_device(device)
     tune_process_if_dedicated()
-    with model_folder(work_dir, os.fspath(model)) as source, keeping_random_state(chosen):
+    with model_folder(work_dir, os.fspath(model)) as source, training_on(chosen):
         card = load_model(source, CPU).card
         if not _holds_refit(target, training_record(card).refit_of or card.digest, data):
             require_writable(target)

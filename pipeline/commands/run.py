@@ -71,7 +71,8 @@ def run(
     if options["model"]:
         check_name(options["model"])
     require_supported_stores()
-    choose_device(device)  # so that a wrong one is refused before the sweep
+    if device:  # so that a wrong one is refused before the sweep
+        choose_device(device)
     if size is None:
         size = PRETRAINED_SIZE if searched.is_pretrained else PackOptions.size
 

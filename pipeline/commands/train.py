@@ -24,7 +24,7 @@ from ..reporting.progress import progress_bars
 from ..reporting.tables import marked, pretrained_note
 from ..training.checkpointer import RESUME_FILE, pinned_by_folder, vouched_checksums
 from ..training.config import TrialConfig, check_episodes, warn_of_encoders, warn_of_unused_settings
-from ..training.process import keeping_random_state, tune_process_if_dedicated
+from ..training.process import training_on, tune_process_if_dedicated
 from ..training.scores import best_evaluation, episodes_per_second
 from ..training.trainer import Trainer, build_trainer
 from ..workspace import Workspace, local_path
@@ -104,7 +104,7 @@ def train(
     warn_of_unused_settings([config])
     tune_process_if_dedicated()
     console, chosen = progress_console(), choose_device(device)
-    with keeping_random_state(chosen), progress_bars(console) as progress:
+    with training_on(chosen), progress_bars(console) as progress:
         network = checked_network(
             config.method, data.manifest.size, config.task.usual_way, config.pinned
         )

@@ -32,8 +32,8 @@ def fits_on(device: torch.device, size: int) -> bool:
     """Whether to keep `size` bytes on a GPU. A CPU reads the shards where they are mapped."""
     if device.type != "cuda":
         return False
-    free, total = torch.cuda.mem_get_info()
-    allowed = total * torch.cuda.get_per_process_memory_fraction()
+    free, total = torch.cuda.mem_get_info(device.index)
+    allowed = total * torch.cuda.get_per_process_memory_fraction(device.index)
     return size <= _RESIDENT_SHARE * min(free, allowed)
 
 

@@ -4,7 +4,8 @@ import ctypes
 import gc
 import importlib.util
 import platform
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 import torch
 
@@ -37,9 +38,15 @@ def random_generator(device: torch.device) -> torch.Generator:
     return torch.cuda.default_generators[device.index] if is_gpu else torch.default_generator
 
 
-def keeping_random_state(device: torch.device) -> AbstractContextManager[None]:
-    """Restore PyTorch's generators after the block, since training seeds them."""
-    return torch.random.fork_rng(range(torch.cuda.device_count() if device.type == "cuda" else 0))
+@contextmanager
+def training_on(device: torch.device) -> Iterator[None]:
+    """Make a card the current one, for graphs and Triton. Afterwards, restore the random state."""
+    is_gpu = device.type == "cuda"
+    with (
+        torch.random.fork_rng(range(torch.cuda.device_count() if is_gpu else 0)),
+        torch.cuda.device(device) if is_gpu else nullcontext(),
+    ):
+        yield
 
 
 def has_broken_cuda(error: BaseException, device: torch.device) -> bool:
