@@ -44,10 +44,12 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
     @cache
     def adapter(name: str) -> TypeAdapter[Any]:
         annotation = signature.parameters[name].annotation
-        if not get_args(annotation) or isinstance(get_args(annotation)[0], ForwardRef):
+        if not get_args(annotation) or _holds_images(annotation):
             return TypeAdapter(Any)
         option = option_of(annotation)
-        limited: Any = Annotated[get_args(annotation)[0], Field(ge=option.min, le=option.max)]
+        limited: Any = Annotated[
+            get_args(annotation)[0], Field(ge=option.min, gt=option.above, le=option.max)
+        ]
         return TypeAdapter(limited, config=ConfigDict(arbitrary_types_allowed=True))
 
     def valid(name: str, value: object) -> object:
@@ -90,6 +92,10 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
     return call
 
 
+def _holds_images(annotation: object) -> bool:
+    return any(isinstance(kind, ForwardRef) for kind in get_args(annotation)[:1])
+
+
 def _described(signature: inspect.Signature) -> str:
     options = {
         n: option_of(p.annotation)
@@ -127,10 +133,15 @@ def command_line(without: Collection[str]) -> list[str]:
     paths, options = [], {}
     for key, value in given.arguments.items():
         parameter = given.signature.parameters[key]
+        is_path = isinstance(value, str | os.PathLike)
+        if not is_path and _holds_images(parameter.annotation):
+            continue
         if parameter.kind is parameter.KEYWORD_ONLY or parameter.default is not parameter.empty:
             if key not in without and value != parameter.default:
-                options[key] = value
-        elif isinstance(value, str | os.PathLike):
+                options[key] = (
+                    f"{value.total_seconds():.0f}s" if isinstance(value, timedelta) else value
+                )
+        elif is_path:
             paths.append(os.fspath(value))
     return ["fewsweep", *re.split("[._]", name.lower()), *paths, *option_words(options)]
 

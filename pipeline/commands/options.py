@@ -28,6 +28,7 @@ class Option:
     metavar: str | None = None
     min: float | None = None
     max: float | None = None
+    above: float | None = None
     default: object = None  # of a member of a group, such as `Source`
     in_python: str = ""  # what else Python accepts
     is_python_only: bool = False
@@ -76,8 +77,8 @@ KeepKnown = Annotated[
     Option(
         "The share of the classes' photographs to accept as known. By default 0.95.",
         "SHARE",
-        0.001,
-        1,
+        above=0,
+        max=1,
     ),
 ]
 CalibrationPack = Annotated[

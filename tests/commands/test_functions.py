@@ -214,6 +214,7 @@ def test_an_unreadable_query_raises_with_the_other_labels(model, support):
         ("train", [], {"pack": "p", "out": "m", "settings": {"k": [1, 3]}}, "k="),
         ("train", [], {"pack": "p", "out": "m", "settings": {"k": True}}, "k=True"),
         ("evaluate", ["m"], {"pack": "p", "way": 1}, "way=1"),
+        ("predict", ["m", "q"], {"keep_known": 0}, "keep_known=0"),
         ("promote", ["s"], {"seeds": 1}, "seeds=1"),
         ("status", ["s"], {"trial": -1}, "trial=-1"),
         ("promote", [["s"]], {}, "name cannot be a list"),

@@ -196,6 +196,14 @@ def test_what_fewsweep_wrote_inside_a_source_is_not_a_class(cli, model, classes)
     assert list(labelled["predictions"][0]["scores"]) == list(classes()) == ["a", "b"]
 
 
+def test_a_question_from_python_offers_commands_that_run():
+    noise_folders(ROOT, {"Apple/Gala": 2, "Apple/Fuji": 2, "Kiwi": 2})
+    with pytest.raises(fewsweep.InputError) as asked:
+        fewsweep.run(ROOT, size=32, time_budget=3600, settings={"k": 3})
+    expected = "run 'my data' --size 32 --set k=3 --time-budget 3600s --depth -1"
+    assert commands(str(asked.value))[0] == shlex.split(expected)
+
+
 def test_a_support_set_is_not_its_splits(cli, model):
     noise_folders(ROOT, {f"{part}/{c}": 1 for part in ("train", "test") for c in "ab"})
     assert cli("predict", model, "--support", ROOT, ROOT / "test").code == 2
