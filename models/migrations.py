@@ -4,9 +4,9 @@
 was only added needs no step: its default says what held before it. That is all that the versions of
 models and galleries have changed, so those keep the `version` that they were written with.
 
-Two upgrades need more than the JSON, and so are elsewhere. A pretrained encoder with no `colours`
-gets them from its files (`pretrained/colours.py`), and a sweep that did not record its encoders
-or its defaults gets them from its trials (`pipeline/search/upgrade.py`).
+Some upgrades need more than the JSON, and so are elsewhere. A pretrained encoder with no `colours`
+runs as it did then (`pretrained/colours.py` and `backbones.py`). A sweep that did not record its
+encoders or its defaults gets them from its trials (`pipeline/search/upgrade.py`).
 """
 
 from collections.abc import Callable, Mapping

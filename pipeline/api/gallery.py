@@ -7,7 +7,6 @@ from typing import Self, Unpack
 from ...models.calibration import KEEP_KNOWN
 from ...models.devices import choose_device
 from ..commands import gallery as commands
-from ..commands import gallery as gallery_check
 from ..commands import options as opt
 from ..commands.arguments import public
 from ..deployment.editing import Change
@@ -27,10 +26,8 @@ class Gallery(Classifier):
         folder = local_path(Path(gallery))
         self.gallery = str(folder)
         self.encoded = 0  # images, by its latest `build`, `add` or `remove`
-        self._reader, self._changing = (
-            GalleryReader(folder, choose_device(device)),
-            threading.Lock(),
-        )
+        self._reader = GalleryReader(folder, choose_device(device))
+        self._changing = threading.Lock()
         self._read()
         commands.warn_of_model(self._labeller.model.card)
 
@@ -85,9 +82,9 @@ class Gallery(Classifier):
         *,
         keep_known: opt.KeepKnown = KEEP_KNOWN,
         **layout: Unpack[opt.Layout],
-    ) -> gallery_check.CheckResult:
+    ) -> commands.CheckResult:
         """Score the gallery on labelled queries, or on its own examples, each left out in turn."""
-        return gallery_check.check(self._loaded, queries, keep_known or KEEP_KNOWN, layout)
+        return commands.check(self._loaded, queries, keep_known or KEEP_KNOWN, layout)
 
     def __fspath__(self) -> str:
         return self.gallery

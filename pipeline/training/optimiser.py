@@ -1,7 +1,4 @@
-"""A recipe's optimisers, and the schedule of their learning rate.
-
-PyTorch's own takes only matrices, and works in bfloat16, which is slow on most CPUs.
-"""
+"""A recipe's optimisers, and the schedule of their learning rate."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,10 +7,6 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 from torch.optim import SGD, Adam, Optimizer
-
-if TYPE_CHECKING:
-    from .phases.episodic import EpisodicSettings
-
 
 if TYPE_CHECKING:
     from .phases.episodic import EpisodicSettings
@@ -61,7 +54,12 @@ def suits_muon(weight: Tensor) -> bool:
 
 
 class Muon(Optimizer):
-    """Its `lr` is a tensor, and its `weight_decay` an L2 penalty."""
+    """Muon (Jordan et al., 2024): momentum whose update is made orthogonal.
+
+    PyTorch's own takes only matrices, and works in bfloat16, which is slow on most CPUs.
+
+    Its `lr` is a tensor, and its `weight_decay` an L2 penalty.
+    """
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:

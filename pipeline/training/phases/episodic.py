@@ -1,7 +1,4 @@
-"""Training on episodes, with the head's losses and, if asked for, a loss over all classes.
-
-An episode sets an image against a few classes. This sets it against every one, at little cost.
-"""
+"""Training on episodes, with the head's losses and, if asked for, a loss over all classes."""
 
 import math
 import warnings
@@ -39,7 +36,10 @@ _CLASS_LOSS = "class_loss/"
 
 
 class ClassLoss(nn.Module):
-    """A cosine classifier of an image's mean standardised descriptor. No model keeps it."""
+    """A cosine classifier of an image's mean standardised descriptor. No model keeps it.
+
+    An episode sets an image against a few classes. This sets it against every one, at little cost.
+    """
 
     def __init__(self, classes: int, channels: int) -> None:
         super().__init__()
