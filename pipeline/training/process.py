@@ -44,7 +44,7 @@ def training_on(device: torch.device) -> Iterator[None]:
     is_gpu = device.type == "cuda"
     with (
         torch.random.fork_rng(range(torch.cuda.device_count() if is_gpu else 0)),
-        torch.cuda.device(device) if is_gpu else nullcontext(),
+        torch.cuda.device(device) if device.index else nullcontext(),
     ):
         yield
 

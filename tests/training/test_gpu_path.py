@@ -49,8 +49,8 @@ def test_resident_images_train_as_streamed_ones(pack, tmp_path, monkeypatch, aug
     ("free", "share", "fits"), [(80, 1.0, True), (80, 0.25, False), (20, 1.0, False)]
 )
 def test_a_pack_is_resident_only_in_a_part_of_the_trials_memory(monkeypatch, free, share, fits):
-    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (free << 30, 80 << 30))
-    monkeypatch.setattr(torch.cuda, "get_per_process_memory_fraction", lambda: share)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (free << 30, 80 << 30))
+    monkeypatch.setattr(torch.cuda, "get_per_process_memory_fraction", lambda _: share)
     assert batches.fits_on(torch.device("cuda"), 6 << 30) == fits
 
 
