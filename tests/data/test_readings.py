@@ -242,7 +242,9 @@ def test_a_row_never_labels_a_namesake_in_another_folder(refused, classes, prefi
 
 def test_addresses_from_label_studio(classes):
     address = "/data/local-files/?d=my%20images%5C"
-    rows = (f"{n},1,{'ab'[n % 2]},{address}{file}" for n, file in enumerate(flat(4, "my images")))
+    rows = (
+        f"{100 + n},1,{'ab'[n % 2]},{address}{file}" for n, file in enumerate(flat(4, "my images"))
+    )
     write(ROOT / "project-1.csv", "id,annotator,choice,image", *rows)
     assert classes() == classes("--label-column", "choice") == {"a": 2, "b": 2}
 
