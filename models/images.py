@@ -43,6 +43,7 @@ UNREADABLE = {
 # Whatever a file's name says. Some of Pillow's other readers run outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "JPEG2000")
 _BITS, _PHOTOMETRIC, _ORIENTATION, _PLANES = 258, 262, 274, 284  # tags of TIFF and EXIF
+_EXIF_TAGS = 34665
 _WHITE_IS_ZERO = 0
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 _DIM = 64  # the high bytes of 14 bits stay under this
@@ -133,6 +134,14 @@ def decode_for_pack(path: Path, side: int, crop: Crop | None = None) -> Packed:
             sketch.tobytes(), upright, file.format or "", steps, path.stat().st_size
         )
         return Packed(np.asarray(picture), original, adjustments)
+
+
+def exif_of(source: Path | bytes) -> Image.Exif:
+    """Read the EXIF at the head of a file, without decoding its picture."""
+    with _opened(source) as file:
+        exif = Image.Image.getexif(file)  # a PNG's own method would decode it, to look at its end
+        exif.get_ifd(_EXIF_TAGS)  # which a TIFF reads only while it is open
+        return exif
 
 
 def box_in_shares(path: Path, crop: Crop) -> Box:

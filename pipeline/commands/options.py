@@ -113,7 +113,7 @@ Queries = Annotated[
 
 
 class Layout(TypedDict, total=False):
-    """The options that say where a source's classes are."""
+    """The options that say where a source's classes and groups are."""
 
     labels: Annotated[
         Locations | None, Option("The label file. Repeat it if each split has one.", "FILE")
@@ -125,6 +125,12 @@ class Layout(TypedDict, total=False):
     exclude: Annotated[
         Locations | None,
         Option("A folder or a label file to leave out. It can be repeated.", "PATH"),
+    ]
+    group_column: Annotated[
+        str | None, Option("The column that says which images were taken together.", "NAME")
+    ]
+    no_groups: Annotated[
+        bool, Option("Treat every image as taken apart from the others.", default=False)
     ]
 
 

@@ -34,7 +34,16 @@ def label_options(layout: opt.Layout, images: Path | None = None) -> LabelOption
         for given in (layout["labels"], layout["exclude"])
     )
     command = tuple(command_line(without=("labels", "label_column", "depth")))
-    return LabelOptions(files, layout["label_column"], layout["depth"], excluded, command, images)
+    return LabelOptions(
+        files,
+        layout["label_column"],
+        layout["depth"],
+        excluded,
+        command,
+        images,
+        layout["group_column"],
+        layout["no_groups"],
+    )
 
 
 @contextmanager
@@ -63,6 +72,7 @@ class PackResult(Result):
     pack: str  # the folder
     images: int
     classes: int
+    groups: int | None  # of images that were taken together, or None if none were found
     digest: str
     splits: dict[Split, list[str]]  # each split's classes
     layout: str  # how the source was read
@@ -79,6 +89,7 @@ class PackResult(Result):
             pack=str(pack.folder),
             images=manifest.images,
             classes=manifest.classes,
+            groups=manifest.groups,
             digest=manifest.digest,
             splits={name: split.classes for name, split in splits},
             layout=manifest.layout,

@@ -26,6 +26,9 @@ class SplitContents(BaseModel):
     classes: list[str]
     counts: list[int]
     shards: list[Shard]
+    # Each image's group, or None if the pack has no groups. Images of different classes share a
+    # number if they are of one named group, half or visit. One with no known group has its own.
+    groups: list[int] | None = None
 
 
 class SplitOrigin(BaseModel, frozen=True):
@@ -67,6 +70,16 @@ class Manifest(BaseModel):
     episode_shards: list[Shard]
     left_out: dict[str, str]  # source path to the reason
     audit: Audit
+    # What the groups came from, as phrases such as "the column 'site'", "EXIF" and "near-copies".
+    group_sources: list[str] = []
+    # Whether most images have a named group or a time. If not, the groups still must not be parted
+    # in an episode, but they are only a few bursts or near-copies: no score is one across visits.
+    knows_visits: bool = False
+
+    @property
+    def groups(self) -> int | None:
+        """The number of groups, or None if the pack has none."""
+        return len({n for split in self.splits.values() for n in split.groups or ()}) or None
 
     @property
     def images(self) -> int:

@@ -18,9 +18,10 @@ from ...models.images import Pixels, UnreadableImage, decode_for_pack, stored_si
 from .destinations import replaceable_pack, replacing
 from .duplicates import PlannedImage, Seen, find_copies, fingerprint
 from .episodes import write_block
+from .groups import NEAR_COPIES, group_names, knows_visits, read_origin
 from .manifest import MANIFEST, Audit, Manifest, Shard, SplitContents
 from .names import SPLITS, Split, as_text
-from .pack import Pack, is_intact, map_shard, rows_column, write_shard
+from .pack import Pack, column_rows, is_intact, map_shard, rows_column, write_shard
 from .plan import Plan, ignores_turns
 from .progress import ProgressCallback, in_parallel, no_progress
 from .sampling import BLOCK, DEFAULT_SHAPE, BlockKey
@@ -136,6 +137,7 @@ def _write_contents(plan: Plan, folder: Path, progress: ProgressCallback) -> Man
         splits[split] = SplitContents(
             classes=list(sizes), counts=list(sizes.values()), shards=remaining
         )
+    sources, is_known = _add_groups(packed, folder, splits, progress)
     digest = packed.contents_digest({e: s.adjustments for e, s in seen.items() if s.adjustments})
     manifest = Manifest(
         written_by=VERSION,
@@ -151,9 +153,43 @@ def _write_contents(plan: Plan, folder: Path, progress: ProgressCallback) -> Man
         episode_shards=_write_default_episodes(folder, digest, splits),
         left_out=left_out(packed, unreadable),
         audit=found,
+        group_sources=sources,
+        knows_visits=is_known,
     )
     write_whole({folder / MANIFEST: manifest.model_dump_json(indent=1).encode()})
     return manifest
+
+
+def _add_groups(
+    plan: Plan, folder: Path, splits: dict[Split, SplitContents], progress: ProgressCallback
+) -> tuple[list[str], bool]:
+    """Number each split's groups. Return what they came from, and whether they stand for visits."""
+    if not plan.seeks_groups:
+        return [], False
+    side = stored_size(plan.options.size)
+    origins = [read_origin(entry.image.path, entry.image.group) for entry in plan.entries]
+    pictures = (
+        row.reshape(side, side, 3)
+        for split in splits.values()
+        for shard in split.shards
+        for row in column_rows(map_shard(folder / shard.file), "pixels")
+    )
+    names: list[str] = []
+    for count in (count for split in splits.values() for count in split.counts):
+        names += group_names(origins[len(names) : len(names) + count], [*islice(pictures, count)])
+        progress("Grouping", len(names), len(origins))
+    if not any(names):
+        return [], False
+    numbers: dict[str | int, int] = {}
+    groups = (numbers.setdefault(name or place, len(numbers)) for place, name in enumerate(names))
+    for split in splits.values():
+        split.groups = list(islice(groups, sum(split.counts)))
+    sources = list(plan.group_sources)
+    if any(each.taken is not None for each in origins):
+        sources.append("EXIF")
+    if any(name.startswith(NEAR_COPIES) for name in names):
+        sources.append(NEAR_COPIES)
+    return sources, knows_visits(origins)
 
 
 def _decoded(

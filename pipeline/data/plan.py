@@ -18,16 +18,15 @@ from .manifest import SplitOrigin
 from .names import SPLITS, Splits, as_text
 from .progress import ProgressCallback, in_parallel, no_progress
 from .sources import read_source
-from .sources.base import Dataset, LabelledImage, LabelOptions
+from .sources.base import PAPERS_LAYOUTS, Dataset, LabelledImage, LabelOptions
 from .sources.folders import all_files, is_picture
 from .splits import split_classes
 
 log = logging.getLogger(__name__)
 
 _HASHED_TOGETHER = 16  # handing one small file to a thread costs more than hashing it
-# Raise it when the same files may give other pixels or copies, so that they are packed again.
-_RULES = 2
-_PAPERS_LAYOUTS = ("CUB", "NABirds", "Stanford")
+# Raise it when the same files may give other pixels, copies or groups, so they are packed again.
+_RULES = 3
 
 
 @dataclass(frozen=True)
@@ -52,14 +51,15 @@ class Plan:
     left_out: dict[Path, str]
     other_files: dict[str, int]  # that are not images, counted by suffix
     fixes: Sequence[Fix] = ()
+    group_sources: Sequence[str] = ()  # of the groups that the source names
     copies: Sequence[Copies] = ()  # found by decoding
 
     @cached_property
     def digest(self) -> str:
         """A checksum of all that decides the pack's contents, which is known before decoding."""
-        rules = [_RULES, self.split_origin.is_named, self.crops_as_stored]
-        frames = [entry.image.frame for entry in self.entries]
-        inputs = [self.contents_digest({}), rules, frames]
+        rules = [_RULES, self.split_origin.is_named, self.crops_as_stored, self.seeks_groups]
+        rows = [(entry.image.frame, entry.image.group) for entry in self.entries]
+        inputs = [self.contents_digest({}), rules, rows, self.group_sources]
         return hashlib.sha256(json.dumps(inputs).encode()).hexdigest()
 
     def contents_digest(self, adjustments: Mapping[PlannedImage, tuple[float, ...]]) -> str:
@@ -73,7 +73,14 @@ class Plan:
     @property
     def crops_as_stored(self) -> bool:
         """Whether the boxes are those of the papers' data sets, whose tools ignore EXIF turns."""
-        return self.options.crop and self.layout.startswith(_PAPERS_LAYOUTS)
+        return self.options.crop and self.layout.startswith(PAPERS_LAYOUTS)
+
+    @property
+    def seeks_groups(self) -> bool:
+        """Whether to find groups. The papers' data sets keep the papers' episodes, without any."""
+        is_papers = self.split_origin.is_named or self.layout.startswith(PAPERS_LAYOUTS)
+        labels = self.options.labels
+        return labels.group_column is not None or not (labels.no_groups or is_papers)
 
     @property
     def listing_digest(self) -> str:
@@ -115,7 +122,16 @@ def plan_pack(root: Path, options: PackOptions, progress: ProgressCallback = no_
     ]
     entries.sort(key=_order)
     return Plan(
-        source.root, source.layout, origin, options, entries, splits, left_out, other_files, fixes
+        source.root,
+        source.layout,
+        origin,
+        options,
+        entries,
+        splits,
+        left_out,
+        other_files,
+        fixes,
+        source.group_sources,
     )
 
 
@@ -126,7 +142,7 @@ def ignores_turns(layout: str, images: Iterable[LabelledImage]) -> bool:
     their stored size.
     """
     votes = Counter(is_declared_as_stored(i.path, i.frame) for i in images if i.frame)
-    return layout.startswith(_PAPERS_LAYOUTS) or votes[True] > votes[False]
+    return layout.startswith(PAPERS_LAYOUTS) or votes[True] > votes[False]
 
 
 def _order(entry: PlannedImage) -> tuple[object, ...]:

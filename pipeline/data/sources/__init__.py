@@ -12,17 +12,19 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import NoReturn
 
 from ....models.errors import InputError, listing, suggest
 from ..csv_tables import UNREAD_FORMATS, plain_heading
 from ..names import SPLITS, require_distinct, words
-from .base import Dataset, LabelOptions, Reading
+from .base import PAPERS_LAYOUTS, Dataset, LabelOptions, Reading
 from .columns import LabelSet, label_sets
 from .downloads import read_download, with_car_ids
 from .folders import Tree, folder_readings, holds_no_photographs, named_depth
 from .index import ImageIndex
+from .named_groups import with_named_groups
 from .split_lists import with_listed_split
 from .tables import SHEETS, SUFFIXES, Table, read_tables, sample
 
@@ -50,6 +52,8 @@ def read_source(
         )
     if options.depth is not None and options.column and not options.files:
         raise InputError("--depth takes the classes from folders, so it needs no --label-column.")
+    if options.no_groups and options.group_column is not None:
+        raise InputError("--group-column gives groups, and --no-groups forbids them. Give one.")
     options = options.within(root)
     source = _Source(Tree(root, options.exclude), options, boxes, fewest_classes)
     reading = source.choose()
@@ -66,7 +70,10 @@ def read_source(
         )
     if not dataset.ids:  # which would tell its classes apart
         require_distinct(dataset.classes, root)
-    return dataset
+    is_papers = dataset.layout.startswith(PAPERS_LAYOUTS)
+    if options.no_groups or (is_papers and options.group_column is None):
+        return dataset
+    return with_named_groups(dataset, source.tree, source.sets, options.group_column)
 
 
 class _Source:
@@ -89,6 +96,13 @@ class _Source:
                         f"{path} holds a model's predictions, which are not taken for labels. If "
                         "you have checked them, name the file with --labels."
                     )
+
+    @cached_property
+    def sets(self) -> list[LabelSet]:
+        tables = [table for table in self.tables if table.image_column]
+        if self.options.files:
+            return [LabelSet(tables, self.index)]
+        return label_sets(tables, self.index)
 
     def choose(self) -> Reading:
         """Give the reading that the user named or the only plausible one, or raise the question."""
@@ -115,16 +129,12 @@ class _Source:
         )
 
     def _readings(self) -> list[Reading]:
-        tables = [table for table in self.tables if table.image_column]
-        sets = (
-            [LabelSet(tables, self.index)] if self.options.files else label_sets(tables, self.index)
-        )
         for path in dict.fromkeys(table.path for table in self.tables):
             if fault := self._why_no_images(path):
                 if self.options.files:
                     raise InputError(fault)
                 self.faults[path] = fault
-        sets = [each for each in sets if not self.faults.keys() >= {*each.files}]
+        sets = [each for each in self.sets if not self.faults.keys() >= {*each.files}]
         if self.options.column is not None:
             return _named_column(sets, self.options.column)
         folders = [] if self.options.files else folder_readings(self.tree, self.fewest_classes)

@@ -11,6 +11,8 @@ from ....models.errors import InputError, listing
 from ....models.images import Box
 from ..names import Split, Splits, as_text
 
+PAPERS_LAYOUTS = ("CUB", "NABirds", "Stanford")
+
 
 @dataclass(frozen=True)
 class LabelledImage:
@@ -18,6 +20,7 @@ class LabelledImage:
     label: str
     box: Box | None = None
     frame: tuple[int, int] | None = None  # the width and height that the label file declares
+    group: str | None = None  # as a column, a folder or a half of the data set names it
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Dataset:
     parts: str = "folders"  # what gave that split, for messages
     split_doubt: str | None = None  # why it has no split of its own, if it has several
     left_out: dict[Path, str] = field(default_factory=dict)
+    group_sources: Sequence[str] = ()  # what named the images' groups, for messages
 
     @property
     def classes(self) -> list[str]:
@@ -88,7 +92,7 @@ class Reading:
 
 @dataclass(frozen=True)
 class LabelOptions:
-    """The user's say in where the labels are."""
+    """The user's say in where the labels and the groups are."""
 
     files: tuple[Path, ...] = ()
     column: str | None = None
@@ -97,6 +101,8 @@ class LabelOptions:
     # For messages: the user's command without the first three, and its IMAGES, perhaps an archive.
     command: tuple[str, ...] = ()
     images: Path | None = None
+    group_column: str | None = None
+    no_groups: bool = False  # not even from EXIF or near-copies
 
     def within(self, root: Path) -> "LabelOptions":
         """Find the paths that the user gave, from the current folder or from the images'."""

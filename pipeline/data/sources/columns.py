@@ -37,12 +37,17 @@ _LIKELY_WORDS = _SURE_WORDS | {
     *("taxa", "kingdom", "phylum", "order", "family", "genus", "subspecies", "disease", "variant"),
     *("make", "model", "manufacturer", "type", "kind"),
 }
-_OTHER_WORDS = {
+# A column with just these for its heading, such as `seq_id` or `Camera site`, gives groups.
+_GROUP_WORDS = {
+    *("sequence", "seq", "burst", "visit", "session", "site", "location", "station", "scene"),
+    *("deployment", "encounter", "event", "observation", "occasion", "trip", "video", "clip"),
+}
+_OTHER_WORDS = _GROUP_WORDS | {
     *("split", "mime", "fold", "url", "link", "licence", "license", "source", "md"),
-    *("date", "time", "year", "month", "latitude", "longitude", "lat", "lon", "location", "site"),
+    *("date", "time", "year", "month", "latitude", "longitude", "lat", "lon"),
     *("size", "width", "height", "box", "bbox", "x", "y", "xmin", "xmax", "ymin", "ymax", "count"),
     *("note", "notes", "comment", "comments", "confidence", "annotator", "photographer", "author"),
-    *("camera", "sequence", "seq", "burst", "visit", "session", "batch"),
+    *("camera", "batch"),
 }
 _TRUTH = {"true": 1, "false": 0, "yes": 1, "no": 0, "": 0}
 _MOSTLY = 0.8
@@ -274,6 +279,11 @@ def _relative(path: Path, root: Path) -> str:
 
 def _is_other(heading: str) -> bool:
     return bool(_OTHER_WORDS.intersection(words(heading)))
+
+
+def is_headed_as_group(heading: str) -> bool:
+    plain = re.sub("^(camera|photo|image)|(id|name|no|number|code)$", "", plain_heading(heading))
+    return plain in _GROUP_WORDS or plain == "group"
 
 
 def _is_sure(heading: str) -> bool:

@@ -1,0 +1,117 @@
+"""Finding which photographs of a class were taken together, and so must not test each other."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from PIL.ExifTags import IFD
+from PIL.ExifTags import Base as Tag
+
+from ...models.images import Pixels, exif_of
+from .names import SPLITS
+from .overlaps import overlapping
+
+NEAR_COPIES = "near-copies"
+
+_PAUSE = 10 * 60  # seconds without a photograph, after which a new visit begins
+_LONGEST_VISIT = 12 * 3600  # so that a time-lapse camera's whole season is not one
+_MOSTLY = 0.8
+
+
+class Origin(NamedTuple):
+    """What is known of where a photograph came from."""
+
+    named: str | None = None  # its group by a column, a folder or a half of the data set
+    camera: str | None = None
+    taken: float | None = None  # in seconds since 1970, by the camera's clock
+
+
+def read_origin(source: Path | bytes, named: str | None = None) -> Origin:
+    """Read a file's camera and time from its EXIF, without decoding it."""
+    with suppress(Exception):  # Pillow meets odd EXIF with errors of every kind
+        exif = exif_of(source)
+        tags = {**exif, **exif.get_ifd(IFD.Exif)}
+        parts = (tags.get(tag, "") for tag in (Tag.Make, Tag.Model, Tag.BodySerialNumber))
+        camera = " ".join(" ".join(map(str, parts)).replace("\0", " ").split())
+        # Without a camera, DateTime is only when some program saved the file.
+        stamp = tags.get(Tag.DateTimeOriginal) or (camera and tags.get(Tag.DateTime))
+        taken = datetime.strptime(str(stamp)[:19].replace("-", ":"), "%Y:%m:%d %H:%M:%S")
+        # A clock that was never set starts at a new year's midnight whenever it gets power.
+        if (taken.month, taken.day, taken.hour) != (1, 1, 0):
+            return Origin(named, camera or None, taken.replace(tzinfo=UTC).timestamp())
+    return Origin(named)
+
+
+def knows_visits(origins: Sequence[Origin]) -> bool:
+    """Whether most photographs have a name or a time, so that their groups stand for visits."""
+    known = sum(each.named is not None or each.taken is not None for each in origins)
+    return known >= _MOSTLY * len(origins) > 0
+
+
+def group_names(origins: Sequence[Origin], pictures: Sequence[Pixels]) -> list[str]:
+    """Name the group of each of one class's images, or give "" for an image that is alone.
+
+    Images are joined by their named group, by a camera's visit and as near-copies. A named group
+    has the same name in every class, and so has a camera's first visit of a day. A data set's
+    halves may have been drawn at random, so images that are joined across them belong to neither.
+    """
+    visits = _visits(origins)
+    named = [None if each.named in SPLITS else each.named for each in origins]
+    links = [*_sharing(named), *_sharing(visits), *overlapping(pictures)]
+    names = [""] * len(origins)
+    for places in _joined(len(origins), links):
+        given = {origins[place].named for place in places} - {None}
+        found = given if len(given) == 1 else {named[place] for place in places} - {None}
+        if not found and len(places) > 1:
+            checksum = min(hashlib.sha256(pictures[p].tobytes()).hexdigest() for p in places)
+            found = {visits[p] for p in places} - {None} or {f"{NEAR_COPIES} {checksum[:12]}"}
+        for place in places:
+            names[place] = min(filter(None, found), default="")
+    return names
+
+
+def _visits(origins: Sequence[Origin]) -> list[str | None]:
+    """Name each photograph's visit, as in `Pixel 8, 2024-05-01, visit 1`, if it has a time."""
+    timed = sorted(
+        (each.camera or "A camera", each.taken, place)
+        for place, each in enumerate(origins)
+        if each.taken is not None
+    )
+    names: list[str | None] = [None] * len(origins)
+    counts: Counter[str] = Counter()
+    current, day, start, last = "", "", 0.0, 0.0
+    for camera, taken, place in timed:
+        if camera != current or taken - last > _PAUSE or taken - start > _LONGEST_VISIT:
+            current, start = camera, taken
+            day = f"{camera}, {datetime.fromtimestamp(taken, UTC):%Y-%m-%d}"
+            counts[day] += 1
+        names[place], last = f"{day}, visit {counts[day]}", taken
+    return names
+
+
+def _sharing(names: Sequence[str | None]) -> Iterator[tuple[int, int]]:
+    """Pair each place that has a name with the first place of that name."""
+    first: dict[str, int] = {}
+    return ((first.setdefault(name, place), place) for place, name in enumerate(names) if name)
+
+
+def _joined(count: int, links: Iterable[tuple[int, int]]) -> list[list[int]]:
+    """Divide so many places into the sets that the links connect."""
+    parents = list(range(count))
+
+    def root(place: int) -> int:
+        while parents[place] != place:
+            parents[place] = parents[parents[place]]
+            place = parents[place]
+        return place
+
+    for one, other in links:
+        parents[root(other)] = root(one)
+    sets = defaultdict(list)
+    for place in range(count):
+        sets[root(place)].append(place)
+    return list(sets.values())
