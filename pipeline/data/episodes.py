@@ -88,30 +88,34 @@ def why_unfit(pack: Pack, split: Split, shape: EpisodeShape, prefix: str = "") -
 
     `prefix` starts the names of those settings, as in `train_way`.
     """
-    splits = pack.manifest.splits
-    sizes = splits[split].counts
+    sizes = pack.manifest.splits[split].counts
     if shape.fits(sizes):
         return None
-    # Without a prefix the settings are every split's, so they must suit the others too.
-    others = [each.counts for each in splits.values() if not prefix and _usable(each.counts) >= 2]
-    way = min(shape.way, *map(_usable, [sizes, *others]))
     remedy = "Pack more classes, or divide them differently with --splits."
-    if way >= 2:
-        images = min(sorted(each)[-way] for each in [sizes, *others])
-        shot = min(shape.shot, images - 1)
-        fitting = EpisodeShape(way, shot, min(shape.queries, images - shot))
-        changes = [
-            f"{prefix}{key}={new}"
-            for key, old, new in zip(shape._fields, shape, fitting, strict=True)
-            if old != new
-        ]
-        remedy = f"It would fit with {' and '.join(changes)}."
+    if changes := settings_that_fit(pack, split, shape, prefix):
+        remedy = f"It would fit with {' and '.join(f'{k}={v}' for k, v in changes.items())}."
     return (
         f"{shape.way}-way {shape.shot}-shot episodes with {shape.queries} queries need "
         f"{shape.way} classes of {shape.images_per_class} or more images. The {split} split of "
         f"{pack.folder} has {len(sizes)} classes, {_usable(sizes, shape.images_per_class)} of that "
         f"size. {remedy}"
     )
+
+
+def settings_that_fit(pack: Pack, split: Split, shape: EpisodeShape, prefix: str) -> dict[str, int]:
+    """Return the settings to lower for a split to fill a shape. It is empty if none would do."""
+    splits = pack.manifest.splits
+    sizes = splits[split].counts
+    # Without a prefix the settings are every split's, so they must suit the others too.
+    others = [each.counts for each in splits.values() if not prefix and _usable(each.counts) >= 2]
+    way = min(shape.way, *map(_usable, [sizes, *others]))
+    if way < 2:
+        return {}
+    images = min(sorted(each)[-way] for each in [sizes, *others])
+    shot = min(shape.shot, images - 1)
+    fitting = EpisodeShape(way, shot, min(shape.queries, images - shot))
+    pairs = zip(shape._fields, shape, fitting, strict=True)
+    return {f"{prefix}{key}": new for key, old, new in pairs if old != new}
 
 
 def _usable(sizes: Sequence[int], needed: int = 2) -> int:
