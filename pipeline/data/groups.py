@@ -1,19 +1,20 @@
 """Finding which photographs of a class were taken together, and so must not test each other."""
 
 import hashlib
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from PIL.ExifTags import IFD
 from PIL.ExifTags import Base as Tag
 
 from ...models.images import Pixels, exif_of
 from .names import SPLITS
-from .overlaps import overlapping
+from .overlaps import join, join_overlapping
 
 NEAR_COPIES = "near-copies"
 
@@ -61,16 +62,23 @@ def group_names(origins: Sequence[Origin], pictures: Sequence[Pixels]) -> list[s
     """
     visits = _visits(origins)
     named = [None if each.named in SPLITS else each.named for each in origins]
-    links = [*_sharing(named), *_sharing(visits), *overlapping(pictures)]
+    sets = np.arange(len(origins))
+    for shared in (named, visits):
+        first: dict[str, int] = {}
+        for place, name in enumerate(shared):
+            if name:
+                join(sets, first.setdefault(name, place), place)
+    join_overlapping(sets, pictures)
     names = [""] * len(origins)
-    for places in _joined(len(origins), links):
+    for places in (np.flatnonzero(sets == number).tolist() for number in set(sets)):
         given = {origins[place].named for place in places} - {None}
         found = given if len(given) == 1 else {named[place] for place in places} - {None}
         if not found and len(places) > 1:
             checksum = min(hashlib.sha256(pictures[p].tobytes()).hexdigest() for p in places)
             found = {visits[p] for p in places} - {None} or {f"{NEAR_COPIES} {checksum[:12]}"}
+        name = min(filter(None, found), default="")
         for place in places:
-            names[place] = min(filter(None, found), default="")
+            names[place] = name
     return names
 
 
@@ -91,27 +99,3 @@ def _visits(origins: Sequence[Origin]) -> list[str | None]:
             counts[day] += 1
         names[place], last = f"{day}, visit {counts[day]}", taken
     return names
-
-
-def _sharing(names: Sequence[str | None]) -> Iterator[tuple[int, int]]:
-    """Pair each place that has a name with the first place of that name."""
-    first: dict[str, int] = {}
-    return ((first.setdefault(name, place), place) for place, name in enumerate(names) if name)
-
-
-def _joined(count: int, links: Iterable[tuple[int, int]]) -> list[list[int]]:
-    """Divide so many places into the sets that the links connect."""
-    parents = list(range(count))
-
-    def root(place: int) -> int:
-        while parents[place] != place:
-            parents[place] = parents[parents[place]]
-            place = parents[place]
-        return place
-
-    for one, other in links:
-        parents[root(other)] = root(one)
-    sets = defaultdict(list)
-    for place in range(count):
-        sets[root(place)].append(place)
-    return list(sets.values())
