@@ -59,6 +59,11 @@ def test_the_page_has_the_least_sure_first_and_names_as_text(cli, gallery, speci
     shown = re.findall(r'Query</b> <span class="file">(.*?)<', page)
     assert shown == [one["image"] for one in doubtful] and page.count("<img") == 4 * len(shown)
     assert html.escape(ODD_NAME) in page and ODD_NAME not in page
+    refusals = re.findall(r'<section class="unknown">\n<h2>(.*?)</h2>(.*?)</section>', page, re.S)
+    assert len(refusals) == sum(not one["known"] for one in doubtful) > 0
+    for heading, matches in refusals:
+        assert "none of these classes" in heading and "<bdi>" not in heading
+        assert "probability" not in heading and " · " not in matches
 
 
 def test_check_on_queries_counts_what_predict_says(cli, gallery, species, lay_out):
