@@ -95,7 +95,7 @@ def inspect(
             {"size": size, **source, "seed": source["seed"] or None, "fixes": Path(out, FIXES)}
         )
         repack = shlex.join(["fewsweep", "pack", os.fspath(images), f"{name}.pack", *fixing])
-        write_findings(found, destination, repack)
+        write_findings(found, destination, Path(out, FIXES), repack)
     return InspectResult(
         images=pack.manifest.images,
         classes=pack.manifest.classes,

@@ -127,6 +127,7 @@ class Evidence(NamedTuple):
 @dataclass(frozen=True)
 class Findings:
     images: int
+    classes: list[str]  # those that an image can be moved to
     suspects: list[Suspect]  # the worst first
     evidence: list[Evidence]  # for the first of them
     near_copies: list[list[Photo]]  # Leaks come first. In each set, so does the best fit.
@@ -179,7 +180,8 @@ def inspect_pack(
         suspects.append(Suspect(name, label, classes[fit.rivals[place]], round(score, 3), action))
     features = F.normalize(embeddings - embeddings.mean(0))
     evidence = [_evidence(place, photos, features, labels, fit) for place in worst[:MAX_SHOWN]]
-    return Findings(len(photos), suspects, evidence, copies, spare, earlier)
+    every_class = sorted(name for names in plan.classes.values() for name in names)
+    return Findings(len(photos), every_class, suspects, evidence, copies, spare, earlier)
 
 
 def _spare(

@@ -1,45 +1,64 @@
-"""An inspection's findings: a page of thumbnails, a CSV of fixes, and a summary."""
+"""An inspection's findings: a page to decide on them, a CSV of fixes, and a summary."""
 
 from pathlib import Path
 
-from ...models.images import UnreadableImage, thumbnail
+from ...models.images import UnreadableImage, as_jpeg, shown
 from ..data.destinations import Destination
 from ..data.fixes import DROP, KEEP, RELABEL
 from ..data.progress import in_parallel, no_progress
 from ..inspection.findings import MAX_SHOWN, Findings, Photo
-from .tables import counted, csv_text, printable, render_page
+from .tables import counted, csv_text, printable, render_page, spreadsheet_row, spreadsheet_text
 
 PAGE, FIXES = "inspection.html", "fixes.csv"
 
 _SUSPECTS_PRINTED, _COPIES_SHOWN = 5, 10
+# The areas of the pictures, which can be enlarged. Those to decide on get more of the page's bytes.
+_DECIDED_PIXELS, _EXAMPLE_PIXELS, _QUALITY = 480**2, 320**2, 75
+_HEADINGS = ["image", "label", "suggested", "action", "score", "reason"]
 
 
-def write_findings(found: Findings, out: Destination, repack: str) -> None:
-    """Write the page and the CSV of fixes. `repack` is the command that applies the fixes."""
-    rows = [copies[:_COPIES_SHOWN] for copies in found.near_copies[:MAX_SHOWN]]
-    rows += [[each.photo, *each.suggested, *each.labelled] for each in found.evidence]
-    shown = list({photo for row in rows for photo in row})
-    pictures = dict(zip(shown, in_parallel(_picture, shown, "", no_progress), strict=True))
+def write_findings(found: Findings, out: Destination, fixes_path: Path, repack: str) -> None:
+    """Write the page and the CSV of fixes. `repack` applies the fixes that are at `fixes_path`."""
+    decided = [photo for each in found.near_copies[:MAX_SHOWN] for photo in each[:_COPIES_SHOWN]]
+    decided += [each.photo for each in found.evidence]
+    examples = [photo for each in found.evidence for photo in (*each.suggested, *each.labelled)]
+    areas = dict.fromkeys(examples, _EXAMPLE_PIXELS) | dict.fromkeys(decided, _DECIDED_PIXELS)
+    pictures = in_parallel(lambda photo: _picture(photo, areas[photo]), [*areas], "", no_progress)
+    fixes = _fixes(found)
+    rows = [[name, *rest] for name, rest in fixes.items()]
+    # The copy that is kept has no row in the CSV. The page saves one if it is decided on.
+    for photo in decided:
+        fixes.setdefault(photo.name, [photo.label, "", KEEP, "", "a copy"])
     page = render_page(
         "inspection.html",
         found=found,
         most=MAX_SHOWN,
+        most_copies=_COPIES_SHOWN,
         summary=_summary(found),
         repack=repack,
-        pictures=pictures,
-        most_copies=_COPIES_SHOWN,
+        pictures=dict(zip(areas, pictures, strict=True)),
+        places={name: (place, label) for place, (name, (label, *_)) in enumerate(fixes.items())},
+        fixes_path=str(fixes_path),
+        fixes={
+            "headings": _HEADINGS,
+            "rows": [spreadsheet_row([name, *rest]) for name, rest in fixes.items()],
+            "written": len(rows),
+            "classes": [(printable(name), spreadsheet_text(name)) for name in found.classes],
+        },
     )
-    out.replace({PAGE: page, FIXES: _fixes(found)})
+    # With the mark at its start, Excel reads the file as UTF-8.
+    out.replace({PAGE: page, FIXES: csv_text([_HEADINGS, *rows]).encode("utf-8-sig")})
 
 
-def _picture(photo: Photo) -> bytes:
+def _picture(photo: Photo, area: int) -> bytes:
     try:
-        return thumbnail(photo.file)
+        return as_jpeg(shown(photo.file, area), _QUALITY)
     except UnreadableImage:  # it has gone since it was packed
         return b""
 
 
-def _fixes(found: Findings) -> bytes:
+def _fixes(found: Findings) -> dict[str, list[str | float]]:
+    """Map each image that has a row in the CSV to the other cells of that row."""
     rows: dict[str, list[str | float]] = {}
     for copies in found.near_copies:
         for photo in copies:
@@ -47,16 +66,15 @@ def _fixes(found: Findings) -> bytes:
             if photo.name in found.spare:
                 rows[photo.name] = [photo.label, "", DROP, "", f"a copy of {other.name}"]
     for each in found.suspects:
-        rows.setdefault(each.image, [each.label, each.suggested, each.action, each.score, "label"])
+        reason = rows[each.image][-1] if each.image in rows else "label"
+        rows[each.image] = [each.label, each.suggested, each.action, each.score, reason]
     # This file replaces the user's earlier one, so their decisions carry over.
     for name, (_, old, new) in found.earlier.items():
         if new == old:
             rows.setdefault(name, [old, "", KEEP, "", ""])[-1] = "kept before"
         else:
             rows[name] = [old, new or "", RELABEL if new else DROP, "", "fixed before"]
-    headings = ["image", "label", "suggested", "action", "score", "reason"]
-    text = csv_text([headings, *([name, *rest] for name, rest in rows.items())])
-    return text.encode("utf-8-sig")  # or Excel would not read it as UTF-8
+    return rows
 
 
 def _summary(found: Findings) -> list[str]:
@@ -80,6 +98,6 @@ def describe_findings(found: Findings, folder: Path, repack: str) -> list[str]:
     return [
         *_summary(found),
         *worst,
-        f"Look at them in {folder / PAGE}, and correct each action in {FIXES}. Then:",
+        f"Decide on them in {folder / PAGE}, and save its fixes over {FIXES} there. Then:",
         f"  {repack}",
     ]

@@ -2,6 +2,7 @@
 
 import base64
 import csv
+import hashlib
 import io
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -48,11 +49,13 @@ def spreadsheet_text(text: str) -> str:
     return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
 
 
+def spreadsheet_row(row: Iterable[object]) -> list[object]:
+    return [spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row]
+
+
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
     """Write rows as CSV that is safe to open in a spreadsheet."""
-    writer = csv.writer(out := io.StringIO())
-    for row in rows:
-        writer.writerow(spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row)
+    csv.writer(out := io.StringIO()).writerows(map(spreadsheet_row, rows))
     return out.getvalue()
 
 
@@ -77,8 +80,13 @@ def render_page(template: str, **values: object) -> bytes:
         trim_blocks=True,
         finalize=lambda value: printable(value) if _is_text(value) else value,
     )
-    environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    environment.filters["base64"] = _base64
+    environment.filters["sha256"] = lambda text: _base64(hashlib.sha256(text.encode()).digest())
     return environment.get_template(template).render(**values).encode()
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
 
 
 def _is_text(value: object) -> bool:

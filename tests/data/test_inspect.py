@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.select import Select
 
 from browser import chromium
 from fewsweep.pipeline.data.packing import write_pack
@@ -78,11 +80,6 @@ def test_from_a_folder_to_a_mended_pack(cli, photos, encoders):
     assert not any(cell.startswith("=") for row in rows for cell in row)
     Path("out/fixes.csv").write_text("image,action")
     assert "has been edited" in cli(*inspect).err
-    with chromium() as browser:
-        browser.get(Path(found["page"]).as_uri())
-        assert NAMES[0] in browser.texts("bdi") and not browser.all("bdi *, script")
-        widths = browser.execute_script("return [...document.images].map(i => i.naturalWidth)")
-        assert len(widths) >= 14 and all(widths)
 
 
 @pytest.fixture
@@ -104,6 +101,59 @@ def inspect(cli, photos, encoders):
 def fixed(cli, photos):
     """Packs with a file of fixes, and gives the result."""
     return lambda path: cli("pack", photos[0], "p", *photos[1:], "--fixes", path, "--json").json()
+
+
+@pytest.mark.slow
+def test_decisions_on_the_page_are_saved_and_packed(inspect, fixed, tmp_path):
+    odd = '@é, "x" <script>.png'
+    Path("photos/007/0.png").rename(f"photos/=1+1/{odd}")
+    rows, stray, odd = inspect("out"), f"{NAMES[0]}/stray.png", f"=1+1/{odd}"
+    (spare,) = {"d/0.png", "d/small.jpg"} & rows.keys()
+    (best,) = {"d/0.png", "d/small.jpg"} - {spare}
+    saved = tmp_path / "fixes.csv"
+
+    with chromium() as browser:
+
+        def controls(image):
+            return [each for each in browser.all("fieldset") if each.accessible_name == image]
+
+        def actions(image):
+            chosen = (each.find_element(By.CSS_SELECTOR, ":checked") for each in controls(image))
+            return [each.get_attribute("value") for each in chosen]
+
+        def decide(image, action, label=None):
+            control = controls(image)[0]
+            control.find_element(By.CSS_SELECTOR, f"[value={action}]").send_keys(" ")
+            if label:
+                Select(control.find_element(By.TAG_NAME, "select")).select_by_visible_text(label)
+
+        downloads = {"behavior": "allow", "downloadPath": str(tmp_path)}
+        browser.execute_cdp_cmd("Browser.setDownloadBehavior", downloads)
+        browser.get((tmp_path / "out/inspection.html").as_uri())
+        assert NAMES[0] in browser.texts("bdi") and not browser.all("bdi *")
+        widths = browser.execute_script("return [...document.images].map(i => i.naturalWidth)")
+        assert len(widths) >= 14 and all(widths)
+        small = (picture := browser.all("img")[0]).size["width"]
+        picture.click()
+        assert picture.size["width"] > 2 * small
+
+        assert actions("e/leak.jpg") == ["drop", "drop"] and actions(best) == ["keep"]
+        decide(stray, "keep")
+        decide(odd, "relabel", NAMES[0])
+        decide("e/leak.jpg", "relabel", "=1+1")
+        decide(spare, "keep")
+        decide(best, "drop")
+        browser.refresh()
+        assert actions("e/leak.jpg") == ["relabel", "relabel"]
+        browser.press("#save")
+        browser.wait(saved.exists)
+
+    table = list(csv.reader(saved.read_text("utf-8-sig").splitlines()))
+    assert not any(cell.startswith(("=", "@")) for row in table for cell in row)
+    plan = plan_pack(Path("photos"), PackOptions(splits="s.csv", fixes=saved))
+    changed = {plan.relative(fix.file): fix.new for fix in plan.fixes if fix.new != fix.old}
+    assert changed == {odd: NAMES[0], "e/leak.jpg": "=1+1", best: None}
+    assert fixed(saved)["counts"]["train"] == {NAMES[0]: 14, "=1+1": 12, "007": 11, "c": 12}
 
 
 def test_every_decision_carries_over(inspect, fixed):
