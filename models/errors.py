@@ -26,6 +26,14 @@ class InputError(FewsweepError):
     """Bad input. The message names the file, key or class, and the remedy."""
 
 
+class TooSmall(InputError):
+    """The data cannot fill the episodes. `settings` has any lower ones with which it would."""
+
+    def __init__(self, message: str, settings: dict[str, int] | None = None) -> None:
+        super().__init__(message)
+        self.settings = settings
+
+
 class Damaged(InputError):
     """A stored file is not as it was written."""
 

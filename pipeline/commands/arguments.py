@@ -3,6 +3,7 @@
 import inspect
 import os
 import re
+import shlex
 import textwrap
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -20,6 +21,7 @@ from ...models.errors import (
     FewsweepError,
     InputError,
     StorageError,
+    TooSmall,
     is_full_disk,
     is_out_of_memory,
 )
@@ -79,6 +81,12 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
         token = _call.set(_call.get() or (function.__qualname__, given))
         try:
             return function(*given.args, **given.kwargs)
+        except TooSmall as error:
+            if not error.settings:
+                raise
+            lowered = {"settings": read_settings(given.arguments["settings"]) | error.settings}
+            command = shlex.join([*command_line(without=lowered), *option_words(lowered)])
+            raise InputError(f"{error}\n  {command}") from None
         finally:
             _call.reset(token)
 
@@ -136,7 +144,9 @@ def command_line(without: Collection[str]) -> list[str]:
         is_path = isinstance(value, str | os.PathLike)
         if not is_path and _holds_images(parameter.annotation):
             continue
-        if parameter.kind is parameter.KEYWORD_ONLY or parameter.default is not parameter.empty:
+        # A method may take by position what its command takes as an option.
+        is_methods_option = "." in name and parameter.default is not parameter.empty
+        if parameter.kind is parameter.KEYWORD_ONLY or is_methods_option:
             if key not in without and value != parameter.default:
                 options[key] = (
                     f"{value.total_seconds():.0f}s" if isinstance(value, timedelta) else value

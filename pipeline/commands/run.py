@@ -17,9 +17,8 @@ from ..data.plan import PackOptions
 from ..reporting.console import progress_console, say
 from ..reporting.progress import progress_bars
 from ..reporting.status import describe_sweep
-from ..search.points import trial_config
+from ..search.points import require_enough_for_space
 from ..tracking.store import require_supported_stores
-from ..training.config import require_task
 from ..training.settings import overridden
 from ..workspace import Workspace, check_name
 from . import options as opt
@@ -80,7 +79,7 @@ def run(
         pack = write_pack(plan, work_dir.pack(request.name, plan.digest), progress)
     packed = PackResult.of(pack)
     say(progress_console(), *packed.describe(), "")
-    require_task(pack, "test", trial_config(searched, next(iter(searched.methods)), {}))
+    require_enough_for_space(searched, pack, ["val", "test"])
 
     request = replace(
         request, space=searched, settings={}, pack=packed.pack, pack_digest=packed.digest

@@ -24,6 +24,7 @@ from ..reporting.progress import progress_bars
 from ..reporting.tables import marked, pretrained_note
 from ..training.checkpointer import RESUME_FILE, pinned_by_folder, vouched_checksums
 from ..training.config import TrialConfig, check_episodes, warn_of_encoders, warn_of_unused_settings
+from ..training.enough_data import require_enough_data
 from ..training.process import training_on, tune_process_if_dedicated
 from ..training.scores import best_evaluation, episodes_per_second
 from ..training.trainer import Trainer, build_trainer
@@ -96,10 +97,12 @@ def train(
     workspace: opt.Workspace = None,
 ) -> TrainResult:
     """Train one model, without Ray or MLflow. The same command resumes it."""
-    config, cache = TrialConfig.parse(read_settings(settings)), Workspace.at(workspace).cache
+    given = read_settings(settings)
+    config, cache = TrialConfig.parse(given), Workspace.at(workspace).cache
     folder = local_path(Path(out))
     destination = _destination(folder)
     data, config = open_pack(os.fspath(pack), cache), pinned_by_folder(config, destination)
+    require_enough_data(data, ["val"], lambda lower: [TrialConfig.parse(given | lower)])
     check_episodes(data, config)
     warn_of_unused_settings([config])
     tune_process_if_dedicated()

@@ -1,14 +1,16 @@
 """The points of a space, the trial that each one configures, and the defaults that fill it in."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from ...models.errors import InputError
 from ...models.pretrained.names import is_pretrained
 from ...models.registry import stored_method
 from ...models.settings import Value
 from ...search_spaces.space import Domain, Point, Space, distinct_points, extremes, nearest
+from ..data.names import Split
 from ..data.pack import Pack
 from ..training.config import TrialConfig, known_settings
+from ..training.enough_data import require_enough_data
 from ..training.settings import Runtime
 from .records import Defaults
 from .tuning_policy import nearest_start
@@ -100,6 +102,17 @@ def fit_preset(space: Space, pack: Pack) -> Space:
     sizes = pack.manifest.splits["train"].counts
     methods = {name: own | _fitted(space, name, sizes) for name, own in space.methods.items()}
     return space.model_copy(update={"methods": methods})
+
+
+def require_enough_for_space(space: Space, pack: Pack, scored: Sequence[Split]) -> None:
+    """Refuse a pack that is too small for any of the space's trials, once a preset is fitted."""
+
+    def trials(settings: Mapping[str, Value]) -> Iterator[TrialConfig]:
+        fitted = fit_preset(space.with_fixed(settings), pack)
+        for method in fitted.methods:
+            yield from (trial_config(fitted, method, p) for p in edge_points(fitted, method))
+
+    require_enough_data(pack, scored, trials)
 
 
 def _fitted(space: Space, method: str, class_sizes: list[int]) -> dict[str, Domain]:

@@ -15,7 +15,7 @@ from ..training.phases import Recipe
 from ..training.settings import Runtime
 from ..workspace import DEFAULT_TRIALS, Workspace
 from .lookup import find_sweep, read_sweep
-from .points import fit_preset, known_points, start_points, trial_config
+from .points import fit_preset, known_points, require_enough_for_space, start_points, trial_config
 from .records import Sweep, SweepRequest, SweepSpec
 from .retrieval import sweep_pack
 
@@ -36,6 +36,9 @@ def resolve_request(workspace: Workspace, request: SweepRequest) -> tuple[SweepS
     begun = stored if stored and stored.trials else None
     if space.is_own_file:
         _note_own_points(space, begun)
+    if not begun:
+        has_test = pack.manifest.splits["test"].classes  # a pack with none was meant to be so
+        require_enough_for_space(space, pack, ["val", "test"] if has_test else ["val"])
     space = _with_start(workspace, request, begun, fit_preset(space, pack))
     trials, digest = request.trials or default_trials, pack.manifest.digest
     if (request.start_from or space.is_own_file) and not begun:
