@@ -14,6 +14,7 @@ from ..data.packing import write_pack
 from ..data.plan import PackOptions, Plan, plan_pack
 from ..data.progress import ProgressCallback
 from ..data.sources.base import LabelOptions
+from ..data.splits import EarlierSplit
 from ..reporting.audit import describe_pack
 from ..reporting.progress import progress_bars
 from ..workspace import local_path, plain_name
@@ -48,7 +49,11 @@ def label_options(layout: opt.Layout, images: Path | None = None) -> LabelOption
 
 @contextmanager
 def planned(
-    images: opt.Location, size: int, source: opt.Source, progress: ProgressCallback
+    images: opt.Location,
+    size: int,
+    source: opt.Source,
+    progress: ProgressCallback,
+    earlier: EarlierSplit | None = None,
 ) -> Iterator[Plan]:
     """Plan a pack of the images. An archive stays unpacked until the block ends."""
     path = Path(images).expanduser()
@@ -62,7 +67,7 @@ def planned(
         Path(source["fixes"]).expanduser() if source["fixes"] else None,
     )
     with unpacked(path, progress) as root:
-        yield plan_pack(root, options, progress)
+        yield plan_pack(root, options, progress, earlier)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -17,7 +17,8 @@ from ..data.plan import PackOptions
 from ..reporting.console import progress_console, say
 from ..reporting.progress import progress_bars
 from ..reporting.status import describe_sweep
-from ..search.points import require_enough_for_space
+from ..search.points import require_enough_for_space, trial_config
+from ..tracking.challenge import Champion, split_to_keep
 from ..tracking.store import require_supported_stores
 from ..training.settings import overridden
 from ..workspace import Workspace, check_name
@@ -64,22 +65,29 @@ def run(
     workspace: opt.Workspace = None,
     **options: Unpack[opt.Run],
 ) -> RunResult:
-    """Pack a folder of images, sweep it and promote the best trial. The same command resumes it."""
+    """Pack a folder of images, sweep it and promote the best trial. The same command resumes it.
+
+    If the model has a champion, its classes stay in their splits, so that the two can be compared.
+    """
     request = sweep_request(check_name(name or source_name(images)), options, device)
     work_dir, searched = Workspace.at(workspace), read_space(os.fspath(space), request.settings)
-    if options["model"]:
-        check_name(options["model"])
+    model = check_name(options["model"] or request.name)
     require_supported_stores()
     if device:  # so that a wrong one is refused before the sweep
         choose_device(device)
     if size is None:
         size = PRETRAINED_SIZE if searched.is_pretrained else PackOptions.size
+    champion = Champion.find(work_dir, model, options["force"])
+    earlier = split_to_keep(work_dir, request, champion)
 
-    with progress_bars() as progress, planned(images, size, options, progress) as plan:
+    with progress_bars() as progress, planned(images, size, options, progress, earlier) as plan:
         pack = write_pack(plan, work_dir.pack(request.name, plan.digest), progress)
     packed = PackResult.of(pack)
     say(progress_console(), *packed.describe(), "")
     require_enough_for_space(searched, pack, ["val", "test"])
+    if champion and not options["force"]:
+        task = trial_config(searched, next(iter(searched.methods)), {}).task
+        champion.require_comparable(task, pack)
 
     request = replace(
         request, space=searched, settings={}, pack=packed.pack, pack_digest=packed.digest

@@ -20,7 +20,7 @@ from .progress import ProgressCallback, in_parallel, no_progress
 from .sources import read_source
 from .sources.base import PAPERS_LAYOUTS, Dataset, LabelledImage, LabelOptions
 from .sources.folders import all_files, is_picture
-from .splits import split_classes
+from .splits import EarlierSplit, split_classes
 
 log = logging.getLogger(__name__)
 
@@ -93,11 +93,16 @@ class Plan:
         return as_text(path.relative_to(self.root).as_posix())
 
 
-def plan_pack(root: Path, options: PackOptions, progress: ProgressCallback = no_progress) -> Plan:
+def plan_pack(
+    root: Path,
+    options: PackOptions,
+    progress: ProgressCallback = no_progress,
+    earlier: EarlierSplit | None = None,
+) -> Plan:
     """Read a source, divide its classes and hash its files, without decoding any."""
     require_size(options.size)
     source = read_source(root, options.crop, options.labels)
-    splits, origin = split_classes(source, options.splits, options.seed)
+    splits, origin = split_classes(source, options.splits, options.seed, earlier)
     # Only now, so that the split is the one that was inspected.
     source, fixes = with_fixes(source, options.fixes) if options.fixes else (source, [])
     split_of = {label: split for split in SPLITS for label in splits[split]}

@@ -4,15 +4,15 @@ import hashlib
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from ...models.errors import InputError, listing
-from .manifest import MANIFEST, SplitOrigin, read_manifest
-from .names import SPLITS, Splits, folded
+from .manifest import MANIFEST, Manifest, SplitOrigin, read_manifest
+from .names import SPLITS, Split, Splits, folded
 from .sampling import DEFAULT_SHAPE
 from .sources.base import Dataset
 from .split_files import read_split_file
@@ -51,19 +51,49 @@ _COUNTED = {
 }
 
 
-def split_classes(source: Dataset, spec: str | None, seed: int) -> tuple[Splits, SplitOrigin]:
+class EarlierSplit(NamedTuple):
+    """The split of an earlier pack, which data that has grown since can keep."""
+
+    digest: str
+    classes: Splits
+    origin: SplitOrigin | None = None
+
+    @classmethod
+    def of(cls, pack: Manifest) -> Self:
+        # A class that lost all of its images is only in the audit.
+        emptied = pack.audit.small_classes
+        classes = {s: sorted({*pack.splits[s].classes, *emptied.get(s, ())}) for s in SPLITS}
+        return cls(pack.digest, classes, pack.split_origin)
+
+    def places(self, splits: Sequence[Split] = SPLITS) -> dict[str, Split]:
+        """Map the folded name of each class of those splits to its split."""
+        return {folded(name): split for split in splits for name in self.classes[split]}
+
+    def suits(self, classes: Sequence[str]) -> bool:
+        """Whether it has all three splits, and any of these classes."""
+        return all(self.classes.values()) and bool(self.places().keys() & map(folded, classes))
+
+
+def split_classes(
+    source: Dataset, spec: str | None, seed: int, earlier: EarlierSplit | None = None
+) -> tuple[Splits, SplitOrigin]:
     """Divide a source's classes into splits, and say where the division came from.
 
     `spec` is a CSV, a pack, a split's name, or shares such as 60/20/20%. With None, the source's
-    own splits are used, or else those shares.
+    own splits are used. Whatever those leave open follows `earlier`, or else those shares.
     """
     classes = source.classes
     drawn = f"drawn with seed {seed}"
     if spec is None:
         if source.split_doubt:
             raise InputError(source.split_doubt)
+        earlier = earlier if earlier and earlier.suits(classes) else None
+        if source.folders and len(source.folders["train"]) < len(classes):
+            return _from_folders(source, seed, earlier)
+        if earlier:
+            return _from_earlier(earlier, classes, seed)
         if source.folders:
-            return _from_folders(source, seed)
+            drawn += f", since the {source.parts} divide images and not classes"
         return _draw_evenly(source, _default_counts(len(classes)), seed), _ours(drawn)
     if Path(spec).is_file():
         splits = read_split_file(Path(spec), classes, source.ids)
@@ -108,27 +138,35 @@ def _from_published(path: Path, source: Dataset) -> tuple[Splits, SplitOrigin]:
 
 
 def _from_pack(spec: str, source: Dataset, seed: int) -> tuple[Splits, SplitOrigin]:
-    """Keep a pack's classes where they were. New ones go to the split furthest below its share."""
     with explain_storage_errors(folder := open_folder(spec)):
-        old = read_manifest(folder)
-    # A class that lost all of its images is only in the audit.
-    emptied = old.audit.small_classes
-    was = {folded(c): s for s in SPLITS for c in (*old.splits[s].classes, *emptied.get(s, ()))}
-    splits: Splits = {s: [c for c in source.classes if was.get(folded(c)) == s] for s in SPLITS}
-    new = [name for name in source.classes if folded(name) not in was]
-    if len(new) == len(source.classes):
+        earlier = EarlierSplit.of(read_manifest(folder))
+    if earlier.places().keys().isdisjoint(map(folded, source.classes)):
         raise InputError(f"The pack {spec} has none of the classes of {source.root}.")
+    return _from_earlier(earlier, source.classes, seed)
+
+
+def _from_earlier(
+    earlier: EarlierSplit, classes: Sequence[str], seed: int
+) -> tuple[Splits, SplitOrigin]:
+    was = earlier.places()
+    splits, new = _extended(was, classes, seed), sum(folded(name) not in was for name in classes)
+    if earlier.origin and not new and len(classes) == len(was):
+        return splits, earlier.origin
+    description = f"that of the pack {earlier.digest[:12]}"
+    if new:
+        description += f", with {new:,} new classes drawn by seed {seed}"
+    return splits, _ours(description)
+
+
+def _extended(was: Mapping[str, Split], classes: Sequence[str], seed: int) -> Splits:
+    """Keep classes where they were. Each new one goes to the split furthest below its share."""
+    splits: Splits = {s: [c for c in classes if was.get(folded(c)) == s] for s in SPLITS}
+    new = [name for name in classes if folded(name) not in was]
     shares, counts = Counter(was.values()), dict.fromkeys(SPLITS, 0)
     for _ in new:
         counts[min(shares, key=lambda s: (len(splits[s]) + counts[s] + 0.5) / shares[s])] += 1
-    for split, dealt in _draw(new, list(counts.values()), seed).items():
-        splits[split] = sorted(splits[split] + dealt)
-    if not new and len(source.classes) == len(was):
-        return splits, old.split_origin
-    description = f"that of the pack {old.digest[:12]}"
-    if new:
-        description += f", with {len(new):,} new classes drawn by seed {seed}"
-    return splits, _ours(description)
+    dealt = _draw(new, list(counts.values()), seed)
+    return {split: sorted(splits[split] + dealt[split]) for split in SPLITS}
 
 
 def _from_counts(name: str, classes: Sequence[str], seed: int) -> tuple[Splits, SplitOrigin]:
@@ -144,11 +182,10 @@ def _from_counts(name: str, classes: Sequence[str], seed: int) -> tuple[Splits, 
     return _draw(classes, [train, val, test], seed), _ours(description)
 
 
-def _from_folders(source: Dataset, seed: int) -> tuple[Splits, SplitOrigin]:
+def _from_folders(
+    source: Dataset, seed: int, earlier: EarlierSplit | None
+) -> tuple[Splits, SplitOrigin]:
     folders, classes, own = source.folders, source.classes, f"the {source.parts}' own"
-    if len(folders["train"]) == len(classes):
-        why = f"drawn with seed {seed}, since the {source.parts} divide images and not classes"
-        return _draw_evenly(source, _default_counts(len(classes)), seed), _ours(why)
     places = Counter(name for names in folders.values() for name in names)
     if shared := [name for name, count in places.items() if count > 1]:
         raise InputError(
@@ -160,11 +197,18 @@ def _from_folders(source: Dataset, seed: int) -> tuple[Splits, SplitOrigin]:
     if len(folders) == len(SPLITS):
         return folders, _ours(own)
     (missing,) = set(SPLITS) - folders.keys()
-    total = len(folders["train"])
-    held = max(round(total / 10), min(_DEFAULT_WAY, total // 2))
-    parts = _draw(folders["train"], [total - held, held, 0], seed)
-    why = f"{own}, with {held} train classes drawn by seed {seed} to serve as {missing}"
-    return {**folders, "train": parts["train"], missing: parts["val"]}, _ours(why)
+    if earlier:
+        parts = _extended(earlier.places(["train", missing]), folders["train"], seed)
+        held, how = parts[missing], f"that follow the pack {earlier.digest[:12]}"
+    else:
+        total = len(folders["train"])
+        count = max(round(total / 10), min(_DEFAULT_WAY, total // 2))
+        parts = _draw(folders["train"], [total - count, count, 0], seed)
+        held, how = parts["val"], f"drawn by seed {seed}"
+    splits: Splits = {**folders, "train": parts["train"], missing: held}
+    if earlier and earlier.origin and splits == earlier.classes:
+        return splits, earlier.origin
+    return splits, _ours(f"{own}, with {len(held)} train classes {how} to serve as {missing}")
 
 
 def _counts(spec: str, total: int) -> list[int]:

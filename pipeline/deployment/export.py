@@ -154,7 +154,7 @@ def export_model(source: Path, target: Path) -> None:
     """Export a model. One that was exported or registered keeps its model card and its code."""
     model, record = load_model(source, CPU), _portable_record(source)
     if is_taken(target):
-        if not is_gallery(target) and _is_bundle(target) and _stored_record(target) == record:
+        if not is_gallery(target) and _is_bundle(target) and stored_record(target) == record:
             with tempfile.TemporaryDirectory() as scratch:
                 if read_card(target) == copy_model(source, model, Path(scratch)):
                     load_model(target, CPU)
@@ -202,11 +202,11 @@ def _whole_or_absent(source: Path, target: Path) -> Iterator[Path]:
 
 
 def _portable_record(folder: Path) -> PromotionRecord | None:
-    record = _stored_record(folder)
+    record = stored_record(folder)
     return record.portable() if record else None
 
 
-def _stored_record(folder: Path) -> PromotionRecord | None:
+def stored_record(folder: Path) -> PromotionRecord | None:
     path = folder / RECORD
     return parse_versioned(PromotionRecord, path.read_bytes(), path) if path.is_file() else None
 

@@ -28,6 +28,7 @@ from ..search.retrieval import NotKept, fetch_checkpoint, sweep_pack
 from ..training.evaluation import by_way_and_shot, evaluate
 from ..training.features import model_inputs
 from ..training.scoring import score_episodes
+from ..training.settings import Task
 from ..training.training_record import overlap, training_record
 from ..workspace import Workspace, check_name
 from .gate import COMPARING_EPISODES, FINALISTS, PICKING_EPISODES, Contender, Gate
@@ -84,9 +85,9 @@ def fetch_finalists(
     )
 
 
-def why_incomparable(challenger: Card, champion: Card, pack: Pack) -> str | None:
-    """Say why the two models cannot be compared on the pack's validation classes, if so."""
-    ours, theirs = (training_record(card).task for card in (challenger, champion))
+def why_incomparable(ours: Task, champion: Card, pack: Pack) -> str | None:
+    """Say why trials of a task on this pack cannot be compared with the champion, if so."""
+    theirs = training_record(champion).task
     if (ours.way, ours.shot) != (theirs.way, theirs.shot):
         return (
             f"the champion was chosen for {theirs.way}-way {theirs.shot}-shot episodes, and these "
@@ -176,9 +177,7 @@ class _Promoter:
         if champion:
             try:
                 champion_model = versions.load(champion, self._finalists[0].model.network.device)
-                obstacle = why_incomparable(
-                    self._finalists[0].model.card, champion_model.card, self._pack
-                )
+                obstacle = why_incomparable(self._task, champion_model.card, self._pack)
             except InputError as error:
                 obstacle = f"the champion does not load ({str(error).rstrip('.')})"
         if obstacle and not force:
