@@ -97,7 +97,7 @@ def test_classes_of_six_images_train_and_score(cli, tmp_path, shot, queries):
         ("pack . p", "no class folders"),
         ("pack IMAGES p --size 16", "--size must be from 32"),
         ("train --pack . --out m", "not a pack"),
-        ("train --pack PACK --out m", "would fit with queries=7"),
+        ("train --pack PACK --out m", "--out m --set queries=7"),
         ("train --pack PACK --out m --set k", "KEY=VALUE"),
         ("sweep jont --pack PACK --name s --trials 1", "neither a file nor a preset"),
         ("sweep joint --pack PACK --name ../s --trials 1", "letters, digits"),
