@@ -96,7 +96,9 @@ def _agreement(pairs: Values) -> Values:
             warp += _step(*small, warp)
     seen, inside = _warped(whole, warp)
     overlap = inside.mean((1, 2)) * np.minimum(warp[:, 0].prod(1), 1)
-    correlation = (_unit(_detail(seen) * inside) * _unit(_detail(part) * inside)).sum(1)
+    # The middle must also agree by itself, or specimens on one backdrop would pass for each other.
+    weights = np.stack([inside, inside * np.outer(*[np.cos(np.pi * _axis(_SIDE))] * 2)])
+    correlation = np.vecdot(_unit(_detail(seen) * weights), _unit(_detail(part) * weights)).min(0)
     found[near] = correlation * (overlap >= _LEAST_OVERLAP)
     return found
 

@@ -37,17 +37,12 @@ _LIKELY_WORDS = _SURE_WORDS | {
     *("taxa", "kingdom", "phylum", "order", "family", "genus", "subspecies", "disease", "variant"),
     *("make", "model", "manufacturer", "type", "kind"),
 }
-# A column with just these for its heading, such as `seq_id` or `Camera site`, gives groups.
-_GROUP_WORDS = {
-    *("sequence", "seq", "burst", "visit", "session", "site", "location", "station", "scene"),
-    *("deployment", "encounter", "event", "observation", "occasion", "trip", "video", "clip"),
-}
-_OTHER_WORDS = _GROUP_WORDS | {
+_OTHER_WORDS = {
     *("split", "mime", "fold", "url", "link", "licence", "license", "source", "md"),
-    *("date", "time", "year", "month", "latitude", "longitude", "lat", "lon"),
+    *("date", "time", "year", "month", "latitude", "longitude", "lat", "lon", "location", "site"),
     *("size", "width", "height", "box", "bbox", "x", "y", "xmin", "xmax", "ymin", "ymax", "count"),
     *("note", "notes", "comment", "comments", "confidence", "annotator", "photographer", "author"),
-    *("camera", "batch"),
+    *("camera", "sequence", "seq", "burst", "visit", "session", "batch"),
 }
 _TRUTH = {"true": 1, "false": 0, "yes": 1, "no": 0, "": 0}
 _MOSTLY = 0.8
@@ -279,11 +274,6 @@ def _relative(path: Path, root: Path) -> str:
 
 def _is_other(heading: str) -> bool:
     return bool(_OTHER_WORDS.intersection(words(heading)))
-
-
-def is_headed_as_group(heading: str) -> bool:
-    plain = re.sub("^(camera|photo|image)|(id|name|no|number|code)$", "", plain_heading(heading))
-    return plain in _GROUP_WORDS or plain == "group"
 
 
 def _is_sure(heading: str) -> bool:
