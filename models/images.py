@@ -75,6 +75,7 @@ class Packed(NamedTuple):
     # The box or levels that were used, where they are not the ones that the file's bytes and the
     # label file's box give at face value. A pack's digest covers them.
     adjustments: tuple[float, ...]
+    has_exif: bool
 
 
 def require_size(size: int) -> None:
@@ -133,7 +134,8 @@ def decode_for_pack(path: Path, side: int, crop: Crop | None = None) -> Packed:
         original = Original(
             sketch.tobytes(), upright, file.format or "", steps, path.stat().st_size
         )
-        return Packed(np.asarray(picture), original, adjustments)
+        has_exif = "exif" in file.info or file.format == "TIFF"
+        return Packed(np.asarray(picture), original, adjustments, has_exif)
 
 
 def exif_of(source: Path | bytes) -> Image.Exif:

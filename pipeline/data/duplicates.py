@@ -19,6 +19,7 @@ from PIL import Image
 
 from ...models.boxes import Size
 from ...models.images import SKETCH_SIDE, Original, Pixels, UnreadableImage, decode, shown
+from .groups import Origin
 from .names import Split
 from .progress import ProgressCallback, in_parallel
 from .sources.base import LabelledImage
@@ -239,6 +240,7 @@ class Seen(NamedTuple):
     fingerprint: str  # of its stored pixels
     original: Original
     adjustments: tuple[float, ...]
+    origin: Origin
 
 
 @dataclass(frozen=True)

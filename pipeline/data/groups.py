@@ -16,8 +16,7 @@ from ...models.images import Pixels, exif_of
 from .names import SPLITS
 from .overlaps import join, join_overlapping
 
-NEAR_COPIES = "near-copies"
-
+_NEAR_COPIES = "near-copies"
 _PAUSE = 10 * 60  # seconds without a photograph, after which a new visit begins
 _LONGEST_VISIT = 12 * 3600  # so that a time-lapse camera's whole season is not one
 _MOSTLY = 0.8
@@ -53,6 +52,16 @@ def knows_visits(origins: Sequence[Origin]) -> bool:
     return known >= _MOSTLY * len(origins) > 0
 
 
+def found_by(origins: Sequence[Origin], names: Sequence[str]) -> list[str]:
+    """Say which of EXIF and near-copies gave any of the groups that `group_names` named."""
+    pairs = zip(origins, names, strict=True)
+    found = {
+        "EXIF": any(each.taken is not None and name != each.named for each, name in pairs),
+        _NEAR_COPIES: any(name.startswith(_NEAR_COPIES) for name in names),
+    }
+    return [source for source, is_found in found.items() if is_found]
+
+
 def group_names(origins: Sequence[Origin], pictures: Sequence[Pixels]) -> list[str]:
     """Name the group of each of one class's images, or give "" for an image that is alone.
 
@@ -75,7 +84,7 @@ def group_names(origins: Sequence[Origin], pictures: Sequence[Pixels]) -> list[s
         found = given if len(given) == 1 else {named[place] for place in places} - {None}
         if not found and len(places) > 1:
             checksum = min(hashlib.sha256(pictures[p].tobytes()).hexdigest() for p in places)
-            found = {visits[p] for p in places} - {None} or {f"{NEAR_COPIES} {checksum[:12]}"}
+            found = {visits[p] for p in places} - {None} or {f"{_NEAR_COPIES} {checksum[:12]}"}
         name = min(filter(None, found), default="")
         for place in places:
             names[place] = name

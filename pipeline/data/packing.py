@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby, islice
 from pathlib import Path
@@ -18,7 +18,7 @@ from ...models.images import Pixels, UnreadableImage, decode_for_pack, stored_si
 from .destinations import replaceable_pack, replacing
 from .duplicates import PlannedImage, Seen, find_copies, fingerprint
 from .episodes import write_block
-from .groups import NEAR_COPIES, group_names, knows_visits, read_origin
+from .groups import Origin, found_by, group_names, knows_visits, read_origin
 from .manifest import MANIFEST, Audit, Manifest, Shard, SplitContents
 from .names import SPLITS, Split, as_text
 from .pack import Pack, column_rows, is_intact, map_shard, rows_column, write_shard
@@ -137,7 +137,9 @@ def _write_contents(plan: Plan, folder: Path, progress: ProgressCallback) -> Man
         splits[split] = SplitContents(
             classes=list(sizes), counts=list(sizes.values()), shards=remaining
         )
-    sources, is_known = _add_groups(packed, folder, splits, progress)
+    origins = [seen[entry].origin for entry in entries]
+    pictures = _pictures(folder, splits.values(), side)
+    names = _add_groups(splits.values(), origins, pictures, progress) if plan.seeks_groups else []
     digest = packed.contents_digest({e: s.adjustments for e, s in seen.items() if s.adjustments})
     manifest = Manifest(
         written_by=VERSION,
@@ -153,43 +155,36 @@ def _write_contents(plan: Plan, folder: Path, progress: ProgressCallback) -> Man
         episode_shards=_write_default_episodes(folder, digest, splits),
         left_out=left_out(packed, unreadable),
         audit=found,
-        group_sources=sources,
-        knows_visits=is_known,
+        group_sources=[*plan.group_sources, *found_by(origins, names)] if any(names) else [],
+        knows_visits=any(names) and knows_visits(origins),
     )
     write_whole({folder / MANIFEST: manifest.model_dump_json(indent=1).encode()})
     return manifest
 
 
 def _add_groups(
-    plan: Plan, folder: Path, splits: dict[Split, SplitContents], progress: ProgressCallback
-) -> tuple[list[str], bool]:
-    """Number each split's groups. Return what they came from, and whether they stand for visits."""
-    if not plan.seeks_groups:
-        return [], False
-    side = stored_size(plan.options.size)
-    origins = [read_origin(entry.image.path, entry.image.group) for entry in plan.entries]
-    pictures = (
-        row.reshape(side, side, 3)
-        for split in splits.values()
-        for shard in split.shards
-        for row in column_rows(map_shard(folder / shard.file), "pixels")
-    )
+    splits: Collection[SplitContents],
+    origins: list[Origin],
+    pictures: Iterator[Pixels],
+    progress: ProgressCallback,
+) -> list[str]:
+    """Number the groups in each split, if there are any, and return each image's group's name."""
     names: list[str] = []
-    for count in (count for split in splits.values() for count in split.counts):
+    for count in (count for split in splits for count in split.counts):
         names += group_names(origins[len(names) : len(names) + count], [*islice(pictures, count)])
         progress("Grouping", len(names), len(origins))
-    if not any(names):
-        return [], False
     numbers: dict[str | int, int] = {}
     groups = (numbers.setdefault(name or place, len(numbers)) for place, name in enumerate(names))
-    for split in splits.values():
-        split.groups = list(islice(groups, sum(split.counts)))
-    sources = list(plan.group_sources)
-    if any(each.taken is not None for each in origins):
-        sources.append("EXIF")
-    if any(name.startswith(NEAR_COPIES) for name in names):
-        sources.append(NEAR_COPIES)
-    return sources, knows_visits(origins)
+    if any(names):
+        for split in splits:
+            split.groups = list(islice(groups, sum(split.counts)))
+    return names
+
+
+def _pictures(folder: Path, splits: Iterable[SplitContents], side: int) -> Iterator[Pixels]:
+    for shard in (shard for split in splits for shard in split.shards):
+        rows = column_rows(map_shard(folder / shard.file), "pixels")
+        yield from rows.view(np.uint8).reshape(-1, side, side, 3)
 
 
 def _decoded(
@@ -206,11 +201,12 @@ def _decoded(
         image = entry.image
         crop = Crop(image.box, image.frame, as_stored) if image.box else None
         try:
-            pixels, original, adjustments = decode_for_pack(image.path, side, crop)
+            pixels, original, adjustments, has_exif = decode_for_pack(image.path, side, crop)
         except UnreadableImage as error:
             unreadable[image.path] = error.reason
             return None
-        return entry, pixels, Seen(fingerprint(pixels), original, adjustments)
+        origin = read_origin(image.path, image.group) if has_exif else Origin(image.group)
+        return entry, pixels, Seen(fingerprint(pixels), original, adjustments, origin)
 
     together = _DECODED_TOGETHER if side <= 128 else 1
     decoded = in_parallel(attempt, plan.entries, "Packing", progress, together)
