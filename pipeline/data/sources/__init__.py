@@ -26,7 +26,7 @@ from .folders import Tree, folder_readings, holds_no_photographs, named_depth
 from .index import ImageIndex
 from .named_groups import with_named_groups
 from .split_lists import with_listed_split
-from .tables import SHEETS, SUFFIXES, Table, read_tables, sample
+from .tables import SHEETS, SUFFIXES, Table, is_named, read_tables, sample
 
 _MOST_IN_A_FOLDER = 100  # More text files than that are one for each image, as YOLO's are.
 _SPREADSHEETS = (*SHEETS, ".xls", ".ods", ".numbers")
@@ -147,11 +147,11 @@ class _Source:
         useful = []
         for each in sets:
             with self._reading(each.files[0]):
-                if own := each.readings(folders):
+                if own := each.readings(folders, self.options.group_column):
                     columns += own
                     useful.append(each)
                     continue
-                last_resort += each.last_resort()
+                last_resort += each.last_resort(self.options.group_column)
                 self.faults[each.files[0]] = (
                     f"No column of {self.tree.root / each.names} seems to give the images' classes."
                     " Add one, or name it with --label-column."
@@ -160,7 +160,7 @@ class _Source:
         named = [{entry.file for entry in each.entries} for each in useful]
         if named[1:] and len(set().union(*named)) == sum(map(len, named)):
             together = LabelSet([table for each in useful for table in each.tables], self.index)
-            columns += together.readings(folders)
+            columns += together.readings(folders, self.options.group_column)
         pairs = ((f, c) for f in folders for c in columns if c.labels and not self.download)
         joined = [
             _joined(self.tree, f, c) for f, c in pairs if c.labels.keys().isdisjoint(f.labels)
@@ -284,9 +284,8 @@ def _precedence(each: Reading) -> tuple[int, ...]:
 
 
 def _named_column(sets: Sequence[LabelSet], wanted: str) -> list[Reading]:
-    names = (plain_heading(wanted), f"column{wanted.strip()}")
     columns = [(labels, heading) for labels in sets for heading in labels.columns]
-    if found := [labels.reading(k) for labels, k in columns if plain_heading(k) in names]:
+    if found := [labels.reading(k) for labels, k in columns if is_named(k, wanted)]:
         return found
     remedy = suggest(wanted, {heading for _, heading in columns}) if columns else "Give --labels."
     raise InputError(f"No file that names the images has a column {wanted!r}. {remedy}")

@@ -25,7 +25,7 @@ from ..names import (
 from .base import Dataset, LabelledImage, Reading, as_split
 from .folders import is_container
 from .index import ImageIndex
-from .tables import LABEL_HEADINGS, SHEETS, Table, has_usual_headings
+from .tables import LABEL_HEADINGS, SHEETS, Table, has_usual_headings, is_headed_as_group, is_named
 
 _ONE_HOT = "one-hot"
 # A column with just one of these for its heading surely gives classes.
@@ -119,9 +119,9 @@ class LabelSet:
             found[heading] += [] if is_placeholder(cell) else [cell]
         return dict(found)
 
-    def readings(self, folders: Sequence[Reading]) -> list[Reading]:
+    def readings(self, folders: Sequence[Reading], group_column: str | None) -> list[Reading]:
         """List the columns that look like classes. `folders` are the folders' own readings."""
-        cells = self.columns
+        cells = self._without_groups(group_column)
         ranked = sorted(cells, key=lambda heading: _rank(heading, cells[heading]))
         likely = [k for k in ranked if _looks_like_classes(k, cells[k], len(self.entries))]
         if ranked and plain_heading(ranked[0]) == "label" and (cells[ranked[0]] or not likely):
@@ -152,10 +152,17 @@ class LabelSet:
             each for k, each in found.items() if not (is_attribute(k, each) or is_renumbered(each))
         ]
 
-    def last_resort(self) -> list[Reading]:
+    def last_resort(self, group_column: str | None) -> list[Reading]:
         """List the columns that could give one class, or one image of each."""
         is_alone = len(self.columns) == 1
-        return [self.reading(k) for k in self.columns if is_alone or _is_headed_as_label(k)]
+        headings = self._without_groups(group_column)
+        return [self.reading(k) for k in headings if is_alone or _is_headed_as_label(k)]
+
+    def _without_groups(self, column: str | None) -> dict[str, list[str]]:
+        columns = self.columns.items()
+        return {
+            k: cells for k, cells in columns if not (is_headed_as_group(k) or is_named(k, column))
+        }
 
     def reading(self, heading: str) -> Reading:
         named = ((entry.file, entry.cells.get(heading, "")) for entry in self.entries)

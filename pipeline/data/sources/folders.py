@@ -1,6 +1,7 @@
 """Walking a source's folders, and taking the classes from them."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from ....models.errors import InputError, listing
 from ....models.images import READABLE, UNREADABLE
-from ..names import Split, Splits, class_name, is_placeholder, split_in, words
+from ..names import GROUP_HEADING, Split, Splits, class_name, is_placeholder, split_in, words
 from .base import Dataset, LabelledImage, Reading, as_split
 
 Parts = tuple[str, ...]  # a folder's path from the root
@@ -75,6 +76,13 @@ def is_container(name: str) -> bool:
     own = set(words(name))
     is_worded = name.isascii() and bool(own & _CONTAINER_WORDS)
     return (is_worded and own <= _CONTAINER_WORDS | _FILLERS) or is_placeholder(name)
+
+
+def _is_visit(name: str) -> bool:
+    """Whether a folder is named for an occasion, as `visit 2`, `day_3` and `2024-05-01` are."""
+    word = "".join(words(name)[:1])
+    is_date = re.match(r"(19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d(?!\d)", name)
+    return bool(is_date or word == "day" or GROUP_HEADING.fullmatch(word))
 
 
 def holds_no_photographs(name: str) -> bool:
@@ -187,6 +195,8 @@ def folder_readings(tree: Tree, fewest_classes: int) -> list[Reading]:
     is_divided = False
     for depth in [*range(1, max(map(len, tree.images), default=0) + 1), -1]:
         holders = tree.class_folders(depth)
+        if found and holders and all(_is_visit(top[-1]) for top in holders.values()):
+            break  # These are groups inside the classes.
         named = tree.containers.intersection(holders.values())
         # A folder called `test` or `masks` among class folders may or may not be a class.
         parents = {folder[:-1] for folder in holders.values() if folder not in named}

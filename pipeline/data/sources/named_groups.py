@@ -4,17 +4,21 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from ....models.errors import InputError, suggest
-from ..csv_tables import plain_heading
-from ..names import class_name, is_placeholder, split_in
+from ..names import class_name, folded, is_placeholder, split_in
 from .base import Dataset
-from .columns import Entry, LabelSet, is_headed_as_group
+from .columns import Entry, LabelSet
 from .folders import Parts, Tree, is_container
+from .tables import is_headed_as_group, is_named
 
 _HALVES = "the data set's own halves"
+_INSIDE = "the folders inside each class's folder"
+# The first level of those, all their levels, and folders such as `north` in north/gull/1.jpg.
+_FOLDERS = (_INSIDE, _INSIDE, "the folders that hold the classes' folders", _HALVES)
 _FEWEST_DIVIDED = 0.1  # of the classes; fewer are slips in a column that names a coarser class
 
 
@@ -59,6 +63,8 @@ def _coarsest(groupings: Sequence[_Grouping], paths: Sequence[Path]) -> _Groupin
     One that cuts through finer groups is passed over, as halves drawn at random do through bursts.
     """
     dividing = [each for each in groupings if each.count(paths) > 1]
+    if not dividing:
+        return max(groupings, key=lambda each: each.count(paths))
     whole = [
         each
         for each in dividing
@@ -69,8 +75,6 @@ def _coarsest(groupings: Sequence[_Grouping], paths: Sequence[Path]) -> _Groupin
             for other in dividing
         )
     ]
-    if not dividing:
-        return max(groupings, key=lambda each: each.count(paths))
     return min(whole or dividing, key=lambda each: each.count(paths))
 
 
@@ -83,15 +87,16 @@ def _entries(labels: LabelSet) -> list[Entry]:
 
 def _column(entries: Sequence[Entry], heading: str) -> _Grouping:
     cells = ((entry.file, entry.cells.get(heading, "")) for entry in entries)
-    names = {file: f"{heading} {cell}" for file, cell in cells if file and not is_placeholder(cell)}
+    names = {
+        f: f"{heading} {cell}".casefold() for f, cell in cells if f and not is_placeholder(cell)
+    }
     return _Grouping(f"the column {heading!r}", names)
 
 
 def _named_column(sets: Sequence[LabelSet], wanted: str) -> _Grouping:
-    names = (plain_heading(wanted), f"column{wanted.strip()}")
     headings = {heading for labels in sets if _entries(labels) for heading in labels.columns}
     for heading in sorted(headings):
-        if plain_heading(heading) in names:
+        if is_named(heading, wanted):
             return _column([entry for labels in sets for entry in _entries(labels)], heading)
     remedy = suggest(wanted, headings) if headings else "Add a CSV of filename and that column."
     raise InputError(f"No file that names the images has a column {wanted!r}. {remedy}")
@@ -105,20 +110,22 @@ def _in_files(sets: Sequence[LabelSet]) -> Iterator[_Grouping]:
 
 
 def _in_folders(tree: Tree, source: Dataset) -> Iterator[_Grouping]:
-    """Yield the halves, and the folders inside a class's folder: the first level, and the last."""
-    folders = {image.path: tree.folder_of(image.path) for image in source.images}
-    held: dict[Parts, set[str]] = defaultdict(set)  # the classes at any depth under each folder
-    for folder, label in {(folders[image.path], image.label) for image in source.images}:
-        for level in range(1, len(folder) + 1):
-            held[folder[:level]].add(label)
-    halves, first, last = {}, {}, {}
-    for folder in set(folders.values()):
-        levels = range(1, len(folder) + 1)
-        top = next((level for level in levels if len(held[folder[:level]]) == 1), len(folder))
-        outer = (folder[n - 1] for n in levels if folder[:n] in tree.containers and n != top)
-        halves[folder] = next(filter(None, map(split_in, outer)), "")
-        inner = [class_name(name) for name in folder[top:] if not is_container(name)]
-        first[folder], last[folder] = "".join(inner[:1]), "/".join(inner)
-    inside = "the folders inside each class's folder"
-    for what, names in ((inside, first), (inside, last), (_HALVES, halves)):
-        yield _Grouping(what, {path: names[each] for path, each in folders.items() if names[each]})
+    @cache
+    def names(folder: Parts, label: str) -> tuple[str, ...]:
+        """Name a folder's images by each of `_FOLDERS`, or with "" where that gives no name."""
+        containers = (name for n, name in enumerate(folder, 1) if folder[:n] in tree.containers)
+        half = next(filter(None, map(split_in, containers)), "")
+        own = folded(label.rpartition("/")[2])
+        plain = [
+            name
+            for name in map(class_name, folder)
+            if folded(name) == own or not is_container(name)
+        ]
+        if (top := next((n for n, name in enumerate(plain) if folded(name) == own), None)) is None:
+            return "", "", "", half
+        outer, inner = plain[:top], plain[top + 1 :]
+        return "".join(inner[:1]), "/".join(inner), "/".join(outer), half
+
+    named = {i.path: names(tree.folder_of(i.path), i.label) for i in source.images}
+    for place, what in enumerate(_FOLDERS):
+        yield _Grouping(what, {path: each[place] for path, each in named.items() if each[place]})

@@ -21,7 +21,7 @@ from ..csv_tables import (
     require_single,
     tidy,
 )
-from ..names import split_in
+from ..names import GROUP_HEADING, split_in
 from .folders import is_container, is_picture
 from .index import ImageIndex
 
@@ -118,6 +118,16 @@ def _image_place(grid: Grid, index: ImageIndex) -> tuple[tuple[int, ...], bool, 
 def has_usual_headings(headings: Iterable[str]) -> bool:
     plain = set(map(plain_heading, headings))
     return bool(plain.intersection(FILE_HEADINGS) and plain.intersection(LABEL_HEADINGS))
+
+
+def is_headed_as_group(heading: str) -> bool:
+    return bool(GROUP_HEADING.fullmatch(plain_heading(heading)))
+
+
+def is_named(heading: str, wanted: str | None) -> bool:
+    """Whether the user means this column, by its heading or its number."""
+    names = () if wanted is None else (plain_heading(wanted), f"column{wanted.strip()}")
+    return plain_heading(heading) in names
 
 
 def _lists(path: Path, index: ImageIndex) -> list[Grid]:
@@ -278,6 +288,7 @@ def _coco(document: Record) -> Iterator[Record]:
         image, key = images[each["image_id"]], each["category_id"]
         record = {k: value for k, value in categories[key].items() if k not in ("id", "name")}
         record |= {k: image.get(k) for k in ("file_name", "width", "height")}
+        record |= {k: value for k, value in image.items() if is_headed_as_group(k)}
         record["label"] = f"{names[key]} ({key})" if repeats[names[key]] > 1 else names[key]
         if each.get("bbox"):
             left, top, width, height = map(float, each["bbox"])
