@@ -1,5 +1,8 @@
 """A pack in words: what was read, its splits, and what needs attention."""
 
+from collections import Counter
+from itertools import islice
+
 from rich.console import RenderableType
 from rich.table import Table
 
@@ -10,6 +13,7 @@ from ..data.names import SPLITS
 from ..data.pack import Pack
 from ..data.packing import describe_unreadable
 from ..data.sampling import DEFAULT_SHAPE
+from ..data.sources.base import PAPERS_LAYOUTS
 from .tables import printable, table
 
 
@@ -29,6 +33,7 @@ def describe_pack(pack: Pack) -> list[RenderableType]:
         f"{manifest.size} px, digest {manifest.digest[:12]}",
         printable(f"Layout: {manifest.layout}. Split: {manifest.split_origin.description}."),
         _splits_table(manifest),
+        *map(printable, _groups(manifest)),
         *map(printable, lines),
     ]
 
@@ -40,6 +45,40 @@ def _splits_table(manifest: Manifest) -> Table:
         spread = f"{fewest} to {most}" if fewest < most else str(most)
         made.add_row(name, str(len(split.classes)), f"{sum(split.counts):,}", spread)
     return made
+
+
+def _groups(manifest: Manifest) -> list[str]:
+    """Say which groups were found, and which classes cannot be scored across them."""
+    how = (
+        "If your photographs were taken in visits or bursts, give each its visit in a label "
+        "file's `visit` column, or in a folder inside its class's folder."
+    )
+    if manifest.groups is None:
+        if manifest.split_origin.is_named or manifest.layout.startswith(PAPERS_LAYOUTS):
+            return ["Groups: none, as in the papers' episodes."]
+        return [f"Groups: none, so scores will hold only for photographs like these. {how}"]
+    sizes: Counter[int] = Counter()
+    undivided = []
+    for split in manifest.splits.values():
+        sizes.update(split.groups or ())
+        numbers = iter(split.groups or ())
+        counts = zip(split.classes, split.counts, strict=True)
+        undivided += [name for name, count in counts if len({*islice(numbers, count)}) == 1]
+    found = f"Groups: {len(sizes):,}, from {' and '.join(manifest.group_sources)}."
+    if manifest.knows_visits:
+        lines = [f"{found} A class's examples and queries will come from different groups."]
+    else:
+        alone = sum(size == 1 for size in sizes.values())
+        lines = [
+            f"{found} {alone:,} of them are single images. Too few images have a known visit, so "
+            f"scores will hold only for photographs like these. {how}"
+        ]
+    if undivided:
+        lines.append(
+            f"Classes with only one group ({len(undivided):,}): {listing(sorted(undivided))}. To "
+            "score such a class across groups, add photographs from another visit."
+        )
+    return lines
 
 
 def _faults(manifest: Manifest, audit: Audit) -> list[str]:
