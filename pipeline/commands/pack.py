@@ -77,7 +77,7 @@ class PackResult(Result):
     pack: str  # the folder
     images: int
     classes: int
-    groups: int | None  # of images that were taken together, or None if none were found
+    groups: int | None  # the number of groups of images that were taken together, if it has any
     digest: str
     splits: dict[Split, list[str]]  # each split's classes
     layout: str  # how the source was read
