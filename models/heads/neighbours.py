@@ -24,6 +24,8 @@ from .base import FeatureShape, Support
 # Products in one block: enough to fill a CPU's cache, or to keep a GPU busy.
 _CPU_BLOCK = 1 << 19
 _GPU_BLOCK = 1 << 26
+# A trace searches a few classes at a time. A loop over queries would fix their number.
+_TRACED_CANDIDATES = 1 << 13
 MAX_FUSED_K = 5  # the kernel passes over each tile k times
 
 _is_fused = ContextVar("is_fused", default=False)
@@ -65,13 +67,20 @@ def nearest_products(support: Support, queries: Tensor, k: int, absolute: bool =
 def _products(rows: Tensor, classes: Tensor, k: int, absolute: bool) -> Tensor:
     if kernels_support(rows, classes):
         return run_nearest(rows, classes, k, absolute)
-    if torch.compiler.is_exporting():  # a loop over blocks would fix the number of queries
-        table = torch.einsum("ra,wca->rwc", rows, classes)
-        return table.gather(2, table.abs().topk(k).indices) if absolute else table.topk(k).values
+    if torch.compiler.is_exporting():
+        parts = classes.split(max(1, _TRACED_CANDIDATES // classes.shape[1]))
+        return torch.cat([_traceable_products(rows, part, k, absolute) for part in parts], 1)
     if rows.requires_grad or classes.requires_grad or k > 1 or absolute:
         return _NearestProducts.apply(rows, classes, k, absolute)
     # Without a gradient, the largest product is needed but not its place.
     return torch.cat([(classes @ block.T).amax(1).T for block in _blocks(rows, classes)])[..., None]
+
+
+def _traceable_products(rows: Tensor, classes: Tensor, k: int, absolute: bool) -> Tensor:
+    table = (rows @ classes.flatten(0, 1).T).unflatten(1, classes.shape[:2])
+    if absolute:
+        return table.gather(2, table.abs().topk(k).indices)
+    return table.amax(2, keepdim=True) if k == 1 else table.topk(k).values
 
 
 def _blocks(rows: Tensor, classes: Tensor) -> tuple[Tensor, ...]:
