@@ -26,7 +26,7 @@ from ...models.files import is_taken, new_folder, parse_versioned, write_whole
 from ...models.method_files import describe_failure
 from ...models.registry import find_method
 from ..environment import library_settings
-from .editing import LOCK
+from .editing import LOCK, _delete_unused
 from .gallery import (
     MANIFEST,
     MODEL,
@@ -51,6 +51,7 @@ with library_settings(), warnings.catch_warnings():
 log = logging.getLogger(__name__)
 
 RECORD = "promotion.json"
+_ORIGIN = "origin.sha256"  # of the way from a gallery's export to that gallery
 
 Code = dict[Path, bytes]  # source files, by their paths in the package
 
@@ -62,12 +63,14 @@ _FOR_TRAINING = ("fewsweep.models.kernels.nearest_triton",)
 _FOR_PRETRAINED = "fewsweep.models.pretrained."
 _LIBRARIES = "mlflow numpy pandas pillow pillow-heif pyarrow pydantic safetensors torch"
 _MLFLOW_FILES = ["MLmodel", "requirements.txt", "conda.yaml", "python_env.yaml"]
+# Bytes pass as a string too. MLflow would decode `binary` itself, and fail on a `data:` URL.
+_IMAGE, _ERROR = ColSpec("string", "image"), ColSpec("string", "error")
 _SIGNATURE = ModelSignature(
-    Schema([ColSpec("binary", "image"), ColSpec("string", "label", required=False)]),
-    Schema([ColSpec("string", "label"), ColSpec(Map("double"), "scores")]),
+    Schema([_IMAGE, ColSpec("string", "label", required=False)]),
+    Schema([ColSpec("string", "label"), ColSpec(Map("double"), "scores"), _ERROR]),
 )
 _GALLERY_SIGNATURE = ModelSignature(
-    Schema([ColSpec("binary", "image")]),
+    Schema([_IMAGE]),
     Schema(
         [
             ColSpec("string", "label"),
@@ -75,6 +78,7 @@ _GALLERY_SIGNATURE = ModelSignature(
             ColSpec("double", "familiarity"),
             ColSpec("string", "nearest"),
             ColSpec(Map("double"), "scores"),
+            _ERROR,
         ]
     ),
     ParamSchema([ParamSpec("keep_known", "double", KEEP_KNOWN)]),
@@ -125,29 +129,66 @@ def _write_loader(
 
 
 def export_gallery(source: Path, target: Path, pictures: bool) -> Card:
-    """Export a gallery, and return its model's card. The result is a gallery too."""
+    """Export a gallery, and return its model's card. The result is a gallery too.
+
+    An earlier export of the same gallery is brought up to date, even while it is being served.
+    """
     reader = GalleryReader(source, CPU)
     model = reader.read().labeller.model
-    if is_taken(target):
+    origin = hashlib.sha256(os.fsencode(os.path.relpath(source.resolve(), target))).hexdigest()
+    if not is_taken(target):
+        with whole_or_absent(source, target) as partial:
+            _write_loader(model, partial, _GALLERY_SIGNATURE, None)
+            _copy_gallery(reader, partial, pictures)
+            (partial / _ORIGIN).write_text(origin, "utf-8")
+            (partial / MODEL_CARD).write_bytes(_gallery_card(partial))
+        return model.card
+    if is_gallery(target) and _is_bundle(target):
         with tempfile.TemporaryDirectory() as scratch:
             _copy_gallery(reader, Path(scratch), pictures)
-            wanted = read_manifest(Path(scratch))
-        if is_gallery(target) and _is_bundle(target):
-            held = read_manifest(target)
-            if (held.model, held.classes) == (wanted.model, wanted.classes):
+            held, wanted = read_manifest(target), read_manifest(Path(scratch))
+            if held.contents == wanted.contents:
                 return GalleryReader(target, CPU).read().labeller.model.card
-        raise InputError(
-            f"{target} exists, and does not hold this gallery as it would be exported now. An "
-            "export is never written over, since a server may be reading it. Give a new folder."
+            if _can_update(target, origin, model):
+                _update(target, Path(scratch))
+                return model.card
+    raise InputError(
+        f"{target} exists, and does not hold this gallery as it would be exported now. An export "
+        "is updated only from the folder that it came from, and while it needs the same code and "
+        "libraries. Give a new folder."
+    )
+
+
+def _can_update(target: Path, origin: str, model: Model) -> bool:
+    """Whether an export is of that gallery, and a server that has loaded it can run the model."""
+    with suppress(FileNotFoundError):
+        return (
+            (target / _ORIGIN).read_text("utf-8") == origin
+            and _loader_package(target) == _code_name(_needed_code(model.card))
+            and {*_requirements(model)}
+            <= {*(target / "requirements.txt").read_text("utf-8").split()}
         )
-    with _whole_or_absent(source, target) as partial:
-        _write_loader(model, partial, _GALLERY_SIGNATURE, None)
-        _copy_gallery(reader, partial, pictures)
-        copied = GalleryReader(partial, CPU).read()
-        card, manifest = copied.labeller.model.card, copied.manifest
-        text = stored_model_card(partial / MODEL / manifest.model, card) or model_card(card, None)
-        (partial / MODEL_CARD).write_text(gallery_card(manifest.counts, card, text), "utf-8")
-    return card
+    return False
+
+
+def _update(target: Path, copy: Path) -> None:
+    """Make an export hold the gallery in `copy`. A reader, or a kill, sees the old or the new."""
+    with FileLock(target / LOCK):
+        readme, last = target / MODEL_CARD, {target / MANIFEST: (copy / MANIFEST).read_bytes()}
+        if readme.is_file() and readme.read_bytes() == _gallery_card(target):  # not edited
+            last[readme] = _gallery_card(copy)
+        for file in copy.glob("*/**/*"):
+            if file.is_file():
+                write_whole({target / file.relative_to(copy): file.read_bytes()})
+        write_whole(last)
+        _delete_unused(target)
+
+
+def _gallery_card(folder: Path) -> bytes:
+    copied = GalleryReader(folder, CPU).read()
+    card, manifest = copied.labeller.model.card, copied.manifest
+    text = stored_model_card(folder / MODEL / manifest.model, card) or model_card(card, None)
+    return gallery_card(manifest.counts, card, text).encode()
 
 
 def export_model(source: Path, target: Path) -> None:
@@ -163,7 +204,7 @@ def export_model(source: Path, target: Path) -> None:
             f"{target} exists, and does not hold this model as it would be exported now. Give a "
             "new folder."
         )
-    with _whole_or_absent(source, target) as partial:
+    with whole_or_absent(source, target) as partial:
         card = write_bundle(source, model, partial, record)
         if text := stored_model_card(source, model.card):
             (partial / MODEL_CARD).write_text(text, "utf-8")
@@ -188,13 +229,13 @@ def _copy_loader(source: Path, target: Path) -> None:
 def write_refit(source: Path, model: Model, target: Path, original: Path) -> None:
     """Export a refit. Its card quotes the original's promotion, if there was one."""
     record = _portable_record(original)
-    with _whole_or_absent(source, target) as partial:
+    with whole_or_absent(source, target) as partial:
         card = write_bundle(source, model, partial)
         (partial / MODEL_CARD).write_text(model_card(card, record), "utf-8")
 
 
 @contextmanager
-def _whole_or_absent(source: Path, target: Path) -> Iterator[Path]:
+def whole_or_absent(source: Path, target: Path) -> Iterator[Path]:
     if target.is_relative_to(source.resolve()):
         raise InputError(f"{target} is inside the model's own folder. Give a folder outside it.")
     with new_folder(target) as partial:

@@ -40,6 +40,12 @@ class GalleryManifest(BaseModel, frozen=True):
     classes: dict[str, StoredClass] = Field(min_length=2)
 
     @property
+    def contents(self) -> str:
+        """A checksum of what the gallery holds, however it came to."""
+        text = self.model_dump_json(exclude={"version", "written_by", "revision"})
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    @property
     def counts(self) -> dict[str, int]:
         return {name: stored.examples for name, stored in self.classes.items()}
 

@@ -161,7 +161,13 @@ def test_a_gallery_is_served_with_queries_alone(cli, given, bare):
         post(queries, params={"keep_known": 95})
     assert "AUROC" in Path("out/README.md").read_text()
     cli("gallery", "remove", "g", LABELS[0])
-    assert "does not hold this gallery" in cli("export", "g", "out").err
+    assert cli("export", "g", "out").code == 0
+    url = {"image": f"data:image/jpeg;base64,{queries[0]['image']}"}
+    broken, first, again = post([{"image": "AAAAA"}, queries[0], url])
+    assert (broken["label"], broken["known"], first["error"]) == (None, False, None)
+    assert "Cannot read query 1" in broken["error"]
+    assert again["scores"] == pytest.approx(first["scores"], abs=1e-5)
+    assert sorted(first["scores"]) == sorted(LABELS[1:])
     assert "is an export" in cli("gallery", "remove", "out", LABELS[0]).err
 
 
@@ -183,12 +189,14 @@ def test_the_champion_is_served(cli, given, bare):
         (queries, "dataframe_records", "two classes or more"),
         (support, "dataframe_records", "There is no query"),
         (numbered + queries, "dataframe_records", "string"),
-        ([*support, {"image": "AAAA"}], "dataframe_records", "Cannot read query 1"),
-        ([*plain, {"image": str(given.queries / "1.png")}], "csv", "a file's bytes"),
+        ([*support, *queries, {"image": "AAAA", "label": "x"}], "dataframe_records", "of 'x'"),
     ]:
         with pytest.raises(urllib.error.HTTPError, match="400") as refusal:
             post(rows, form)
         assert cause in refusal.value.read().decode()
+    path, query = post([*plain, {"image": str(given.queries / "1.png")}, queries[0]], "csv")
+    assert (path["label"], query["label"]) == (None, f"class {expected[0]['label']}")
+    assert "Cannot read query 1" in path["error"]
 
 
 def test_export_writes_the_registered_folder_and_overwrites_nothing(cli, given, tmp_path):

@@ -177,9 +177,10 @@ def test_pictures_are_exported_when_asked_for(cli, calibrated_model, place, exam
     assert (len(holding("out", JPEG)), holding("out", place)) == (2, [])
     cli("predict", "out", examples / "a/00.png", "--html", "page.html")
     assert Path("page.html").read_text().count("<img") == 3
-    assert cli("export", "g", "out").code == 2  # which would leave the pictures there
     assert cli("export", "out", "plain").code == 0
     assert holding("plain", JPEG) == []
+    assert cli("export", "g", "out").code == 0
+    assert holding("out", JPEG) == []
     assert "without pictures" in cli("export", "plain", "new", "--pictures").err
     assert "not a gallery" in cli("export", calibrated_model, "new", "--pictures").err
 
