@@ -30,6 +30,6 @@ install: $(INSTALLED)
 # Without the .pth file, a folder named fewsweep in the working folder would hide the package.
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --constraint constraints.txt --editable ".[dev,pretrained]"
+	$(BIN)/pip install --constraint constraints.txt --editable ".[dev,onnx,pretrained]"
 	echo "$(CURDIR)/src" > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/fewsweep-src.pth"
 	touch $@

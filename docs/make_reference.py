@@ -69,7 +69,7 @@ COMMON_FIELDS = {
 LOADED = {
     fewsweep.FewShotModel: "with_support embed",
     fewsweep.Classifier: "predict predict_many embed classes",
-    fewsweep.Gallery: "build open add remove check counts",
+    fewsweep.Gallery: "build open add remove check export counts",
 }
 CUSTOM = {
     custom.Method: "build_head build_encoder",

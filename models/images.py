@@ -210,6 +210,8 @@ def _reading(source: ImageSource, name: str) -> Iterator[Image.Image]:
         reason = "an empty file" if is_empty else "not in a format that can be read"
     except Image.DecompressionBombError:
         reason = _TOO_LARGE
+    except ModuleNotFoundError:  # beside an ONNX export, which needs only Pillow
+        reason = "not in a format that can be read; HEIC needs pillow-heif"
     except MemoryError:
         raise
     except Exception as error:  # Pillow's readers meet damage with errors of every kind

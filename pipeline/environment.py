@@ -17,7 +17,8 @@ ON_WINDOWS = (
 )
 
 # Left alone, MLflow sends telemetry, fetches a model catalogue, and retries a dead server for four
-# minutes. It also copies any uv project that it finds into a saved model.
+# minutes. It also copies any uv project that it finds into a saved model. onnxruntime sends
+# telemetry too.
 _LIBRARY_SETTINGS = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
@@ -28,6 +29,7 @@ _LIBRARY_SETTINGS = {
     "MLFLOW_LOGGING_LEVEL": "ERROR",
     "MLFLOW_UV_AUTO_DETECT": "false",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
 }
 # These are read once, on import, so they would last beyond our call in a user's process.
 _QUIET_LIBRARIES = {

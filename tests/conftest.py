@@ -19,8 +19,9 @@ from fewsweep.pipeline.data.demo_images import draw_species
 from fewsweep.pipeline.search import background_writer
 from helpers import TINY, make_pack, make_trainer
 
-# For the tests' own use of MLflow. processes.py withholds these from the programs that it starts.
+# For the tests' own use of MLflow and onnxruntime. processes.py withholds these from programs.
 os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"  # read on import, before any command sets it
 torch.set_num_threads(1)
 # And in child processes, where a second thread would spin while it waits for the other test's core.

@@ -65,6 +65,7 @@ class Program:
         ours = (
             "RAY_",
             "MLFLOW_",
+            "ORT_",
             "FEWSWEEP_WORKSPACE",
             "FEWSWEEP_CACHE",
             "XDG_",

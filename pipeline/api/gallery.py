@@ -2,7 +2,7 @@
 
 import threading
 from pathlib import Path
-from typing import Self, Unpack
+from typing import TYPE_CHECKING, Self, Unpack
 
 from ...models.calibration import KEEP_KNOWN
 from ...models.devices import choose_device
@@ -13,6 +13,9 @@ from ..deployment.editing import Change
 from ..deployment.gallery import GalleryReader
 from ..workspace import local_path
 from .model import Classifier
+
+if TYPE_CHECKING:
+    from ..commands.export import ExportResult
 
 
 class Gallery(Classifier):
@@ -85,6 +88,20 @@ class Gallery(Classifier):
     ) -> commands.CheckResult:
         """Score the gallery on labelled queries, or on its own examples, each left out in turn."""
         return commands.check(self._loaded, queries, keep_known or KEEP_KNOWN, layout)
+
+    @public
+    def export(
+        self,
+        folder: opt.Out,
+        *,
+        format: opt.ExportFormat = "mlflow",
+        int8: opt.Int8 = False,
+        pictures: opt.Pictures = False,
+    ) -> "ExportResult":
+        """Write the gallery as a folder that runs without fewsweep, under MLflow or as ONNX."""
+        from ..commands.export import export  # late, since it imports MLflow
+
+        return export(self, folder, format=format, int8=int8, pictures=pictures)
 
     def __fspath__(self) -> str:
         return self.gallery

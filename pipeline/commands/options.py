@@ -54,6 +54,9 @@ Pack = Annotated[Location, Option(_PACK, "PACK")]
 Model = Annotated[Location, Option(f"A {_MODEL}.", "MODEL")]
 ModelOrGallery = Annotated[Location, Option(f"A gallery, a {_MODEL}.", "MODEL|GALLERY")]
 Gallery = Annotated[Location, Option("The gallery's folder.", "GALLERY")]
+ExportFormat = Annotated[str, Option("mlflow or, for a gallery, onnx.", "FORMAT")]
+Int8 = Annotated[bool, Option("Store an ONNX export's weights in 8 bits, a quarter of the size.")]
+Pictures = Annotated[bool, Option("Include a thumbnail of each of a gallery's examples.")]
 Images = Annotated[
     Location, Option("A folder of class folders or with label files, or a zip or tar of one.")
 ]

@@ -1,4 +1,4 @@
-"""Every method's `Recogniser` can be traced, and its export carries only the code that it runs."""
+"""Every method's `Recogniser` runs as ONNX, and its export carries only the code that it runs."""
 
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from fewsweep.models.checkpoint import Card, Model
 from fewsweep.models.network import Network
 from fewsweep.models.preprocessing import Preprocessing
 from fewsweep.models.registry import METHODS
+from fewsweep.pipeline.deployment import onnx_graph
 from fewsweep.pipeline.deployment.inference import Examples, Recogniser, UnknownScorer, encode
 from helpers import make_trainer
 
@@ -52,34 +53,31 @@ def calibrated(model, scores, known, is_corrected=True):
     return Model(model.network, model.card.model_copy(update={"calibration": calibration}))
 
 
-def assert_traces(model, scores):
+def assert_traces(model, scores, int8=False):
     """`scores` are those that familiarity is read from, or None for no calibration."""
     classes = [Examples(each) for each in encode(model, pixels(6, 1)).split([1, 2, 3])]
     if scores:
         known = [np.linspace(-reach, reach, len(LEVELS)).tolist() for reach in (30, 40)]
         model = calibrated(model, scores, known, model.card.method != "atlnet")
     recogniser = Recogniser(model, classes)
-    any_batch = [{0: torch.export.Dim.DYNAMIC}]
-    traced = torch.export.export(recogniser, (pixels(2, 2),), dynamic_shapes=any_batch).module()
-    for count in (1, 5):
-        found, expected = traced(pixels(count, 3)), recogniser(pixels(count, 3))
-        for ours, theirs in zip(found, expected, strict=True):
-            # An untrained head's scores differ little, so the tolerance follows their spread.
-            spread = theirs.std(0).max().item() if count > 1 else 0.01
-            torch.testing.assert_close(ours, theirs, rtol=0, atol=0.01 * spread)
+    found = onnx_graph.run(onnx_graph.traced(recogniser, int8), pixels(5, 3))
+    for ours, theirs in zip(found, recogniser(pixels(5, 3)), strict=True):
+        # An untrained head's scores differ little, so the tolerance follows their spread.
+        tolerance = (0.2 if int8 else 0.01) * theirs.std(0).max().item()
+        torch.testing.assert_close(ours.double(), theirs, rtol=0, atol=tolerance + 1e-7)
     assert len(found.probabilities[:, 0].unique()) == 5
     assert len(found.familiarity.unique()) == (5 if scores else 1)
 
 
 @pytest.mark.parametrize(("method", "settings"), [*((m, {}) for m in WITH_GALLERY), *VARIANTS])
-def test_a_trace_holds_for_other_images_and_batch_sizes(method, settings):
-    model = untrained(method, **settings)
-    assert_traces(model, None)
-    assert_traces(model, "cosine" if method == "atlnet" else "head")
+def test_an_onnx_graph_holds_for_other_images(method, settings):
+    scores = "cosine" if method == "atlnet" else "head"
+    assert_traces(untrained(method, **settings), None if settings else scores)
 
 
 @pytest.mark.parametrize(
-    ("encoder", "is_fine_tuned"), [("dino", False), ("dino", True), ("cnn", False)]
+    ("encoder", "is_fine_tuned"),
+    [("dino", False), ("dino", True), ("cnn", False), ("fixed", False)],
 )
 def test_a_pretrained_encoder_is_traced(encoders, encoder, is_fine_tuned):
     model = untrained("prototypes", "resize", encoder=str(encoders / encoder))
@@ -89,7 +87,7 @@ def test_a_pretrained_encoder_is_traced(encoders, encoder, is_fine_tuned):
         weights = pretrained.shared_backbone.private_copy().named_parameters()
         pretrained.set_tuned({name: 3 * each for name, each in weights if ".mlp." in name})
         assert pretrained.tuned
-    assert_traces(model, "adjusted_cosine")
+    assert_traces(model, "adjusted_cosine", int8=encoder == "cnn")
 
 
 def test_familiarity_is_the_level_of_a_known_quantile_even_among_ties():

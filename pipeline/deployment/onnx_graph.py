@@ -1,0 +1,130 @@
+"""A `Recogniser` as an ONNX graph. This file needs the extra `onnx`."""
+
+import logging
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr
+from io import StringIO
+
+import numpy as np
+import onnxruntime
+import onnxscript  # noqa: F401  PyTorch would import it later, with a less helpful error
+import torch
+from numpy.typing import NDArray
+from onnx import GraphProto, TensorProto, helper, numpy_helper
+from torch import Tensor
+
+from .inference import Recogniser, Verdicts
+
+OPSET = 20
+_INPUT = "pixels"
+_PRODUCTS = ("Conv", "Einsum", "Gemm", "MatMul")
+_MOVES = ("Expand", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
+_FEWEST_QUANTISED = 4096  # numbers in a tensor
+
+
+def traced(recogniser: Recogniser, int8: bool) -> bytes:
+    """Trace a recogniser for one photograph at a time, which bounds the memory that it takes."""
+    side = recogniser.model.card.preprocessing.stored_size
+    pixels = torch.zeros(1, side, side, 3, dtype=torch.uint8)
+    with _quiet():
+        program = torch.onnx.export(
+            recogniser,
+            (pixels,),
+            input_names=[_INPUT],
+            output_names=Verdicts._fields,
+            opset_version=OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    _remove_notes(model.graph)
+    _use_single_precision(model.graph)
+    if int8:
+        _quantise(model.graph)
+    return model.SerializeToString()
+
+
+def run(graph: bytes, photographs: Sequence[Tensor]) -> Verdicts:
+    """Score each photograph's pixels [side, side, 3] under onnxruntime."""
+    session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
+    found = [session.run(None, {_INPUT: pixels[None].numpy()}) for pixels in photographs]
+    return Verdicts(*(torch.from_numpy(np.concatenate(each)) for each in zip(*found, strict=True)))
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Hide the exporter's notes on its own workings, and the graph that it prints if it fails."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
+            yield
+    finally:
+        logging.disable(before)
+
+
+def _remove_notes(graph: GraphProto) -> None:
+    """Remove the exporter's notes, whose stack traces hold this machine's paths."""
+    graph.ClearField("value_info")
+    for part in (graph, *graph.node, *graph.initializer, *graph.input, *graph.output):
+        part.ClearField("metadata_props")
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _remove_notes(attribute.g)
+
+
+def _use_single_precision(graph: GraphProto) -> None:
+    """Turn float64 into float32, since runtimes lack some of their operators for it."""
+    attributes = [attribute for node in graph.node for attribute in node.attribute]
+    for tensor in (*graph.initializer, *(attribute.t for attribute in attributes)):
+        if tensor.data_type == TensorProto.DOUBLE:
+            values = numpy_helper.to_array(tensor).astype(np.float32)
+            tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
+    for attribute in attributes:
+        if attribute.name == "to" and attribute.i == TensorProto.DOUBLE:  # of a Cast
+            attribute.i = TensorProto.FLOAT
+    for output in graph.output:
+        output.type.tensor_type.elem_type = TensorProto.FLOAT
+
+
+def _quantise(graph: GraphProto) -> None:
+    """Store the large factors of products in eight bits, with a scale for each channel.
+
+    A runtime turns them back into floats as it loads the graph.
+    """
+    factors = _factors(graph)
+    for tensor in list(graph.initializer):
+        name, is_float = tensor.name, tensor.data_type == TensorProto.FLOAT
+        if name in factors and is_float and math.prod(tensor.dims) >= _FEWEST_QUANTISED:
+            values = numpy_helper.to_array(tensor)
+            scales = min(_channel_scales(values), key=lambda each: np.square(each).mean())
+            steps, wide, scale = (f"{name}.{part}" for part in ("int8", "float", "scales"))
+            tensor.CopyFrom(numpy_helper.from_array(np.rint(values / scales).astype("i1"), steps))
+            graph.initializer.append(numpy_helper.from_array(scales, scale))
+            graph.node.insert(0, helper.make_node("Cast", [steps], [wide], to=TensorProto.FLOAT))
+            graph.node.insert(1, helper.make_node("Mul", [wide, scale], [name]))
+
+
+def _factors(graph: GraphProto) -> set[str]:
+    """Name what the photograph's values are multiplied by: weights, and the classes' features."""
+    varying, factors = {_INPUT}, set()
+    for node in graph.node:
+        if varying.intersection(node.input):
+            varying.update(node.output)
+            if node.op_type in _PRODUCTS:
+                factors.update(node.input)
+    for node in reversed(graph.node):
+        if node.op_type in _MOVES and factors.intersection(node.output):
+            factors.add(node.input[0])
+    return factors
+
+
+def _channel_scales(values: NDArray[np.float32]) -> Iterator[NDArray[np.float32]]:
+    """Yield, for each axis, the scales that fit each of its channels into eight bits."""
+    for axis in range(values.ndim):
+        others = tuple(each for each in range(values.ndim) if each != axis)
+        yield np.abs(values).max(others, keepdims=True).clip(1e-30) / 127
