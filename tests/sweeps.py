@@ -69,7 +69,15 @@ def scripted(folder, script, space="settings: {lr: {low: 1e-4, high: 1e-2}}"):
 def sweep_here(workspace, name, pack, trials=1, space="ndpnet", storage=None, **settings):
     """A real study with real checkpoints, without a command's checks or its MLflow runs."""
     searched = fit_preset(read_space(str(space), TINY | settings), pack)
-    spec = SweepSpec(name, searched, str(pack.folder), pack.manifest.digest, trials, storage)
+    spec = SweepSpec(
+        name,
+        searched,
+        str(pack.folder),
+        pack.manifest.digest,
+        trials,
+        storage,
+        grouping=pack.manifest.grouping,
+    )
     with opened(workspace, spec, pack) as (driver, _):
         run_here(driver)
     sweep = driver.study.snapshot()

@@ -44,7 +44,9 @@ def run_comparison(
     progress: ProgressCallback,
 ) -> ComparisonState:
     """Run the searches, final runs and test scores that a comparison still lacks."""
-    record = _next_record(workspace, name, plan.design, storage)
+    if before := find_record(workspace, name, storage):
+        plan.keep_groups(before)
+    record = _next_record(workspace, name, plan.design, before, storage)
     schedule = Schedule(plan, ComparisonState(name, record, find_sweeps(workspace, record)))
     require_resumable(workspace, plan, schedule)
     schedule.settle()
@@ -180,10 +182,13 @@ class _Scorer(JobSource):
 
 
 def _next_record(
-    workspace: Workspace, name: str, design: Design, storage: str | None
+    workspace: Workspace,
+    name: str,
+    design: Design,
+    before: ComparisonRecord | None,
+    storage: str | None,
 ) -> ComparisonRecord:
     """Make this launch's record from the design, and all that earlier launches have done."""
-    before = find_record(workspace, name, storage)
     storage = before.storage if before else SweepLocation.of(workspace, name, storage).storage
     if not before and find_sweep(workspace, name, storage):
         raise InputError(f"{name!r} is a sweep here. Give the comparison another --name.")

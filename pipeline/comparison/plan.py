@@ -43,6 +43,13 @@ class Plan:
     packs: dict[str, Pack]
     spaces: dict[str, Space]  # by the cells' keys. A repeat has none.
 
+    def keep_groups(self, begun: Design) -> None:
+        """See each pack with the groups that a comparison began with, so that its cells compare."""
+        groupings = {entry.digest: entry.grouping for entry in begun.packs.values()}
+        for name, entry in self.design.packs.items():
+            entry.grouping = groupings.get(entry.digest, entry.grouping)
+            self.packs[name] = self.packs[name].grouped_as(entry.grouping)
+
 
 def read_plan(path: Path, cache: Path) -> Plan:
     """Read a comparison's file or a repeat file, and open and check its packs."""
@@ -84,7 +91,8 @@ def _search(path: Path, cache: Path) -> Plan:
 def _repeat(path: Path, cache: Path) -> Plan:
     design, packs, now = read_repeat_file(path), {}, _versions()
     for name, entry in design.packs.items():
-        location, packs[name] = _find_pack(name, entry, path.parent, cache)
+        location, found = _find_pack(name, entry, path.parent, cache)
+        packs[name] = found.grouped_as(entry.grouping)
         design.packs[name] = _entry(location, packs[name])
     if other := [f"{key} {was}" for key, was in design.versions.items() if now.get(key) != was]:
         log.warning(
@@ -116,7 +124,10 @@ def _entry(location: str, pack: Pack) -> PackEntry:
         f"validation and {test} test classes; split: {manifest.split_origin.description}"
     )
     return PackEntry(
-        location=str(open_folder(location)), digest=manifest.digest, description=description
+        location=str(open_folder(location)),
+        digest=manifest.digest,
+        grouping=manifest.grouping,
+        description=description,
     )
 
 

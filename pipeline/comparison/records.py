@@ -24,6 +24,7 @@ Params = dict[str, Value]
 class PackEntry(BaseModel):
     location: str
     digest: str = Field(pattern=r"^\w+$")
+    grouping: str | None = None  # the checksum of the groups that its episodes are drawn across
     description: str  # its images and its split, in words
 
 
@@ -115,7 +116,8 @@ class ComparisonRecord(Design):
 
     def reading_key(self, runs: FinalRuns, seed: int, pack: str) -> str:
         """Identify a test score. `seed` counts from 0, as the sweep's trials do."""
-        return f"{runs.sweep}/{seed}/{self.packs[pack].digest}"
+        entry = self.packs[pack]
+        return f"{runs.sweep}/{seed}/{entry.digest}{entry.grouping or ''}"
 
     def unread(self, cell: Cell, runs: FinalRuns) -> Iterator[tuple[int, str]]:
         """Yield the seeds and packs that have neither a test score nor a failure."""

@@ -58,8 +58,8 @@ class Schedule:
 
     def _spec(self, cell: Cell, name: str, space: Space, trials: int, keep: int) -> SweepSpec:
         storage, pack = self._state.record.storage, self._state.record.packs[cell.pack]
-        comparison = self._state.name
-        return SweepSpec(name, space, pack.location, pack.digest, trials, storage, keep, comparison)
+        spec = SweepSpec(name, space, pack.location, pack.digest, trials, storage, keep)
+        return replace(spec, comparison=self._state.name, grouping=pack.grouping)
 
     def next_sweep(self) -> tuple[Cell, SweepSpec] | None:
         """Begin the next search, or else the next final runs, if any are due."""

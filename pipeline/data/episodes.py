@@ -5,6 +5,7 @@ import logging
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from ...models.errors import InputError, listing
 from .manifest import Shard
 from .names import Split
 from .pack import Pack, column_rows, map_shard, open_shard, rows_column, write_shard
-from .sampling import BLOCK, BlockKey, EpisodeShape, Indices, draw_block
+from .sampling import BLOCK, BlockKey, Drawable, EpisodeShape, Indices, draw_block
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ class Episodes:
         self.shape = shape
         self._pack = pack
         self._cache = cache / "episodes" / pack.manifest.digest
-        self._key = BlockKey(split, shape, seed, 0)
+        self._key = BlockKey(split, shape, seed, 0, pack.manifest.grouping)
         self._block: Indices | None = None
 
     def __getitem__(self, episode: int) -> Indices:
@@ -53,12 +54,19 @@ class Episodes:
             batch = map_shard(path)
             if batch.schema.metadata == _checksum_record(manifest.digest, key, _indices(batch)):
                 return batch
-        write_block(self._cache, manifest.digest, key, manifest.splits[key.split].counts)
+        contents = manifest.splits[key.split]
+        write_block(self._cache, manifest.digest, key, contents.counts, contents.groups)
         return map_shard(path)
 
 
-def write_block(folder: Path, digest: str, key: BlockKey, class_sizes: Sequence[int]) -> Shard:
-    indices = draw_block(key, class_sizes)
+def write_block(
+    folder: Path,
+    digest: str,
+    key: BlockKey,
+    class_sizes: Sequence[int],
+    groups: Sequence[int] | None = None,
+) -> Shard:
+    indices = draw_block(key, class_sizes, groups)
     batch = pa.record_batch(
         {"images": rows_column(indices)}, metadata=_checksum_record(digest, key, indices)
     )
@@ -122,13 +130,35 @@ def _usable(sizes: Sequence[int], needed: int = 2) -> int:
     return sum(size >= needed for size in sizes)
 
 
+def drawable(pack: Pack, split: Split, shape: EpisodeShape) -> Drawable:
+    contents = pack.manifest.splits[split]
+    return Drawable.of(shape, contents.counts, contents.groups)
+
+
+def is_grouped(pack: Pack, split: Split, shape: EpisodeShape) -> bool:
+    """Whether every class of these episodes has its support and its queries from other visits."""
+    classes = drawable(pack, split, shape)
+    return pack.manifest.knows_visits and bool(classes.apart[classes.drawn].all())
+
+
 def warn_of_small_classes(pack: Pack, split: Split, shape: EpisodeShape) -> None:
-    contents, needed = pack.manifest.splits[split], shape.images_per_class
-    sizes = zip(contents.classes, contents.counts, strict=True)
-    if small := [name for name, size in sizes if size < needed]:
+    """Name the classes that have too few images for a shape, or too few groups."""
+    names, classes = pack.manifest.splits[split].classes, drawable(pack, split, shape)
+    if pack.manifest.grouping and (joined := [*compress(names, classes.large & ~classes.apart)]):
+        log.warning(
+            "These %s classes have too few groups to keep %d-shot examples apart from queries, so "
+            "%s: %s.",
+            split,
+            shape.shot,
+            "no episode has them"
+            if classes.apart[classes.drawn].all()
+            else "they are scored within a group, and the score is not one across groups",
+            listing(joined),
+        )
+    if small := [*compress(names, ~classes.large)]:
         log.warning(
             "These %s classes have fewer than %d images, so no episode has them: %s.",
             split,
-            needed,
+            shape.images_per_class,
             listing(small),
         )

@@ -1,5 +1,6 @@
 """A pack's manifest: what it holds, and how it was made."""
 
+import hashlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -80,6 +81,15 @@ class Manifest(BaseModel):
     def groups(self) -> int | None:
         """The number of groups, or None if the pack has none."""
         return len({n for split in self.splits.values() for n in split.groups or ()}) or None
+
+    @property
+    def grouping(self) -> str | None:
+        """A checksum of which images share a group, since `digest` does not cover that."""
+        ranks: dict[int, int] = {}  # so that the groups' own numbers do not matter
+        every = (number for split in self.splits.values() for number in split.groups or ())
+        groups = [ranks.setdefault(number, len(ranks)) for number in every]
+        checksum = hashlib.sha256(f"{groups} {self.knows_visits}".encode())
+        return checksum.hexdigest()[:12] if groups else None
 
     @property
     def images(self) -> int:

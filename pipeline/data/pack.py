@@ -2,7 +2,7 @@
 
 import hashlib
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -79,6 +79,20 @@ class Pack:
     @classmethod
     def open(cls, folder: Path) -> Self:
         return cls(folder.resolve(), read_manifest(folder))
+
+    def grouped_as(self, grouping: str | None) -> Self:
+        """Return the pack as work that began with this `grouping` must see it, or refuse it."""
+        if grouping == self.manifest.grouping:
+            return self
+        if grouping:
+            raise Replaced(
+                f"{self.folder} does not have the groups that this work began with, so new scores "
+                "would not compare with its own. Pack the images as before, or give a new --name."
+            )
+        splits = self.manifest.splits.items()
+        plain = {name: split.model_copy(update={"groups": None}) for name, split in splits}
+        changes = {"splits": plain, "group_sources": [], "knows_visits": False}
+        return replace(self, manifest=self.manifest.model_copy(update=changes))
 
 
 class SplitRows:

@@ -22,10 +22,11 @@ def open_pack(location: str, cache: Path, digest: str | None = None) -> Pack:
     if isinstance(source, LocalFolder):
         return Pack(source.path, require_pack(source, digest))
     with explain_storage_errors(source):
-        return fetch_pack(source, require_pack(source, digest).digest, cache)
+        manifest = require_pack(source, digest)
+        return fetch_pack(source, manifest.digest, cache, manifest.grouping)
 
 
-def fetch_pack(source: Folder, digest: str, cache: Path) -> Pack:
+def fetch_pack(source: Folder, digest: str, cache: Path, grouping: str | None = None) -> Pack:
     """Open the cache's copy of a pack. One process fetches what it lacks, while the others wait."""
     copy = LocalFolder(cache / "packs" / digest)
     with FileLock(cache / "packs" / f"{digest}.lock"):
@@ -33,18 +34,20 @@ def fetch_pack(source: Folder, digest: str, cache: Path) -> Pack:
             cached = Pack.open(copy.path)
             shards = cached.manifest.shards
             if cached.manifest.digest == digest and all(is_intact(copy.path, s) for s in shards):
-                return cached
+                return cached.grouped_as(grouping)
         manifest = require_pack(source, digest)
         copy.remove_partials()
         _copy(manifest, [s for s in manifest.shards if not is_intact(copy.path, s)], source, copy)
-    return Pack.open(copy.path)
+    return Pack.open(copy.path).grouped_as(grouping)
 
 
 def store_pack(pack: Pack, target: Folder, progress: ProgressCallback = no_progress) -> None:
     """Copy a pack, unless `target` holds it already."""
     manifest = pack.manifest
     with suppress(InputError):
-        if {s.file for s in require_pack(target, manifest.digest).shards} <= {*target.names()}:
+        stored = require_pack(target, manifest.digest)
+        is_whole = {shard.file for shard in stored.shards} <= {*target.names()}
+        if is_whole and manifest.grouping in (None, stored.grouping):
             return
     _copy(manifest, manifest.shards, LocalFolder(pack.folder), target, progress)
 

@@ -103,6 +103,8 @@ def space_to_resume(workspace: Workspace, sweep: Sweep, spec: SweepSpec) -> tupl
             f"The sweep {spec.name!r} ran on another pack ({stored.pack}, digest "
             f"{stored.pack_digest[:12]}). Use that pack to resume it, or give a new --name."
         )
+    if stored.grouping != spec.grouping:
+        raise InputError(f"The sweep {spec.name!r} ran on this pack with other groups.")
     _require_same_command(spec.name, stored.space, space)
     encoders = {each.name: each for each in (*space.encoders, *stored.space.encoders)}
     if space_entries(space) != space_entries(stored.space):  # its preset has changed

@@ -176,6 +176,7 @@ def _take_over(
         defaults=defaults,
         pack=spec.pack,
         pack_digest=spec.pack_digest,
+        grouping=spec.grouping,
         target=max(spec.trials, len(before.trials) if before else 0),
         storage=location.storage,
         keep=spec.keep or (before.record.keep if before else DEFAULT_KEEP),
@@ -247,8 +248,10 @@ def node_requirements(
             store_pack(pack, copy, progress)
         given = str(copy)
     source, cache = (str(pack.folder), workspace.cache) if cluster.is_private else (given, None)
-    folder, digest = str(keeper.folder), pack.manifest.digest
-    return NodeRequirements(installed_versions(), folder, keeper.lease.id, source, digest, cache)
+    folder, lease, manifest = str(keeper.folder), keeper.lease.id, pack.manifest
+    return NodeRequirements(
+        installed_versions(), folder, lease, source, manifest.digest, cache, manifest.grouping
+    )
 
 
 def _store_features(

@@ -30,6 +30,7 @@ class NodeRequirements:
     pack: str
     pack_digest: str
     cache: Path | None = None  # the workspace's, unless the nodes are a cluster's
+    grouping: str | None = None  # of the pack, as the launch sees it
 
 
 def installed_versions() -> dict[str, str]:

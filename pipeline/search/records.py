@@ -48,6 +48,7 @@ class SweepSpec:
     storage: str | None = None
     keep: int | None = None
     comparison: str | None = None
+    grouping: str | None = None
 
 
 class TrialRecord(BaseModel, frozen=True):
@@ -117,6 +118,7 @@ class SweepRecord(BaseModel, frozen=True):
     defaults: Defaults = {}  # of the keys that the space leaves out, as they were at the start
     pack: str
     pack_digest: str
+    grouping: str | None = None  # the checksum of the groups that its episodes are drawn across
     target: int  # trials asked for
     storage: str | None = None  # where its checkpoints are, if not in the workspace
     keep: int = DEFAULT_KEEP  # how many of the best trials keep their checkpoints

@@ -1,6 +1,7 @@
 """Reading a request's space, pack and first points, or taking them from the sweep it resumes."""
 
 import logging
+from dataclasses import replace
 from difflib import get_close_matches
 
 from ...models.errors import InputError, listing
@@ -34,6 +35,10 @@ def resolve_request(workspace: Workspace, request: SweepRequest) -> tuple[SweepS
     space, default_trials = _space(workspace, request, stored)
     location, pack = _pack(workspace, request, stored)
     begun = stored if stored and stored.trials else None
+    if begun and begun.record.pack_digest == pack.manifest.digest:
+        if pack.manifest.grouping and not begun.record.grouping:
+            log.warning("The sweep began without groups, and goes on so. `promote` will use them.")
+        pack = pack.grouped_as(begun.record.grouping)
     if space.is_own_file:
         _note_own_points(space, begun)
     if not begun:
@@ -44,7 +49,7 @@ def resolve_request(workspace: Workspace, request: SweepRequest) -> tuple[SweepS
     if (request.start_from or space.is_own_file) and not begun:
         _note_too_few_trials(space, trials)
     spec = SweepSpec(request.name, space, location, digest, trials, request.storage, request.keep)
-    return spec, pack
+    return replace(spec, grouping=pack.manifest.grouping), pack
 
 
 def _space(workspace: Workspace, request: SweepRequest, stored: Sweep | None) -> tuple[Space, int]:

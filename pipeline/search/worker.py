@@ -157,19 +157,22 @@ def _reason(error: BaseException, share: TrialResources) -> str:
 
 def _pack(requirements: NodeRequirements) -> Pack:
     """Open the job's pack. Failing to get it is a storage error, which does not fail the trial."""
+    location, digest, grouping = requirements.pack, requirements.pack_digest, requirements.grouping
     try:
         if requirements.cache:
-            return open_pack(requirements.pack, requirements.cache, requirements.pack_digest)
+            return open_pack(location, requirements.cache, digest).grouped_as(grouping)
         # A node that joined after the launch has not been asked yet.
         require_versions(requirements)
-        return _fetched(requirements.pack, requirements.pack_digest)
+        return _fetched(location, digest, grouping)
     except FewsweepError as error:
         raise StorageError(str(error)) from None
 
 
 @cache
-def _fetched(location: str, digest: str) -> Pack:
-    return _with_retries(location, lambda: fetch_pack(open_folder(location), digest, node_cache()))
+def _fetched(location: str, digest: str, grouping: str | None) -> Pack:
+    return _with_retries(
+        location, lambda: fetch_pack(open_folder(location), digest, node_cache(), grouping)
+    )
 
 
 class LeasedFolder(Files):

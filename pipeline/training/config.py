@@ -181,7 +181,7 @@ def check_episodes(pack: Pack, config: TrialConfig, *, warn: bool = True) -> Non
     require_scorable(config.task.val_episodes, shape, "val_episodes")
     require_fit(pack, "train", config.recipe.shape, prefix="train_")
     if warn:
-        warn_of_small_classes(pack, "train", config.recipe.shape)
+        warn_of_small_classes(pack.grouped_as(None), "train", config.recipe.shape)
         warn_of_small_classes(pack, "val", shape)
 
 

@@ -10,6 +10,7 @@ from ...models.errors import InputError
 from ...models.preprocessing import View
 from ...models.settings import Settings
 from ..data.augment import AugmentationName
+from ..data.episodes import drawable
 from ..data.names import Split
 from ..data.pack import Pack
 from ..data.sampling import EpisodeShape
@@ -65,13 +66,13 @@ def episodes_worth(episodes: int, shape: EpisodeShape) -> int:
 
 
 def episode_shape(way: Way, shot: int, queries: int, pack: Pack, split: Split) -> EpisodeShape:
-    """Make an episode's shape. A way of `all` is every class of the split with enough images.
+    """Make an episode's shape. A way of `all` is every class that episodes can have.
 
-    It is at least half of the classes, so that a split in which fewer have enough is refused.
+    It is at least half of the classes, so that a split in which fewer are large enough is refused.
     """
     if way == "all":
-        sizes = pack.manifest.splits[split].counts
-        way = max(2, math.ceil(len(sizes) / 2), sum(size >= shot + queries for size in sizes))
+        least = max(2, math.ceil(len(pack.manifest.splits[split].counts) / 2))
+        way = max(least, int(drawable(pack, split, EpisodeShape(least, shot, queries)).drawn.sum()))
     return EpisodeShape(way, shot, queries)
 
 
