@@ -120,9 +120,9 @@ def _errors(trainers: Trainers, device: str) -> Iterator[tuple[str, float]]:
     _train(reference, 1, _STEPS)  # so that batch norm has statistics
     trainer.network.load_state_dict(reference.network.state_dict())
     with patch.dict(os.environ, {SWITCH: "off"}):
-        scores, accuracy = _scores(trainer), trainer.validator.score().score.accuracy
+        scores, accuracy = _scores(trainer), _accuracy(trainer)
     yield "scores", _error(scores, _scores(reference))
-    yield "accuracy", abs(accuracy - reference.validator.score().score.accuracy)
+    yield "accuracy", abs(accuracy - _accuracy(reference))
     if trainers.settings.get("optimiser") == "muon":
         updates = _muon_update(device, torch.float32), _muon_update("cpu", torch.float64)
         yield "muon update", _error(*updates)
@@ -211,6 +211,10 @@ def _train(trainer: Trainer, first: int, end: int) -> Tensor:
 
 
 @torch.no_grad()
+def _accuracy(trainer: Trainer) -> float:
+    return trainer.validator.score().score(trainer.validator.pack, "val").accuracy
+
+
 def _scores(trainer: Trainer) -> Tensor:
     """An episode's logits, less what a query's row or a class's column has in common."""
     network, episode = trainer.network.eval(), trainer.validator.episodes[0]

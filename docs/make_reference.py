@@ -54,7 +54,9 @@ In Python, an option is a keyword, such as `skip_bad`, and one that can be repea
 
 # Fields that mean the same in every result.
 COMMON_FIELDS = {
-    "ci95": "Half the width of the accuracy's 95% interval.",
+    "interval": "The accuracy's 95% limits, for other classes and photographs of the same kind.",
+    "ci95": "Half the width of the accuracy's 95% interval over episodes, which papers print.",
+    "grouped": "Whether each class's examples and queries were from different groups.",
     "way": "Classes in each scored episode.",
     "shot": "Examples of each class.",
     "queries": "Queries of each class.",

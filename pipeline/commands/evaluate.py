@@ -22,7 +22,7 @@ from ..training import evaluation
 from ..training.phases import Recipe
 from ..training.process import tune_process_if_dedicated
 from ..training.protocols import PROTOCOLS, Testing
-from ..training.scores import Score, UnknownScore
+from ..training.scores import Score, UnknownScore, scope_notes
 from ..training.settings import Task, Way, episode_shape
 from ..training.training_record import overlap, training_record
 from ..workspace import Workspace
@@ -39,7 +39,9 @@ _OF_UNKNOWN = {"auroc", "auroc_ci95", "known_kept", "strangers_refused"}
 @dataclass(frozen=True, kw_only=True, repr=False)
 class EvaluateResult(Result):
     accuracy: float  # the mean over episodes
+    interval: list[float]
     ci95: float
+    grouped: bool
     way: int
     shot: int
     queries: int
@@ -80,6 +82,7 @@ class EvaluateResult(Result):
                 line,
                 *([f"Unknown: {unknown}."] if unknown else []),
                 f"Split: {origin.description}.",
+                *scope_notes([score]),
                 *pretrained_note([pretrained]),
             ],
         )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Self, Unpack
 
 from ...models.devices import choose_device
-from ..deployment.model_card import PairedGain
+from ..deployment.model_card import FinalistScores, PairedGain
 from ..reporting.progress import progress_bars
 from ..reporting.promotion import describe_champion, describe_promotion
 from ..reporting.tables import pretrained_note
@@ -14,7 +14,7 @@ from ..search.seeds import SeedSummary, seeds_request
 from ..tracking import promotion, versions
 from ..tracking.promotion import Promotion
 from ..training.process import tune_process_if_dedicated
-from ..training.scores import Score
+from ..training.scores import Score, scope_notes
 from ..training.training_record import training_record
 from ..workspace import Workspace
 from . import options as opt
@@ -35,7 +35,9 @@ class _ChampionResult(Result):
     sweep: str | None  # the champion's sweep, or null if fewsweep did not register it
     trial: int | None  # the champion's trial
     test_accuracy: float | None  # the champion's accuracy on the test classes
+    interval: list[float] | None
     ci95: float | None
+    grouped: bool | None
     way: int | None
     shot: int | None
     queries: int | None
@@ -65,6 +67,13 @@ class FinalistSummary:
     val_accuracy: float
     ci95: float
     pretrained: str | None
+    by_shot: dict[str, float]  # its accuracy at the sweep's shot, and with more examples
+
+    @classmethod
+    def of(cls, scores: FinalistScores) -> Self:
+        fresh = scores.fresh
+        by_shot = {str(each.shot): each.accuracy for each in (fresh, scores.more_examples) if each}
+        return cls(scores.trial, fresh.accuracy, fresh.ci95, scores.pretrained, by_shot)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -89,10 +98,7 @@ class PromoteResult(_ChampionResult):
             promoted=decision.moves,
             reason=decision.reason,
             winner=decision.winner.trial.number if decision.winner else None,
-            finalists=[
-                FinalistSummary(each.trial, each.fresh.accuracy, each.fresh.ci95, each.pretrained)
-                for each in decision.standings
-            ],
+            finalists=list(map(FinalistSummary.of, decision.standings)),
             comparison=decision.comparison,
             seeds=seeds,
             _text=describe_promotion(outcome, seeds),
@@ -166,5 +172,5 @@ def rollback(
     """Return to the champion before the present one."""
     was, now = versions.rollback(Workspace.at(workspace), model)
     text = describe_champion(now, f"was version {was.number}, and is now")
-    text += pretrained_note([now.pretrained])
+    text += scope_notes([now.test]) + pretrained_note([now.pretrained])
     return RollbackResult(**_champion_fields(now), replaced=was.number, _text=text)

@@ -24,7 +24,9 @@ class ReportedScore:
     method: str
     pretrained: str | None
     accuracy: float
+    interval: list[float]
     ci95: float
+    grouped: bool
     way: int
     shot: int
     queries: int

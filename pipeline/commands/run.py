@@ -44,7 +44,8 @@ class RunResult(Result):
 
     @classmethod
     def of(cls, pack: PackResult, sweep: SweepResult, promotion: PromoteResult | None) -> Self:
-        text = [*sweep.describe(), *(["", *promotion.describe()] if promotion else [])]
+        last = ["", *promotion.describe()] if promotion else []
+        text = [*(part for part in sweep.describe() if part not in last), *last]  # each note once
         return cls(pack=pack, sweep=sweep, promote=promotion, _text=text)
 
     def _rows(self) -> list[dict[str, Any]]:

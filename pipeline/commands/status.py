@@ -17,6 +17,7 @@ from ..reporting.status import describe_activity, describe_sweep, describe_trial
 from ..reporting.tables import pretrained_note
 from ..search.lookup import read_sweep_or_local_copy, sweep_names
 from ..search.records import State, Sweep, TrialRecord
+from ..training.scores import scope_notes
 from ..workspace import Workspace
 from . import options as opt
 from .arguments import location_text, public
@@ -105,7 +106,9 @@ class TrialSummary:
     params: dict[str, Value]  # its settings
     pretrained: str | None
     val_accuracy: float | None  # its best score so far
+    interval: list[float] | None
     ci95: float | None
+    grouped: bool | None
     episodes_trained: int
     running: bool
     reason: str | None  # why it was pruned or failed
@@ -120,7 +123,9 @@ class TrialSummary:
             params=trial.params,
             pretrained=trial.pretrained,
             val_accuracy=score.accuracy if score else None,
+            interval=score.interval if score else None,
             ci95=score.ci95 if score else None,
+            grouped=score.grouped if score else None,
             episodes_trained=sweep.running.get(trial.number, trial.episodes),
             running=trial.number in sweep.running,
             reason=trial.reason,
@@ -224,7 +229,8 @@ def _list_all(workspace: Workspace, storage: str | None) -> SweepsResult:
     listed += [comparisons_table(states)] if states else []
     if not listed and not unreadable:
         listed = [f"There are no sweeps in {storage or workspace.root}."]
-    note = pretrained_note(each.best.pretrained for each in alone if each.best)
+    note = scope_notes(each.best.score for each in alone if each.best)
+    note += pretrained_note(each.best.pretrained for each in alone if each.best)
     return SweepsResult(
         sweeps=[SweepResult.of(each, describe_sweep(workspace, each)) for each in sweeps],
         comparisons=[ComparisonResult.of(s, describe_comparison(workspace, s)) for s in states],

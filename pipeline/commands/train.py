@@ -22,11 +22,16 @@ from ..deployment.calibration import with_calibration
 from ..reporting.console import progress_console, say
 from ..reporting.progress import progress_bars
 from ..reporting.tables import marked, pretrained_note
-from ..training.checkpointer import RESUME_FILE, pinned_by_folder, vouched_checksums
+from ..training.checkpointer import (
+    RESUME_FILE,
+    began_ungrouped,
+    pinned_by_folder,
+    vouched_checksums,
+)
 from ..training.config import TrialConfig, check_episodes, warn_of_encoders, warn_of_unused_settings
 from ..training.enough_data import require_enough_data
 from ..training.process import training_on, tune_process_if_dedicated
-from ..training.scores import best_evaluation, episodes_per_second
+from ..training.scores import best_evaluation, episodes_per_second, scope_notes
 from ..training.trainer import Trainer, build_trainer
 from ..workspace import Workspace, local_path
 from . import options as opt
@@ -42,7 +47,9 @@ class TrainResult(Result):
 
     model: str  # the folder
     val_accuracy: float
+    interval: list[float] | None
     ci95: float
+    grouped: bool
     way: int
     shot: int
     queries: int
@@ -71,7 +78,7 @@ class TrainResult(Result):
             text.append(f"{record.parameters:,} parameters, {speed:.1f} episodes a second")
         else:
             text.append(f"The head has no weights to train. The model is in {folder}")
-        text += pretrained_note([pretrained])
+        text += scope_notes([best.score]) + pretrained_note([pretrained])
         return cls(
             model=str(folder),
             val_accuracy=best.score.accuracy,
@@ -102,6 +109,9 @@ def train(
     folder = local_path(Path(out))
     destination = _destination(folder)
     data, config = open_pack(os.fspath(pack), cache), pinned_by_folder(config, destination)
+    if data.manifest.grouping and began_ungrouped(destination):
+        log.warning("This model began without groups, and goes on so. `evaluate` will use them.")
+        data = data.grouped_as(None)
     require_enough_data(data, ["val"], lambda lower: [TrialConfig.parse(given | lower)])
     check_episodes(data, config)
     warn_of_unused_settings([config])

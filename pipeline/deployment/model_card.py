@@ -12,7 +12,7 @@ from ...models.pretrained.names import CAVEAT
 from ...models.settings import Value
 from ..data.names import Split
 from ..training.phases import Recipe
-from ..training.scores import Score, UnknownScore, best_evaluation
+from ..training.scores import Score, UnknownScore, best_evaluation, scope_notes
 from ..training.training_record import training_record
 from .portable import MODEL_CARD_OPENING, without_load_error, without_paths
 
@@ -25,6 +25,7 @@ class FinalistScores(BaseModel, frozen=True):
     pretrained: str | None
     in_sweep: Score
     fresh: Score
+    more_examples: Score | None = None  # at a gallery's shot
 
 
 class PairedGain(BaseModel, frozen=True):
@@ -39,15 +40,17 @@ class PairedGain(BaseModel, frozen=True):
     confidence: float
     classes: int
     episodes: int
+    shots: list[int] = []  # the gain is a mean over these numbers of examples
 
     @property
     def is_better(self) -> bool:
         return self.low > 0
 
     def __str__(self) -> str:
+        shots = f" at {' and '.join(map(str, self.shots))} shots" if len(self.shots) > 1 else ""
         return (
-            f"{self.gain * 100:+.1f} points, with a {self.confidence * 100:.4g}% interval of "
-            f"{self.low * 100:+.1f} to {self.high * 100:+.1f} "
+            f"{self.gain * 100:+.1f} points{shots}, with a {self.confidence * 100:.4g}% interval "
+            f"of {self.low * 100:+.1f} to {self.high * 100:+.1f} "
             f"over {self.classes} validation classes"
         )
 
@@ -99,20 +102,21 @@ def model_card(card: Card, record: PromotionRecord | None) -> str:
             "so is its calibration.",
             "",
         ]
+    validation = record.validation if record else best_evaluation(training.history).score
     if record:
+        more = (each.more_examples for each in record.finalists if each.trial == record.trial)
         lines += [
             f"- **Source:** trial {record.trial} of the sweep {_code(record.sweep)}, run "
             f"{_code(record.run_id)}.",
             f"- **Decision:** {record.reason}",
-            f"- **Validation:** {record.validation}, on the episodes that picked it.",
+            f"- **Validation:** {validation}, on the episodes that picked it.",
+            *(f"- **Validation, with more examples:** {each}." for each in more if each),
             f"- **Test:** {record.test}, measured after the decision.",
         ]
         if record.test_unknown:
             lines.append(f"- **Unknown, on the test classes:** {record.test_unknown}.")
     else:
-        lines.append(
-            f"- **Validation:** {best_evaluation(training.history).score}, at its best evaluation."
-        )
+        lines.append(f"- **Validation:** {validation}, at its best evaluation.")
         lines.append("- **Unknown:** `fewsweep evaluate --unknown` gives its AUROC.")
     settings = record.settings if record else card.settings | training.settings
     lines += [
@@ -123,9 +127,9 @@ def model_card(card: Card, record: PromotionRecord | None) -> str:
         f"- **Settings:** {_code(' '.join(f'{k}={v}' for k, v in settings.items())[:1500])}",
         "",
         *_by_task(record.test_by_task if record else []),
-        "Intervals are 95% over episodes, and hold for those classes only. The probabilities were "
-        "calibrated on the validation classes, and assume that an image is of one of the classes "
-        "given.",
+        *scope_notes([validation, record.test if record else None]),
+        "The probabilities were calibrated on the validation classes, and assume that an image is "
+        "of one of the classes given.",
     ]
     if card.pretrained:
         lines += ["", f"{CAVEAT} The encoder's own licence applies to its files."]

@@ -11,16 +11,17 @@ from torch import Tensor
 from ...models.calibration import KEEP_KNOWN
 from ...models.checkpoint import Model
 from ...models.errors import InputError
-from ..data.episodes import Episodes
+from ..data.episodes import drawable, is_grouped
+from ..data.manifest import SplitContents
 from ..data.names import Split
 from ..data.pack import Pack
 from ..data.progress import SCORING, ProgressCallback, no_progress
 from ..data.sampling import EpisodeShape, Indices
-from ..training.evaluation import TABLE_QUERIES, TABLE_SHOTS, TABLE_WAYS
+from ..training.evaluation import TABLE_QUERIES, TABLE_SHOTS, TABLE_WAYS, scored_episodes
 from ..training.features import model_inputs
 from ..training.scores import UnknownScore, half_interval
 from ..training.scoring import encoded_table
-from ..training.settings import episode_shape, require_scorable
+from ..training.settings import episode_shape
 from ..training.training_record import training_record
 from .inference import Examples, UnknownScorer
 
@@ -35,9 +36,8 @@ def auroc(known: Tensor, strangers: Tensor) -> float:
 
 
 def leaving_strangers(shape: EpisodeShape, pack: Pack, split: Split) -> EpisodeShape:
-    """Lower the way by a third if an episode would take every class that is large enough."""
-    counts = pack.manifest.splits[split].counts
-    classes = sum(count >= shape.shot + shape.queries for count in counts)
+    """Lower the way by a third if an episode would take every class that it can have."""
+    classes = int(drawable(pack, split, shape).drawn.sum())
     return shape._replace(way=max(2, 2 * classes // 3)) if shape.way == classes else shape
 
 
@@ -56,19 +56,14 @@ def score_unknown(
     progress: ProgressCallback = no_progress,
 ) -> UnknownScore:
     """Score the episodes that `evaluate` does, with up to `way` classes of strangers added."""
-    require_scorable(episodes * repeats, shape, "--episodes or --repeats")
-    counts = pack.manifest.splits[split].counts
-    if len(counts) <= shape.way:
+    contents, random = pack.manifest.splits[split], np.random.default_rng(seed)
+    if (classes := len(contents.classes)) <= shape.way:
         raise InputError(
-            f"The {split} split has {len(counts)} classes, so {shape.way}-way episodes leave none "
+            f"The {split} split has {classes} classes, so {shape.way}-way episodes leave none "
             "to be strangers. Give a lower --way, or a pack with more classes."
         )
-    series = [Episodes(pack, split, shape, seed + repeat, cache) for repeat in range(repeats)]
-    drawn, random = (
-        np.concatenate([one.first(episodes) for one in series]),
-        np.random.default_rng(seed),
-    )
-    rows = [np.concatenate([one, _strangers(one, counts, shape, random)]) for one in drawn]
+    drawn = scored_episodes(pack, split, shape, episodes, seed, repeats, cache)
+    rows = [np.concatenate([one, _strangers(one, contents, shape, random)]) for one in drawn]
     used = np.unique(np.concatenate(rows)).astype(np.int32)
     images = model_inputs(model, pack, split, cache, progress)
     features = encoded_table(model.network, model.card.preprocessing, images, used, progress)
@@ -90,34 +85,43 @@ def score_unknown(
         strangers_refused=statistics.fmean(refused),
         way=shape.way,
         shot=shape.shot,
-        strangers=min(shape.way, len(counts) - shape.way),
+        strangers=min(shape.way, classes - shape.way),
         episodes=len(rows),
+        grouped=is_grouped(pack, split, shape),
     )
 
 
 def _strangers(
-    episode: Indices, counts: list[int], shape: EpisodeShape, random: np.random.Generator
+    episode: Indices, contents: SplitContents, shape: EpisodeShape, random: np.random.Generator
 ) -> Indices:
-    ends = np.cumsum(counts)
+    """Draw photographs of other classes. Like the queries, they avoid the support's groups."""
+    counts, ends = contents.counts, np.cumsum(contents.counts)
     others = np.setdiff1d(np.arange(len(counts)), np.searchsorted(ends, episode, side="right"))
-    chosen = random.permutation(others)[: shape.way]
-    return np.concatenate(
-        [ends[c] - 1 - random.permutation(counts[c])[: shape.queries] for c in chosen]
-    )
+    chosen = [
+        ends[c] - 1 - random.permutation(counts[c]) for c in random.permutation(others)[: shape.way]
+    ]
+    if groups := contents.groups:
+        met = {groups[image] for image in episode[: shape.way * shape.shot]}
+        chosen = [np.array([i for i in own if groups[i] not in met] or own) for own in chosen]
+    return np.concatenate([own[: shape.queries] for own in chosen])
 
 
 def unknown_on_test(model: Model, pack: Pack, cache: Path) -> UnknownScore | None:
     """Score the test classes for a model's card, at the widest way and most shots that fit."""
     task, frozen = training_record(model.card).task, model.network.frozen_encoder
+    grouped = is_grouped(pack, "test", task.shape(pack, "test"))
     for shot in reversed(TABLE_SHOTS):
         every = episode_shape("all", shot, min(task.queries, TABLE_QUERIES), pack, "test")
         shape = leaving_strangers(every, pack, "test")
+        shape = shape._replace(way=min(shape.way, TABLE_WAYS[-1]))
+        if grouped and not is_grouped(pack, "test", shape):
+            continue
         with suppress(InputError):  # the split, or a method of a fixed way, cannot have it
             return score_unknown(
                 model,
                 pack,
                 "test",
-                shape._replace(way=min(shape.way, TABLE_WAYS[-1])),
+                shape,
                 episodes=_EPISODES if frozen else _EPISODES_ON_PIXELS,
                 seed=task.eval_seed,
                 keep_known=KEEP_KNOWN,

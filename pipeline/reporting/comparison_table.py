@@ -9,6 +9,7 @@ from rich.text import Text
 from ...models.settings import Value
 from ..comparison.records import CellProgress, ComparisonRecord, ComparisonState
 from ..comparison.results import Entry, Seeds, entries
+from ..training.scores import like_these
 from ..workspace import Workspace
 from .report.parts import Bold, Table, split_bold
 from .status import command_line
@@ -39,11 +40,22 @@ def main_table(record: ComparisonRecord) -> Table:
         note += " With one seed, none can."
     if record.transfer:
         note += " A → B is trained on A and tested on B."
-    notes = [note, *pretrained_note(cell.pretrained for cell in record.cells)]
+    notes = [
+        note,
+        *_across_groups(record),
+        *pretrained_note(cell.pretrained for cell in record.cells),
+    ]
     if failures(record):
         notes.append("A dash stands for a run that failed.")
     records = [_record(record, entry) for entry in found]
     return Table("comparison", "Methods by data set and shot", [*rows.values()], records, notes)
+
+
+def _across_groups(record: ComparisonRecord) -> list[str]:
+    """Name any columns that were scored across groups."""
+    found = (e.column for e in entries(record) if any(r.score.grouped for r in e.tuned.readings))
+    names = "; ".join(map(str, dict.fromkeys(found)))
+    return [f"Support and queries are from different groups in: {names}."] if names else []
 
 
 def _percent(seeds: Seeds) -> str:
@@ -152,7 +164,9 @@ def describe_comparison(workspace: Workspace, state: ComparisonState) -> list[Re
     head = f"Comparison {state.name}: {size} and {counted(record.seeds, 'seed')}."
     if not state.remaining:
         key = "Test accuracy (%): mean ± SD over seeds, * among the best, (untuned)."
-        return [head, _starred(main_table(record)), key, *failures(record)]
+        scores = (each.score for entry in entries(record) for each in entry.tuned.readings)
+        notes = [*_across_groups(record), *like_these(scores), *failures(record)]
+        return [head, _starred(main_table(record)), key, *notes]
     lines: list[RenderableType] = [f"{head} Left: {left}.", cells_table(state.cells, record.trials)]
     if first := next(iter(state.sweeps), None):
         command = command_line(workspace, record.storage, "status", first)

@@ -7,6 +7,7 @@ from ..search.seeds import SeedSummary
 from ..tracking.artifacts import champion_uri
 from ..tracking.promotion import Decision, Promotion
 from ..tracking.versions import Version
+from ..training.scores import scope_notes
 from .tables import marked, pretrained_note, table
 
 
@@ -18,6 +19,7 @@ def describe_promotion(result: Promotion, spread: SeedSummary | None) -> list[Re
         decision.reason,
         *describe_champion(result.champion, "is now" if decision.moves else "is still"),
         *([_describe_spread(spread)] if spread else []),
+        *scope_notes([result.champion.test, *(each.fresh for each in decision.standings)]),
         *pretrained_note([result.champion.pretrained, *(s.pretrained for s in decision.standings)]),
     ]
 
@@ -36,16 +38,22 @@ def describe_champion(version: Version, verb: str) -> list[RenderableType]:
 def _finalists(decision: Decision) -> list[RenderableType]:
     if decision.winner is None:
         return []
-    made = table({"#": "right", "method": "left", "in the sweep": "right", "afresh": "right"})
+    first = decision.standings[0]
+    swept = "in the sweep"
+    if first.in_sweep.grouped != first.fresh.grouped:
+        swept += ", across groups" if first.in_sweep.grouped else ", without groups"
+    made = table({"#": "right", "method": "left", swept: "right", "afresh": "right"})
+    if first.more_examples:
+        made.add_column(f"{first.more_examples.shot}-shot", justify="right", no_wrap=True)
     for each in sorted(decision.standings, key=lambda each: -each.fresh.accuracy):
         made.add_row(
             str(each.trial),
             Text(marked(each.method, each.pretrained)),
-            each.in_sweep.brief,
-            each.fresh.brief,
+            f"{each.in_sweep.accuracy:.1%}",
+            *(score.brief for score in (each.fresh, each.more_examples) if score),
             style="bold" if each.trial == decision.winner.trial.number else None,
         )
-    return [f"Finalists, on fresh validation episodes ({decision.standings[0].fresh.task}):", made]
+    return [f"Finalists, on fresh validation episodes ({first.fresh.task}):", made]
 
 
 def _describe_spread(spread: SeedSummary) -> str:

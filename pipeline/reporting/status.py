@@ -15,6 +15,7 @@ from rich.text import Text
 from ...models.errors import InputError, listing
 from ..search.lookup import SweepLocation
 from ..search.records import Sweep, TrialRecord
+from ..training.scores import scope_notes
 from ..workspace import DEFAULT_WORKSPACE, Workspace, trial_path
 from .tables import marked, pretrained_note, settings_text, table
 
@@ -42,7 +43,8 @@ def describe_sweep(workspace: Workspace, sweep: Sweep) -> list[RenderableType]:
         parts.append(f"{noun} {listing(numbers)} failed: {reason}")
     if failures:
         parts.append(f"For a traceback: {command} --trial {next(iter(failures.values()))[0]}")
-    return [*parts, best_line(sweep), *pretrained_note(trial.pretrained for trial in shown)]
+    parts += [best_line(sweep), *scope_notes(trial.score for trial in shown)]
+    return [*parts, *pretrained_note(trial.pretrained for trial in shown)]
 
 
 def _listed(sweep: Sweep) -> Sequence[TrialRecord]:
@@ -83,6 +85,7 @@ def describe_trial(workspace: Workspace, sweep: Sweep, number: int) -> list[Rend
             for point in trial.history
         ),
         f"Checkpoint, of its best score: {folder}" if is_kept else "No checkpoint is kept.",
+        *scope_notes(point.score for point in trial.history),
         *([trial.traceback.rstrip()] if trial.traceback else []),
     ]
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from scipy.special import stdtrit
 from ..data.sampling import BlockKey, EpisodeShape, Indices, draw_block
 from ..deployment.model_card import PairedGain
 from ..training.scores import Score
-from ..training.scoring import class_accuracies
+from ..training.scoring import class_accuracies, episode_classes, score_of
 
 FINALISTS = 5
 PICKING_EPISODES = 600
@@ -22,12 +23,13 @@ COMPARING_EPISODES = 1000
 # Of calling a model better that is not. The promise is 5%, and Student's interval is approximate.
 _RISK = 0.04
 _DEFAULT_TAIL = 0.025  # of a 95% interval
+_MOST_BEHIND = 0.02  # in the mean over shots, for a finalist that may still win
 
 
 class Contender(NamedTuple):
     digest: str
     # From episodes to [episodes, way]: each class's queries that it labels right.
-    hits: Callable[[Indices], NDArray[np.float64]]
+    hits: Callable[[Indices, EpisodeShape], NDArray[np.float64]]
 
 
 def paired_gain(gains: NDArray[np.float64], episodes: int, candidates: int) -> PairedGain:
@@ -54,25 +56,43 @@ class Gate:
 
     pack_digest: str
     class_sizes: Sequence[int]  # of the validation split
-    shape: EpisodeShape
+    shapes: Sequence[EpisodeShape]  # the task's, and then any with more examples
     picking_episodes: int = PICKING_EPISODES
     comparing_episodes: int = COMPARING_EPISODES
+    groups: Sequence[int] | None = None  # of the validation images
+    grouped: bool = False  # whether the scores are across visits
 
-    def pick(self, finalists: Sequence[Contender]) -> tuple[int, list[Score]]:
-        """Return the winner's place in `finalists`, and every score. The earlier one wins a tie."""
-        episodes = self._fresh(self.picking_episodes, "pick", *sorted(f.digest for f in finalists))
-        right = [finalist.hits(episodes).sum(1) for finalist in finalists]
-        asked = self.shape.way * self.shape.queries
-        scores = [Score.of((each / asked).tolist(), *self.shape) for each in right]
-        return int(np.argmax([each.sum() for each in right])), scores
+    def pick(self, finalists: Sequence[Contender]) -> tuple[int, list[list[Score]]]:
+        """Return the winner's place in `finalists`, and each one's score at each shape.
+
+        The winner is the best at the task, of those that keep up with the best mean over the
+        shapes. The earlier one wins a tie.
+        """
+        drawn = self._fresh(self.picking_episodes, "pick", *sorted(f.digest for f in finalists))
+        scores = [
+            [score_of(f.hits(*each), *each, self.class_sizes, self.grouped) for each in drawn]
+            for f in finalists
+        ]
+        accuracies = np.array([[score.accuracy for score in own] for own in scores]).round(9)
+        keeps_up = accuracies.mean(1) >= accuracies.mean(1).max() - _MOST_BEHIND
+        return int(np.where(keeps_up, accuracies[:, 0], -1).argmax()), scores
 
     def compare(self, winner: Contender, champion: Contender, candidates: int) -> PairedGain:
-        episodes = self._fresh(self.comparing_episodes, "compare", winner.digest, champion.digest)
-        more_hits = winner.hits(episodes) - champion.hits(episodes)
-        gains = class_accuracies(more_hits, episodes, self.shape, self.class_sizes)
-        return paired_gain(gains, len(episodes), candidates)
+        """Test each class's gain. That is a mean over the shapes, so there is only one test."""
+        gains: dict[int, list[float]] = defaultdict(list)
+        drawn = self._fresh(self.comparing_episodes, "compare", winner.digest, champion.digest)
+        for episodes, shape in drawn:
+            more_hits = winner.hits(episodes, shape) - champion.hits(episodes, shape)
+            classes = np.unique(episode_classes(episodes, shape, self.class_sizes))
+            own = class_accuracies(more_hits, episodes, shape, self.class_sizes)
+            for place, gain in zip(classes, own, strict=True):
+                gains[place].append(gain)
+        means = np.array([np.mean(each) for each in gains.values()])
+        found = paired_gain(means, self.comparing_episodes, candidates)
+        return found.model_copy(update={"shots": [shape.shot for shape in self.shapes]})
 
-    def _fresh(self, count: int, *words: str) -> Indices:
+    def _fresh(self, count: int, *words: str) -> list[tuple[Indices, EpisodeShape]]:
         digest = hashlib.sha256(" ".join([self.pack_digest, *words]).encode()).digest()
         seed = int.from_bytes(digest[:16])  # far above any eval_seed
-        return draw_block(BlockKey("val", self.shape, seed, 0), self.class_sizes)[:count]
+        keys = (BlockKey("val", shape, seed, 0) for shape in self.shapes)
+        return [(draw_block(key, self.class_sizes, self.groups)[:count], key.shape) for key in keys]

@@ -2,7 +2,7 @@
 
 import logging
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +13,10 @@ from ...models import VERSION
 from ...models.checkpoint import Card, Model
 from ...models.devices import CPU
 from ...models.errors import Damaged, InputError, listing
-from ..data.episodes import require_fit
+from ..data.episodes import is_grouped, require_fit
 from ..data.pack import Pack
 from ..data.progress import ProgressCallback, no_progress
-from ..data.sampling import Indices
+from ..data.sampling import EpisodeShape, Indices
 from ..data.transfer import open_pack
 from ..deployment.calibration import with_calibration, with_temperatures
 from ..deployment.export import write_bundle
@@ -28,7 +28,7 @@ from ..search.retrieval import NotKept, fetch_checkpoint, sweep_pack
 from ..training.evaluation import by_way_and_shot, evaluate
 from ..training.features import model_inputs
 from ..training.scoring import score_episodes
-from ..training.settings import Task
+from ..training.settings import Task, episode_shape
 from ..training.training_record import overlap, training_record
 from ..workspace import Workspace, check_name
 from .gate import COMPARING_EPISODES, FINALISTS, PICKING_EPISODES, Contender, Gate
@@ -39,6 +39,8 @@ log = logging.getLogger(__name__)
 
 
 TEST_EPISODES = 600
+# Finalists are also scored at the first of these that is above the task's, as galleries use them.
+_GALLERY_SHOTS, _GALLERY_QUERIES = (5, 10), 5
 
 _REMEDY = "Give another --model, or --force to replace it unmeasured."
 
@@ -110,6 +112,19 @@ def why_incomparable(ours: Task, champion: Card, pack: Pack) -> str | None:
     return None
 
 
+def _gate(task: Task, pack: Pack) -> Gate:
+    """Make a task's gate, which also tries more examples if the validation classes allow it."""
+    shapes, val = [task.shape(pack, "val")], pack.manifest.splits["val"]
+    grouped = is_grouped(pack, "val", shapes[0])
+    for shot in (shot for shot in _GALLERY_SHOTS if shot > task.shot):
+        for queries in range(min(task.queries, _GALLERY_QUERIES), 0, -1):
+            more = episode_shape(task.way, shot, queries, pack, "val")
+            if more.fits(val.counts) and is_grouped(pack, "val", more) >= grouped:
+                shapes.append(more)
+    picks, compares = (task.fewer_for(shapes[0], n) for n in (PICKING_EPISODES, COMPARING_EPISODES))
+    return Gate(pack.manifest.digest, val.counts, shapes[:2], picks, compares, val.groups, grouped)
+
+
 @dataclass(frozen=True)
 class Decision:
     moves: bool  # whether the alias is to move
@@ -117,6 +132,31 @@ class Decision:
     standings: list[FinalistScores] = field(default_factory=list)
     winner: Finalist | None = None  # none is picked for a comparison that is refused
     comparison: PairedGain | None = None
+
+    @property
+    def standing(self) -> FinalistScores:
+        """The winner's scores."""
+        assert self.winner
+        return next(each for each in self.standings if each.trial == self.winner.trial.number)
+
+
+def _of_more_examples(decision: Decision) -> str:
+    """Say if more examples decided who won, or make the winner worse."""
+    leader = max(decision.standings, key=lambda each: round(each.fresh.accuracy, 9))
+    winner, said = decision.standing, ""
+    if (ours := winner.more_examples) and (theirs := leader.more_examples):
+        if leader is not winner:
+            said += (
+                f" Trial {leader.trial} leads at {leader.fresh.shot}-shot, but is passed over: at "
+                f"{ours.shot}-shot it scores {theirs.accuracy:.1%}, against {ours.accuracy:.1%}."
+            )
+        if ours.accuracy + ours.ci95 < winner.fresh.accuracy - winner.fresh.ci95:
+            said += (
+                f" More examples make trial {winner.trial} worse: it falls from "
+                f"{winner.fresh.accuracy:.1%} to {ours.accuracy:.1%} at {ours.shot}-shot. For "
+                f"galleries, search with --set shot={ours.shot}."
+            )
+    return said
 
 
 @dataclass(frozen=True)
@@ -167,10 +207,8 @@ class _Promoter:
         self._workspace, self._sweep, self._pack = workspace, sweep, pack
         self._finalists, self._progress = finalists, progress
         self._task = training_record(finalists[0].model.card).task
-        shape, manifest = self._task.shape(pack, "val"), pack.manifest
         require_fit(pack, "test", self._task.shape(pack, "test"))
-        counts = (self._task.fewer_for(shape, n) for n in (PICKING_EPISODES, COMPARING_EPISODES))
-        self._gate = Gate(manifest.digest, manifest.splits["val"].counts, shape, *counts)
+        self._gate = _gate(self._task, pack)
 
     def run(self, versions: Versions, force: bool, bundle: Path) -> Promotion:
         champion, champion_model, obstacle = versions.champion(), None, None
@@ -184,6 +222,7 @@ class _Promoter:
             decision = Decision(False, f"A comparison would mean nothing: {obstacle}. {_REMEDY}")
         else:
             decision = self._decide(champion, champion_model, obstacle, force)
+            decision = replace(decision, reason=decision.reason + _of_more_examples(decision))
         winner = decision.winner
         if decision.moves and winner:
             version = versions.find(winner.model.card) or self._register(versions, decision, bundle)
@@ -212,9 +251,10 @@ class _Promoter:
                 method=trial.method,
                 pretrained=trial.pretrained,
                 in_sweep=trial.score,
-                fresh=score,
+                fresh=fresh,
+                more_examples=more[0] if more else None,
             )
-            for trial, score in zip((f.trial for f in finalists), scores, strict=True)
+            for trial, (fresh, *more) in zip((f.trial for f in finalists), scores, strict=True)
             if trial.score
         ]
         winner = finalists[place]
@@ -239,10 +279,10 @@ class _Promoter:
 
     def _contenders(self, stage: str, models: list[Model]) -> list[Contender]:
         def contender(done: int, model: Model) -> Contender:
-            def hits(episodes: Indices) -> NDArray[np.float64]:
+            def hits(episodes: Indices, shape: EpisodeShape) -> NDArray[np.float64]:
                 self._progress(stage, done, len(models))
                 rows = model_inputs(model, self._pack, "val", self._workspace.cache, self._progress)
-                given = (model.network, model.card.preprocessing, rows, episodes, self._gate.shape)
+                given = (model.network, model.card.preprocessing, rows, episodes, shape)
                 outcome = score_episodes(*given, self._progress)
                 self._progress(stage, done + 1, len(models))
                 return outcome.hits
@@ -275,6 +315,7 @@ class _Promoter:
             cache=self._workspace.cache,
             progress=self._progress,
         )
+        by_task = by_way_and_shot(winner.model, self._pack, self._workspace.cache)
         record = PromotionRecord(
             written_by=VERSION,
             sweep=sweep.name,
@@ -283,9 +324,9 @@ class _Promoter:
             settings=winner.trial.params,
             pack_digest=manifest.digest,
             classes={name: split.classes for name, split in manifest.splits.items()},
-            validation=next(s.fresh for s in decision.standings if s.trial == winner.trial.number),
+            validation=decision.standing.fresh,
             test=test,
-            test_by_task=by_way_and_shot(winner.model, self._pack, self._workspace.cache),
+            test_by_task=[each for each in by_task if each.grouped >= test.grouped],
             test_unknown=unknown_on_test(model, self._pack, self._workspace.cache),
             picked_from=len(sweep.scored_trials),
             finalists=decision.standings,

@@ -97,6 +97,14 @@ def pinned_by_folder(config: TrialConfig, folder: Files) -> TrialConfig:
     return config
 
 
+def began_ungrouped(folder: Files) -> bool:
+    """Whether a folder holds a model that was validated without groups."""
+    with suppress(Damaged):
+        if card := stored_card(folder):
+            return training_record(card).grouping is None
+    return False
+
+
 def vouched_checksums(folder: Files) -> Checksums:
     """List the checksums of the files that a folder's card and saved state show to be a trial's."""
     checksums: Checksums = {CARD: [], WEIGHTS: [], RESUME_FILE: []}
@@ -219,6 +227,8 @@ class Checkpointer:
     def _require_same_trial(self, settings: dict[str, Value], record: TrainingRecord) -> None:
         if record.pack_digest != self.record.pack_digest:
             self._refuse("trained with another pack")
+        if record.grouping != self.record.grouping:
+            self._refuse("validated with other groups of this pack's images")
         stored = record.recipe.model_dump() | settings  # a later key had its default
         for key, value in self._config.identity().items():
             if stored.get(key, value) != value:

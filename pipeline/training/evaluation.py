@@ -65,18 +65,27 @@ def evaluate(
     progress: ProgressCallback = no_progress,
 ) -> Score:
     """Score `repeats` series of `episodes`, drawn from consecutive seeds, as one."""
-    rows = _series(pack, split, shape, episodes, range(seed, seed + repeats), cache)
+    rows = scored_episodes(pack, split, shape, episodes, seed, repeats, cache)
     images = model_inputs(model, pack, split, cache, progress)
     warn_of_small_classes(pack, split, shape)
     _warn_of_mismatch(model, pack, split)
     score = score_transductively if transductive else score_episodes
-    return score(model.network, model.card.preprocessing, images, rows, shape, progress).score
+    results = score(model.network, model.card.preprocessing, images, rows, shape, progress)
+    return results.score(pack, split)
 
 
-def _series(
-    pack: Pack, split: Split, shape: EpisodeShape, episodes: int, seeds: range, cache: Path
+def scored_episodes(
+    pack: Pack,
+    split: Split,
+    shape: EpisodeShape,
+    episodes: int,
+    seed: int,
+    repeats: int,
+    cache: Path,
 ) -> Indices:
-    require_scorable(episodes * len(seeds), shape, "--episodes or --repeats")
+    """Join `repeats` series of `episodes`, which are drawn from consecutive seeds."""
+    require_scorable(episodes * repeats, shape, "--episodes or --repeats")
+    seeds = range(seed, seed + repeats)
     return np.concatenate([Episodes(pack, split, shape, s, cache).first(episodes) for s in seeds])
 
 
@@ -90,14 +99,14 @@ def read_test_classes(model: Model, pack: Pack, cache: Path) -> TestScore:
     """Score a model for a final table. Models of one task get the very same episodes."""
     began, record = time.perf_counter(), training_record(model.card)
     shape, testing = final_task(record.task, record.recipe.protocol, pack)
-    seeds = range(record.task.eval_seed, record.task.eval_seed + testing.repeats)
-    rows = _series(pack, "test", shape, testing.episodes, seeds, cache)
+    seed = record.task.eval_seed
+    rows = scored_episodes(pack, "test", shape, testing.episodes, seed, testing.repeats, cache)
     images = model_inputs(model, pack, "test", cache)
     warn_of_small_classes(pack, "test", shape)
     results = score_episodes(model.network, model.card.preprocessing, images, rows, shape)
     by_class = class_accuracies(results.hits, rows, shape, pack.manifest.splits["test"].counts)
     return TestScore(
-        score=results.score,
+        score=results.score(pack, "test"),
         by_class=tuple(by_class.round(5).tolist()),
         seconds=time.perf_counter() - began,
     )
@@ -120,5 +129,5 @@ def by_way_and_shot(model: Model, pack: Pack, cache: Path) -> list[Score]:
                 series = Episodes(pack, "test", shape, task.eval_seed, cache)
                 rows = series.first(episodes_worth(_TABLE_EPISODES, shape))
                 given = (model.network, model.card.preprocessing, images, rows, shape)
-                scores.append(score_episodes(*given).score)
+                scores.append(score_episodes(*given).score(pack, "test"))
     return scores

@@ -2,15 +2,38 @@
 
 import math
 import statistics
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Iterable, Sequence
 
 from pydantic import BaseModel
+
+# A hard class also costs its rivals, so a score's standard error is larger than that of a mean of
+# independent classes, by a factor of up to 2. `benchmarks.intervals` checks these three constants.
+_RIVALRY = 1.7
+# A few classes may be alike by luck, so imagined ones are added. Their spread is a share of the
+# largest variance that the accuracy allows.
+_IMAGINED_CLASSES, _IMAGINED_SPREAD = 2, 0.3
 
 
 def half_interval(values: Sequence[float]) -> float:
     """Compute the half-width of a 95% interval for the values' mean."""
     return 1.96 * statistics.stdev(values) / math.sqrt(len(values))
+
+
+def class_interval(accuracy: float, by_class: Sequence[float], photographs: int) -> list[float]:
+    """Compute 95% limits for the accuracy on other classes and photographs of the same kind.
+
+    This is Wilson's interval, for as many independent answers as the spread between the classes is
+    worth (Korn and Graubard, 1998). They are never worth more than one for each photograph.
+    """
+    share = min(max(accuracy, 0.5 / photographs), 1 - 0.5 / photographs)
+    seen = _RIVALRY**2 * len(by_class) * statistics.pvariance(by_class) / (share * (1 - share))
+    freedom = len(by_class) - 1 + _IMAGINED_CLASSES
+    spread = (seen + _IMAGINED_CLASSES * _IMAGINED_SPREAD) / freedom
+    student = 1.96 + 2.37 / freedom + 3.7 / freedom**2  # within 1% of its quantile, without SciPy
+    weight = student**2 / min(len(by_class) / spread, photographs)
+    margin = math.sqrt(weight * accuracy * (1 - accuracy) + weight**2 / 4)
+    low, high = ((accuracy + weight / 2 + side * margin) / (1 + weight) for side in (-1, 1))
+    return [max(0.0, min(low, accuracy)), min(1.0, max(high, accuracy))]
 
 
 class Score(BaseModel, frozen=True):
@@ -23,38 +46,48 @@ class Score(BaseModel, frozen=True):
     queries: int
     episodes: int
     transductive: bool = False  # scored with each episode's batch statistics
-
-    @classmethod
-    def of(
-        cls,
-        accuracies: Sequence[float],
-        way: int,
-        shot: int,
-        queries: int,
-        transductive: bool = False,
-    ) -> Self:
-        """Make a score from each episode's accuracy."""
-        return cls(
-            accuracy=statistics.fmean(accuracies),
-            ci95=half_interval(accuracies),
-            way=way,
-            shot=shot,
-            queries=queries,
-            episodes=len(accuracies),
-            transductive=transductive,
-        )
+    interval: list[float] | None = None  # its limits for other classes; 0.1.0 did not record them
+    grouped: bool = False  # whether each class's support and queries were from different visits
 
     @property
     def brief(self) -> str:
-        return f"{self.accuracy:.1%} ± {self.ci95 * 100:.1f}"
+        if self.interval is None:
+            return f"{self.accuracy:.1%} ± {self.ci95 * 100:.1f}"
+        return f"{self.accuracy:.1%} ({self.interval[0] * 100:.1f} to {self.interval[1] * 100:.1f})"
 
     @property
     def task(self) -> str:
-        mark = ", transductive" if self.transductive else ""
-        return f"{self.way}-way {self.shot}-shot, {self.episodes:,} episodes{mark}"
+        marks = {"across groups": self.grouped, "transductive": self.transductive}
+        parts = [f"{self.way}-way {self.shot}-shot", f"{self.episodes:,} episodes"]
+        return ", ".join([*parts, *filter(marks.get, marks)])
 
     def __str__(self) -> str:
-        return f"{self.brief} ({self.task})"
+        if self.interval is None:
+            return f"{self.brief} ({self.task})"
+        low, high = self.interval
+        return f"{self.accuracy:.1%}, 95% interval {low:.1%} to {high:.1%} ({self.task})"
+
+
+def scope_notes(scores: Iterable[Score | None]) -> list[str]:
+    """Say what some scores and their intervals hold for. Each note comes once."""
+    given, notes = list(filter(None, scores)), []
+    if any(score.interval for score in given):
+        notes.append("A 95% interval is for other classes and photographs of the same kind.")
+    if not all(score.interval for score in given):
+        notes.append("A ± is over episodes, and holds only for the classes that were scored.")
+    return notes + like_these(given)
+
+
+def like_these(scores: Iterable[Score]) -> list[str]:
+    """Warn, in one note, if any of the scores is not across groups."""
+    kinds = {score.grouped for score in scores}
+    subject = "A score that is not across groups" if True in kinds else "Each score"
+    note = (
+        f"{subject} holds for photographs like these: examples and queries may be from one visit "
+        "or burst, and another visit can score far lower. To check on new photographs, use "
+        "`fewsweep gallery check --queries`, or pack with groups (see --group-column)."
+    )
+    return [note] if False in kinds else []
 
 
 class TestScore(BaseModel, frozen=True):
@@ -79,13 +112,15 @@ class UnknownScore(BaseModel, frozen=True):
     shot: int
     strangers: int  # classes
     episodes: int
+    grouped: bool = False
 
     def __str__(self) -> str:
+        mark = ", across groups" if self.grouped else ""
         return (
             f"AUROC {self.auroc:.3f} ± {self.auroc_ci95:.3f}. Asked to keep {self.keep_known:.4g} "
             f"of known photographs, it keeps {self.known_kept:.1%} and refuses "
             f"{self.strangers_refused:.1%} of strangers ({self.way}-way {self.shot}-shot, with "
-            f"{self.strangers} more as strangers, {self.episodes:,} episodes)"
+            f"{self.strangers} more as strangers, {self.episodes:,} episodes{mark})"
         )
 
 

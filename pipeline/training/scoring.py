@@ -3,6 +3,7 @@
 import copy
 import math
 import os
+import statistics
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -16,11 +17,13 @@ from ...models.errors import FewsweepError
 from ...models.heads.base import Support
 from ...models.network import Network, split_episode
 from ...models.preprocessing import Preprocessing
-from ..data.pack import SplitRows
+from ..data.episodes import is_grouped
+from ..data.names import Split
+from ..data.pack import Pack, SplitRows
 from ..data.progress import ENCODING, SCORING, ProgressCallback, no_progress
 from ..data.sampling import EpisodeShape, Indices
 from .batches import fits_on
-from .scores import Score
+from .scores import Score, class_interval, half_interval
 
 # Kept back from the true class, so that faultless episodes do not give certainty.
 _SMOOTHING = 1e-3
@@ -63,6 +66,30 @@ def class_accuracies(
     classes = episode_classes(episodes, shape, class_sizes).ravel()
     drawn = np.bincount(classes)
     return np.bincount(classes, hits.ravel())[drawn > 0] / (drawn[drawn > 0] * shape.queries)
+
+
+def score_of(
+    hits: NDArray[np.float64],
+    episodes: Indices,
+    shape: EpisodeShape,
+    class_sizes: Sequence[int],
+    grouped: bool,
+    transductive: bool = False,
+) -> Score:
+    """Make the score of some episodes from their hits [episodes, way]."""
+    accuracies = (hits.sum(1) / (shape.way * shape.queries)).tolist()
+    accuracy = statistics.fmean(accuracies)
+    by_class = class_accuracies(hits, episodes, shape, class_sizes).tolist()
+    asked = int(np.count_nonzero(np.bincount(episodes[:, shape.way * shape.shot :].ravel())))
+    return Score(
+        accuracy=accuracy,
+        ci95=half_interval(accuracies),
+        **shape._asdict(),
+        episodes=len(episodes),
+        transductive=transductive,
+        interval=class_interval(accuracy, by_class, asked),
+        grouped=grouped,
+    )
 
 
 def has_room(device: torch.device, size: int) -> bool:
@@ -111,15 +138,16 @@ class Diverged(FewsweepError):
 class EpisodeResults(NamedTuple):
     """How a network did on some episodes."""
 
-    shape: EpisodeShape
     hits: NDArray[np.float64]  # [episodes, way]: each class's queries that were labelled right
+    episodes: Indices
+    shape: EpisodeShape
     logits: Tensor  # [episodes, queries, way], of the first episodes
     transductive: bool = False
 
-    @property
-    def score(self) -> Score:
-        accuracies = self.hits.sum(1) / (self.shape.way * self.shape.queries)
-        return Score.of(accuracies.tolist(), *self.shape, self.transductive)
+    def score(self, pack: Pack, split: Split) -> Score:
+        """Make the score, given the split that the episodes were drawn from."""
+        sizes, grouped = pack.manifest.splits[split].counts, is_grouped(pack, split, self.shape)
+        return score_of(self.hits, self.episodes, self.shape, sizes, grouped, self.transductive)
 
     def temperature(self) -> float:
         labels = query_labels(self.shape, self.logits.device).repeat(len(self.logits))
@@ -180,7 +208,7 @@ def score_episodes(
         classes = network.head.prepare_support(Support(features[support], shape.counts))
         return network.head.compare(classes, prepared(queries))
 
-    return _score_each(logits, len(episodes), shape, network.device, progress)
+    return _score_each(logits, episodes, shape, network.device, progress)
 
 
 @torch.no_grad()
@@ -202,18 +230,18 @@ def score_transductively(
         features = encode(network, preprocessing, images.take(episodes[episode]))
         return network.head(*split_episode(features, shape.counts))
 
-    results = _score_each(logits, len(episodes), shape, network.device, progress)
+    results = _score_each(logits, episodes, shape, network.device, progress)
     return results._replace(transductive=True)
 
 
 def _score_each(
     logits_of: Callable[[int], Tensor],
-    count: int,
+    episodes: Indices,
     shape: EpisodeShape,
     device: torch.device,
     progress: ProgressCallback,
 ) -> EpisodeResults:
-    labels = query_labels(shape, device)
+    labels, count = query_labels(shape, device), len(episodes)
     # Filled in place: a small tensor kept from each episode would fragment the heap.
     hits = torch.empty(count, shape.way, dtype=torch.float64, device=device)
     stored_count = min(count, max(1, _KEPT_LOGITS // (len(labels) * shape.way)))
@@ -227,7 +255,7 @@ def _score_each(
         progress(SCORING, episode + 1, count)
     if hits.isnan().any():
         raise Diverged("The network's scores are not finite numbers. Try a lower lr.")
-    return EpisodeResults(shape, hits.cpu().numpy(), first)
+    return EpisodeResults(hits.cpu().numpy(), episodes, shape, first)
 
 
 def _prepared_queries(

@@ -39,7 +39,7 @@ class Validator:
     network: Network
     preprocessing: Preprocessing
     load_images: Callable[[], SplitRows]
-    class_sizes: Sequence[int]
+    pack: Pack
     episodes: Indices
     shape: EpisodeShape
     progress: ProgressCallback = no_progress
@@ -63,13 +63,14 @@ class Validator:
     ) -> Evaluation:
         """Make the next point of `history`. `loss` and `seconds` are since its last point."""
         began, results = time.perf_counter(), self.score()
-        by_class = class_accuracies(results.hits, self.episodes, self.shape, self.class_sizes)
+        sizes = self.pack.manifest.splits["val"].counts
+        by_class = class_accuracies(results.hits, self.episodes, self.shape, sizes)
         curves = self.network.head.curves()
         trained_before = history[-1].train_seconds if history else 0.0
         scored_before = history[-1].score_seconds if history else 0.0
         return Evaluation(
             episodes=episodes,
-            score=results.score,
+            score=results.score(self.pack, "val"),
             temperature=results.temperature(),
             by_class=tuple(by_class.round(4).tolist()),
             train_loss=loss,
@@ -204,7 +205,7 @@ def build_trainer(
     loader = BatchLoader(
         inputs("train"),
         train.counts,
-        Episodes(pack, "train", recipe.shape, recipe.seed, cache),
+        Episodes(pack.grouped_as(None), "train", recipe.shape, recipe.seed, cache),
         build_augmentation(recipe.augment, preprocessing),
         recipe.seed,
         device,
@@ -214,7 +215,7 @@ def build_trainer(
         network,
         preprocessing,
         inputs("val"),
-        val.counts,
+        pack,
         Episodes(pack, "val", shape, task.eval_seed, cache).first(task.val_episodes),
         shape,
         progress,
@@ -225,6 +226,7 @@ def build_trainer(
     record = TrainingRecord(
         settings=config.shared(),
         pack_digest=manifest.digest,
+        grouping=manifest.grouping,
         train_classes=train.classes,
         val_classes=val.classes,
         parameters=network.parameter_count(),

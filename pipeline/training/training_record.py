@@ -29,6 +29,7 @@ class TrainingRecord(BaseModel):
     # The task, the recipe and the runtime as flat keys, which are stored under the name `recipe`.
     settings: dict[str, Value] = Field(validation_alias="recipe", serialization_alias="recipe")
     pack_digest: str
+    grouping: str | None = None  # the checksum of the groups that it was validated across
     train_classes: list[str]
     val_classes: list[str]
     parameters: int

@@ -25,6 +25,10 @@ pytestmark = pytest.mark.slow
 
 QUICK = {"method": "protonet", "eval_every": 8}
 LONGER = {"method": "protonet", "episodes": 80, "eval_every": 80}
+# A head that knows the answers. `falls` gives them at one shot only, and `blurs` misses a class.
+FALLING = """scores * 0 + torch.eye(5).repeat_interleave(len(queries) // 5, 0) * (
+            (max(support.counts) == 1) if self.act == "falls" else torch.arange(5) < 4
+        ) if len(queries) % 5 == 0 and support.way == 5 else scores"""
 ODD_NAME = "<b>&_%$=1+1 `x` [a](b)"
 
 
@@ -94,6 +98,20 @@ def test_only_a_better_model_moves_the_alias(promote, pack):
         for field in ("version", "sweep", "trial", "test_accuracy", "ci95"):
             assert refused[field] == better[field]
     assert (champion(), versions()) == (2, [1, 2])
+
+
+def test_a_finalist_that_more_examples_make_worse_is_named_and_passed_over(cli, promote, pack):
+    space = scripted(Path(), "pass", "sampler: grid\nsettings: {act: [falls, blurs]}")
+    Path("own.py").write_text(
+        Path("own.py").read_text().replace("return scores", f"return {FALLING}")
+    )
+    sweep_here(HERE, "both", pack, 2, space)
+    result = promote("both")
+    assert result["winner"] == 1 and "Trial 0 leads at 1-shot, but is passed" in result["reason"]
+    sweep_here(HERE, "alone", pack, 1, space)
+    forced = promote("alone", "--force")
+    assert forced["comparison"]["high"] < 0 and "More examples make trial 0" in forced["reason"]
+    assert forced["reason"] in client().get_model_version("birds", "2").description
 
 
 def test_force_and_rollback_walk_one_history(promote, cli):

@@ -7,16 +7,46 @@ import pytest
 import torch
 
 from fewsweep.models import preprocessing
+from fewsweep.pipeline.data.sampling import BlockKey, EpisodeShape, draw_block
 from fewsweep.pipeline.training import scoring
-from fewsweep.pipeline.training.scores import Score
-from fewsweep.pipeline.training.scoring import fit_temperature
+from fewsweep.pipeline.training.scores import Score, class_interval, scope_notes
+from fewsweep.pipeline.training.scoring import fit_temperature, score_of
 from helpers import make_trainer
 
 
-def test_the_interval_is_a_half_width_over_episodes():
-    score = Score.of([0.2, 0.4, 0.6, 0.8], way=5, shot=1, queries=1)
+def test_ci95_is_over_episodes_and_a_stored_score_without_an_interval_says_so():
+    shape, sizes = EpisodeShape(5, 1, 1), [2] * 5
+    episodes = draw_block(BlockKey("val", shape, 0, 0), sizes)[:4]
+    score = score_of(np.tri(4, 5), episodes, shape, sizes, grouped=False)
     assert (score.accuracy, score.ci95) == pytest.approx((0.5, 0.253035), abs=1e-6)
-    assert str(score) == "50.0% ± 25.3 (5-way 1-shot, 4 episodes)"
+    assert str(score).startswith(f"50.0%, 95% interval {score.interval[0]:.1%} to ")
+    old = Score(**score.model_dump(exclude={"interval", "grouped"}))
+    assert str(old) == "50.0% ± 25.3 (5-way 1-shot, 4 episodes)"
+    assert "over episodes" in scope_notes([old])[0] and "other classes" in scope_notes([score])[0]
+
+
+@pytest.mark.parametrize("accuracy", [0, 0.553, 1])
+def test_eight_photographs_of_two_classes_show_little(accuracy):
+    low, high = class_interval(accuracy, [accuracy] * 2, 8)
+    assert 0 <= low <= accuracy <= high <= 1 and high - low > 0.45
+
+
+@pytest.mark.parametrize(("classes", "widest"), [(5, 0.5), (10, 0.35), (20, 0.25)])
+def test_the_interval_covers_the_score_on_other_classes(classes, widest):
+    random, shape = np.random.default_rng(0), EpisodeShape(5, 1, 5)
+
+    def score(count, episodes):
+        """Of nearest neighbours, on classes of which some lie close together."""
+        points = random.normal(size=(count, 1, 6)) + random.normal(0, 0.7, (count, 12, 6))
+        rows = draw_block(BlockKey("val", shape, 0, 0), [12] * count)[:episodes]
+        support, queries = np.hsplit(points.reshape(-1, 6)[rows], [5])
+        given = np.linalg.norm(queries[:, :, None] - support[:, None], axis=3).argmin(2)
+        hits = (given.reshape(-1, 5, 5) == np.arange(5)[:, None]).sum(2)
+        return score_of(hits, rows, shape, [12] * count, grouped=False)
+
+    truth = score(5000, 2000).accuracy
+    lows, highs = np.transpose([score(classes, 200).interval for _ in range(100)])
+    assert ((lows < truth) & (truth < highs)).mean() >= 0.9 and (highs - lows).mean() < widest
 
 
 @pytest.mark.parametrize("memory", [0, 1 << 30])
@@ -32,7 +62,8 @@ def test_encoding_once_scores_as_episode_by_episode(pack, tmp_path, monkeypatch,
         logits = trainer.network(trainer.validator.preprocessing.evaluation_view(pixels), (2, 2, 2))
         plain.append(np.mean(logits.argmax(1).numpy() == [0, 0, 1, 1, 2, 2]))
     assert len(set(plain)) > 1
-    assert last.score == Score.of(plain, way=3, shot=2, queries=2)
+    ci95 = 1.96 * np.std(plain, ddof=1) / len(plain) ** 0.5
+    assert (last.score.accuracy, last.score.ci95) == pytest.approx((np.mean(plain), ci95))
 
 
 def test_transductive_scoring_uses_each_episodes_statistics_and_says_so(pack, tmp_path):
@@ -45,10 +76,10 @@ def test_transductive_scoring_uses_each_episodes_statistics_and_says_so(pack, tm
         trainer.validator.episodes,
         shape,
     )
-    score = scoring.score_transductively(network, *data).score
+    score = scoring.score_transductively(network, *data).score(pack, "val")
     torch.testing.assert_close(network.state_dict(), before)
     assert "transductive" in str(score)
-    assert score.accuracy != scoring.score_episodes(network, *data).score.accuracy
+    assert score.accuracy != scoring.score_episodes(network, *data).score(pack, "val").accuracy
 
     network.encoder.train()  # and not the head, whose dropout stays off
     plain = []

@@ -9,7 +9,7 @@ from ....models.settings import Value
 from ...deployment.model_card import PairedGain
 from ...search.records import Sweep, TrialRecord
 from ...tracking.gate import paired_gain
-from ...training.scores import best_evaluation
+from ...training.scores import best_evaluation, scope_notes
 from ..status import method_of, tally
 from ..tables import counted, pretrained_note, settings_text
 from .parts import Part, Table
@@ -102,8 +102,9 @@ def _ranked(sweep: Sweep, trials: Sequence[TrialRecord], name: str, title: str) 
         records.append(_record(trial) | {"verdict": verdict, **bounds} | trial.params)
     assert best.score
     notes = [
-        f"Accuracy on the validation classes in percent ({best.score.task}), with its 95% interval "
-        "over episodes. The best of many scores runs high."
+        f"Accuracy on the validation classes in percent ({best.score.task}). The best of many "
+        "scores runs high.",
+        *scope_notes(trial.score for trial in trials),
     ]
     if is_even:
         notes[0] += f" Each trained for {length}."

@@ -186,9 +186,9 @@ def paper_table(results: Sequence[ScoredTrial]) -> Table:
     packs = [*dict.fromkeys(result.pack.manifest.digest for result in results)]
     by_key = defaultdict(list)
     for result in results:
-        test = result.test
+        test, manifest = result.test, result.pack.manifest
         task = (test.way, test.shot, test.queries, test.episodes, result.config.task.eval_seed)
-        by_key[packs.index(result.pack.manifest.digest), task].append(result)
+        by_key[packs.index(manifest.digest), task, manifest.grouping or ""].append(result)
     columns = {
         f"{_data_name(each[0])}, {each[0].test.way}-way {each[0].test.shot}-shot [{number}]": each
         for number, (_, each) in enumerate(sorted(by_key.items()), 1)
@@ -222,7 +222,8 @@ def _described(results: list[ScoredTrial]) -> str:
         f"{'cut to boxes' if manifest.crop else 'uncropped'}, "
         f"{len(manifest.splits['test'].classes)} test classes; split: "
         f"{manifest.split_origin.description}. {test.episodes:,} episodes with {test.queries} "
-        f"queries, from seed {result.config.task.eval_seed}. "
+        f"queries{', across groups' if test.grouped else ''}, from seed "
+        f"{result.config.task.eval_seed}. "
     ) + " ".join(map(_origin, results))
 
 
@@ -263,7 +264,7 @@ def _ours(columns: dict[str, list[ScoredTrial]]) -> tuple[Rows, Records]:
                 "method": trial.method,
                 "pretrained": trial.pretrained,
                 "data": _data_name(result),
-                **test.model_dump(exclude={"transductive"}),
+                **test.model_dump(exclude={"transductive", "interval", "grouped"}),
                 "source": "fewsweep",
                 "digest": result.pack.manifest.digest,
                 "sweep": sweep.name,
