@@ -7,9 +7,8 @@ from pathlib import Path
 import pytest
 
 from benchmarks import pruning
-from fewsweep.models.errors import InputError
+from fewsweep.models.errors import InputError, TooSmall
 from fewsweep.pipeline.reporting.report.leaderboards import saved_by_pruning
-from fewsweep.pipeline.search.checks import check_space
 from fewsweep.pipeline.search.driver import Driver
 from fewsweep.pipeline.search.jobs import TrialReport
 from fewsweep.pipeline.search.launch import lock_study
@@ -38,7 +37,7 @@ def resolve(pack):
         request = SweepRequest(
             name=name,
             space=space,
-            settings=settings,
+            settings={"queries": 3} | settings if space else settings,
             pack=str(pack.folder),
             trials=trials,
             storage=None,
@@ -125,16 +124,16 @@ def test_a_budget_that_is_set_replaces_the_spaces_own():
 )
 def test_a_presets_episodes_are_fitted_to_the_pack(resolve, pack, settings, ways, queries):
     """It has ten training classes of eight images."""
-    space = resolve("joint", **{"queries": 3} | settings).space
+    space = resolve("joint", **settings).space
     domains = space.domains(next(iter(space.methods)))
     assert (domains["train_way"], domains["train_queries"]) == (ways, queries)
     assert max(trial_config(space, *each).recipe.train_way for each in start_points(space)) <= 10
 
 
-def test_a_users_own_episodes_must_fit_as_they_are(resolve, pack):
-    space = resolve("settings: {queries: 3, train_way: [5, 20]}").space
-    with pytest.raises(InputError, match="would fit with train_way=10"):
-        check_space(space, pack)
+def test_a_users_own_episodes_must_fit_as_they_are(resolve):
+    with pytest.raises(TooSmall, match="train split needs 20 classes") as refusal:
+        resolve("settings: {train_way: [5, 20]}")
+    assert refusal.value.settings == {"train_way": 10}
 
 
 def test_another_sweeps_best_trials_follow_the_defaults(resolve, caplog):

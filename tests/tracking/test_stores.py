@@ -171,7 +171,7 @@ def test_a_registry_on_a_server_holds_the_files(cli, birds, evaluate, tmp_path, 
 @pytest.mark.parametrize("variable", ["MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"])
 def test_databricks_is_refused_before_any_work(cli, images, pack, monkeypatch, variable):
     monkeypatch.setenv(variable, "databricks-uc")
-    sweep = cli("sweep", "joint", "--pack", pack.folder, "--name", "birds")
+    sweep = cli("sweep", "joint", "--pack", pack.folder, "--name", "birds", "--set", "queries=2")
     for result in (sweep, cli("run", images)):
         assert result.code == 2 and "does not support Databricks" in result.err
     assert not HERE.exists()
