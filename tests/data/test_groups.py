@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from PIL import Image, ImageEnhance
 
+from fewsweep.models.errors import InputError
 from fewsweep.pipeline.data.groups import Origin, group_names, read_origin
 from fewsweep.pipeline.data.pack import open_shard
 from fewsweep.pipeline.data.sources import read_source
@@ -126,7 +127,7 @@ def test_a_column_gives_groups_and_not_classes(tmp_path, heading, file):
         ({"path": lambda row: f"{row['label']}/{site_as_half(row)}/{row['name']}"}, {}, "site"),
         ({"path": "{label}/{burst}/{name}"}, {"depth": 1}, "burst"),
         ({"path": "{label}/visit {burst}/{name}"}, {}, "burst"),
-        ({"path": "{label}/2024-05-01 {site}/{burst}/{name}"}, {}, "site"),
+        ({"path": "{label}/2024-05-01 {site}/{name}"}, {}, "site"),
         ({"path": "{label}/{site}/{burst}/{name}"}, {"depth": 1}, "site"),
         ({"path": "{label}/{burst}/{name}", "label": "{label}"}, {"column": "label"}, "burst"),
         ({"path": "{site}/{label}/{name}"}, {"depth": -1}, "site"),
@@ -136,6 +137,17 @@ def test_a_column_gives_groups_and_not_classes(tmp_path, heading, file):
 )
 def test_the_groups_that_a_source_names(tmp_path, layout, options, key):
     assert read(lay_out(tmp_path, **layout), **options) == by(key)
+
+
+def test_a_groups_name_may_be_spelled_in_several_ways(tmp_path):
+    spellings = ["7", "7.0", "\N{FULLWIDTH DIGIT SEVEN}", "7", "North", "north", "NORTH", "north"]
+    lay_out(tmp_path, label="{label}", site=lambda row: spellings[row["n"]])
+    assert read(tmp_path) == by("site")
+
+
+def test_classes_below_folders_of_days_are_still_offered(tmp_path):
+    with pytest.raises(InputError, match=r"--depth (3|-1)"):
+        read(lay_out(tmp_path, "{site}/day {n}/{label}/{name}"))
 
 
 def test_the_bursts_of_a_camera_trap_in_coco(tmp_path):

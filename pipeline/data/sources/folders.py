@@ -196,7 +196,7 @@ def folder_readings(tree: Tree, fewest_classes: int) -> list[Reading]:
     for depth in [*range(1, max(map(len, tree.images), default=0) + 1), -1]:
         holders = tree.class_folders(depth)
         if found and holders and all(_is_visit(top[-1]) for top in holders.values()):
-            break  # These are groups inside the classes.
+            continue  # These are groups. Any folders below them may still be the classes.
         named = tree.containers.intersection(holders.values())
         # A folder called `test` or `masks` among class folders may or may not be a class.
         parents = {folder[:-1] for folder in holders.values() if folder not in named}

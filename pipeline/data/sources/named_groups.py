@@ -1,5 +1,6 @@
 """The groups that a source names: by a label file's column, by its halves, or by its folders."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -88,7 +89,9 @@ def _entries(labels: LabelSet) -> list[Entry]:
 def _column(entries: Sequence[Entry], heading: str) -> _Grouping:
     cells = ((entry.file, entry.cells.get(heading, "")) for entry in entries)
     names = {
-        f: f"{heading} {cell}".casefold() for f, cell in cells if f and not is_placeholder(cell)
+        file: unicodedata.normalize("NFKC", f"{heading} {cell}").casefold().removesuffix(".0")
+        for file, cell in cells
+        if file and not is_placeholder(cell)
     }
     return _Grouping(f"the column {heading!r}", names)
 
