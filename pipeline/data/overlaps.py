@@ -133,7 +133,7 @@ def _step(whole: Values, part: Values, warp: Values) -> Values:
     return step.reshape(-1, 2, 2).clip(-0.1, 0.1) * warp[:, :1]
 
 
-def _warped(whole: Values, warp: Values) -> tuple[Values, Values]:
+def _warped(whole: Values, warp: Values) -> tuple[Values, NDArray[np.bool]]:
     """Return what the warp sees of `whole`, and a mask of where that lies inside the picture."""
     side = whole.shape[-1]
     sampler = _sampler(warp[:, 0], warp[:, 1], side, side)
