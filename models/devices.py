@@ -19,9 +19,8 @@ log = logging.getLogger(__name__)
 CPU = torch.device("cpu")
 
 _OLDEST_DRIVERS = {12: 525, 13: 580}  # by CUDA's major version
-_CUDA_13_CARDS = 75  # the lowest compute capability that it builds for
+_CUDA_13_CARDS = range(75, 130)  # the compute capabilities that PyTorch's build runs on
 _CUDA_12_6_CARDS = range(50, 100)
-_ON_THE_CPU = "The GPU is not used, so this runs on the CPU."
 
 
 class Gpu(NamedTuple):
@@ -37,9 +36,9 @@ def choose_device(name: str | None = None) -> torch.device:
     if not (named := re.fullmatch(r"cpu|cuda(?::(\d+))?", name.strip().lower())):
         raise InputError(f"--device {name} must be cpu, cuda, or a card's number such as cuda:1.")
     if named[0] != "cpu":
-        if problem := gpu_problem():
-            raise InputError(problem.replace(_ON_THE_CPU, f"--device {name} cannot be used."))
-        if int(named[1] or 0) >= (count := torch.cuda.device_count()):
+        if problem := gpu_problem(index := int(named[1] or 0)):
+            raise InputError(f"--device {name} cannot be used. {problem}")
+        if index >= (count := torch.cuda.device_count()):
             raise InputError(
                 f"--device {name} is not among the {count} GPUs here. Use --device cpu."
             )
@@ -49,55 +48,76 @@ def choose_device(name: str | None = None) -> torch.device:
 @cache
 def _has_usable_gpu() -> bool:
     if problem := gpu_problem():
-        log.warning("%s", problem)
+        log.warning("The GPU is not used, so this runs on the CPU. %s", problem)
     return not problem and torch.cuda.is_available()
 
 
-def gpu_problem() -> str | None:
-    """Say why this PyTorch cannot use the machine's NVIDIA card, if so, and what to install."""
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not (gpus := _listed_gpus()):
+def gpu_problem(index: int = 0) -> str | None:
+    """Say why this PyTorch cannot use an NVIDIA card that is there, if so, and what to install."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
         return None
-    with warnings.catch_warnings(action="ignore"):
-        is_available = torch.cuda.is_available()
+    with warnings.catch_warnings(action="ignore"):  # PyTorch's own, about the same problems
+        if not torch.cuda.is_available():
+            return next((_explain(gpu) for gpu in _listed_gpus()), None)
+        if index >= torch.cuda.device_count():
+            return None
+        major, minor = torch.cuda.get_device_capability(index)
     # PyTorch calls a card available even if it has no code for it.
-    builds = [int(n[3:].rstrip("af")) for n in torch.cuda.get_arch_list() if n.startswith("sm_")]
-    gpu = gpus[0]
-    if is_available and len({each.capability for each in gpus}) > 1:
-        with warnings.catch_warnings(action="ignore"):
-            name = torch.cuda.get_device_name()  # of the card that would be used
-        gpu = next((each for each in gpus if each.name == name), gpu)
-    if is_available and not 0 < gpu.capability < min(builds, default=0):
+    if not _lacks_code(capability := 10 * major + minor):
         return None
-    return (
-        f"{_ON_THE_CPU} {_cause(gpu, builds)} pytorch.org gives "
-        "each build's command, for torch and torchvision together."
+    driver = next((gpu.driver for gpu in _listed_gpus()), 0)
+    return _explain(Gpu(torch.cuda.get_device_name(index), capability, driver))
+
+
+def _lacks_code(capability: int) -> bool:
+    """Whether PyTorch lists the cards that it was built for, and none of that code suits this one.
+
+    Machine code (`sm`) runs on later cards of the same major version, and PTX on all later ones.
+    """
+    builds = re.findall(r"(sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
+    return bool(builds) and not any(
+        int(built) <= capability and (kind == "compute" or int(built) // 10 == capability // 10)
+        for kind, built in builds
     )
 
 
-def _cause(gpu: Gpu, builds: list[int]) -> str:
-    ours = f"PyTorch {torch.__version__}"
-    if gpu.capability >= _CUDA_13_CARDS and gpu.driver >= _OLDEST_DRIVERS[13]:
-        remedy = "Install the build for CUDA 13.0 (cu130)."
-    elif gpu.capability in _CUDA_12_6_CARDS and gpu.driver >= _OLDEST_DRIVERS[12]:
-        remedy = "Install the build for CUDA 12.6 (cu126)."
-    elif gpu.capability in _CUDA_12_6_CARDS or not gpu.capability:
-        remedy = (
+def _explain(gpu: Gpu) -> str:
+    return (
+        f"PyTorch {torch.__version__} {_cause(gpu)} pytorch.org gives each build's command, for "
+        "torch and torchvision together."
+    )
+
+
+def _cause(gpu: Gpu) -> str:
+    remedy = _remedy(gpu)
+    if torch.version.cuda is None:
+        return f"was built without CUDA. {remedy}"
+    major = int(torch.version.cuda.partition(".")[0])
+    # With too old a driver, PyTorch does not list what it was built for.
+    is_too_old = major >= 13 and gpu.capability < _CUDA_13_CARDS.start
+    if gpu.capability and (is_too_old or _lacks_code(gpu.capability)):
+        return f"has no code for the {gpu.name}, which is sm_{gpu.capability}. {remedy}"
+    if gpu.driver < (needed := _OLDEST_DRIVERS.get(major, 0)):
+        return f"needs driver {needed}, and this machine has {gpu.driver}. {remedy}"
+    return f"cannot start the {gpu.name}. Check CUDA_VISIBLE_DEVICES, and the build."
+
+
+def _remedy(gpu: Gpu) -> str:
+    if gpu.capability in _CUDA_13_CARDS and gpu.driver >= _OLDEST_DRIVERS[13]:
+        return "Install the build for CUDA 13.0 (cu130)."
+    if gpu.capability in _CUDA_12_6_CARDS and gpu.driver >= _OLDEST_DRIVERS[12]:
+        return "Install the build for CUDA 12.6 (cu126)."
+    if gpu.capability in _CUDA_12_6_CARDS or not gpu.capability:
+        return (
             f"Install driver {_OLDEST_DRIVERS[12]} or later, and the build for CUDA 12.6 (cu126)."
         )
-    elif gpu.capability >= _CUDA_13_CARDS:
-        remedy = (
+    if gpu.capability in _CUDA_13_CARDS:
+        return (
             f"Install driver {_OLDEST_DRIVERS[13]} or later, and the build for CUDA 13.0 (cu130)."
         )
-    else:
-        remedy = "No present build runs on it."
-    if torch.version.cuda is None:
-        return f"{ours} was built without CUDA. {remedy}"
-    major = int(torch.version.cuda.partition(".")[0])
-    if 0 < gpu.capability < (oldest := min(builds, default=_CUDA_13_CARDS if major >= 13 else 0)):
-        return f"{ours} needs sm_{oldest}, and the {gpu.name} is sm_{gpu.capability}. {remedy}"
-    if gpu.driver < (needed := _OLDEST_DRIVERS.get(major, 0)):
-        return f"{ours} needs driver {needed}, and this machine has {gpu.driver}. {remedy}"
-    return f"{ours} cannot start the {gpu.name}. Check CUDA_VISIBLE_DEVICES, and the build."
+    if gpu.capability >= _CUDA_13_CARDS.stop:
+        return "Install a later PyTorch, in its build for the latest CUDA."
+    return "No present build runs on it."
 
 
 def _listed_gpus() -> list[Gpu]:
