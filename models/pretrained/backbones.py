@@ -154,6 +154,10 @@ class SharedBackbone:
             self._on_device[images.device] = self.private_copy().to(images.device)
         return self._on_device[images.device](images)
 
+    def leave_gpus(self) -> None:
+        """Free its copies on GPUs. One is made again if it is needed."""
+        self._on_device = {torch.device("cpu"): self._original}
+
     def private_copy(self) -> Backbone:
         return copy.deepcopy(self._original)
 

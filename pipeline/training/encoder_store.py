@@ -19,6 +19,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ...models.devices import CPU
 from ...models.errors import InputError
 from ...models.files import unchanged_sha256
 from ...models.preprocessing import Preprocessing
@@ -108,13 +109,13 @@ class EncoderStore:
 
     @property
     def blocks(self) -> Blocks:
-        """The blocks of a copy of the encoder as it is now, whether fine-tuned or not."""
+        """The blocks of a copy of the encoder as it is now, on the CPU, which alone stores them."""
         if (digest := self.encoder.features_digest) not in self._copy:
-            self._copy = {digest: self.private_blocks()}
+            self._copy = {digest: self.private_blocks(CPU)}
         return self._copy[digest]
 
-    def private_blocks(self) -> Blocks:
-        return Blocks(self.encoder.backbone.private_copy().to(self.device), self.preprocessing.size)
+    def private_blocks(self, device: torch.device) -> Blocks:
+        return Blocks(self.encoder.backbone.private_copy().to(device), self.preprocessing.size)
 
     def fill(
         self, split: Split, depths: Collection[int], mirrored: bool = False, start: int = 0

@@ -99,6 +99,7 @@ class FineTuningPhase(Phase):
         if not store.encoder.tuned:
             for split in _SPLITS:
                 yield from store.fill(split, [0, *self._stored])
+            store.encoder.shared_backbone.leave_gpus()  # a fine-tuned copy takes its place
             yield from self._tune_once()
         for split in _SPLITS:
             if self._start:
@@ -143,7 +144,8 @@ class FineTuningPhase(Phase):
         self._store.encoder.set_tuned(training.weights)
 
     def build_training(self) -> CosineTraining:
-        store, recipe, blocks = self._store, self._recipe, self._store.private_blocks()
+        store, recipe = self._store, self._recipe
+        blocks = store.private_blocks(store.device)
         if self._start:
             mirrors = [False] if recipe.augment == "none" else [False, True]
             views = [store.rows("train", self._start, mirrored) for mirrored in mirrors]
