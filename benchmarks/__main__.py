@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 from fewsweep.models.errors import InputError
+from fewsweep.pipeline.environment import TORCH_SETTINGS
 
 from .isolation import Stopped
 
@@ -53,6 +54,7 @@ def main(scratch: Path) -> int:
     given = _parser().parse_args()
     for name in [name for name in os.environ if name.startswith(_UNSET)]:
         del os.environ[name]
+    os.environ |= TORCH_SETTINGS  # as every command has them
     import torch
 
     from .bench import Bench, Options

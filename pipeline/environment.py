@@ -37,6 +37,9 @@ _QUIET_LIBRARIES = {
     "HF_HUB_VERBOSITY": "error",
     "TRANSFORMERS_VERBOSITY": "error",
 }
+# MAGMA would make training wait for the GPU. PyTorch reads this on import, and its function for the
+# same choice prints a warning.
+TORCH_SETTINGS = {"TORCH_LINALG_PREFER_CUSOLVER": "1"}
 
 _lock = threading.Lock()
 _open_contexts = 0
@@ -80,7 +83,7 @@ def dedicated_process() -> Iterator[None]:
     global _is_dedicated
     # Matplotlib would otherwise leave its list of fonts in the user's home.
     fonts = Path(tempfile.gettempdir(), f"fewsweep_fonts_{os.getuid()}")
-    for name, value in (_QUIET_LIBRARIES | {"MPLCONFIGDIR": fonts}).items():
+    for name, value in (_QUIET_LIBRARIES | TORCH_SETTINGS | {"MPLCONFIGDIR": fonts}).items():
         os.environ.setdefault(name, str(value))
     _is_dedicated = True
     try:

@@ -17,6 +17,7 @@ import psutil
 from filelock import FileLock
 
 from ...models.errors import InputError
+from ..environment import TORCH_SETTINGS
 from .resources import ClusterOptions
 
 _SWITCHES = {
@@ -79,8 +80,9 @@ def _join(stack: ExitStack, address: str, scratch: Path) -> None:
     from ray.exceptions import AuthenticationError
 
     stack.callback(ray.shutdown)
+    workers = {"py_modules": [str(_copy_package(scratch))], "env_vars": TORCH_SETTINGS}
     try:
-        _init(address=address, runtime_env={"py_modules": [str(_copy_package(scratch))]})
+        _init(address=address, runtime_env=workers)
     except AuthenticationError:
         raise InputError(
             f"The cluster at {address} needs its token. Set RAY_AUTH_MODE=token, with the token in "

@@ -64,8 +64,6 @@ def has_broken_cuda(error: BaseException, device: torch.device) -> bool:
 def tune_process() -> None:
     """Set up the whole process for fast training. Call it only in a process of our own."""
     torch.backends.cudnn.benchmark = True  # an episode's shapes never change
-    if torch.cuda.is_available():
-        torch.backends.cuda.preferred_linalg_library("cusolver")  # MAGMA waits for the GPU
     # Have glibc reuse large blocks, which it otherwise maps and zeroes afresh at every step.
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
