@@ -8,7 +8,9 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from pyarrow.fs import S3FileSystem
 
@@ -76,6 +78,28 @@ def postgres():
                 yield f"postgresql://tests@127.0.0.1:{port}/postgres"
             finally:
                 server.send_signal(signal.SIGINT)
+
+
+@contextmanager
+def refusing(status, headers=None):
+    """Yields the address of a server that gives every request this answer."""
+
+    class Refusal(BaseHTTPRequestHandler):
+        def refuse(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            self.send_response_only(status)
+            for name, value in (headers or {}).items():
+                self.send_header(name, value)
+            self.end_headers()
+
+        do_GET = do_HEAD = do_POST = refuse
+
+    with HTTPServer(("127.0.0.1", 0), Refusal) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
 
 
 def mlflow(folder, port):

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ..errors import InputError, Replaced
+from ..errors import InputError, Replaced, is_out_of_memory
 from .backbones import SharedBackbone, shared_backbone
 from .colours import read_colours
 from .identity import PretrainedIdentity
@@ -115,7 +115,10 @@ class PretrainedEncoder(nn.Module):
         backbone = self.backbone
         try:
             return pooled_features(*backbone(images))
-        except (TypeError, ValueError, AttributeError, AssertionError) as error:
+        except Exception as error:  # each family refuses a size in a way of its own
+            # A network is first tried on the CPU, so a failure on a GPU is not about the size.
+            if not images.is_cpu or is_out_of_memory(error):
+                raise
             raise InputError(
                 f"The encoder {self.name} does not encode {images.shape[-1]} px images: "
                 f"{first_line(error)} Give an image model, and pack at a --size that it takes."

@@ -128,8 +128,7 @@ def fetch_processor(encoder: str, folder: Path) -> None:
         except Exception as error:  # the hub's errors share no base
             raise InputError(
                 f"The cached copy of {encoder} has no {file} to say how its images are prepared, "
-                f"and that cannot be downloaded: {first_line(error)} Run this once with the "
-                "network, or give a folder that holds the model and its processor."
+                f"and that cannot be downloaded: {_download_failure(error, repository)}"
             ) from None
 
 
@@ -170,7 +169,18 @@ def _snapshot(encoder: str, repository: str) -> Path:
     try:
         return Path(download(repository, allow_patterns=_FILES))
     except Exception as error:  # the hub's errors share no base
-        raise InputError(
-            f"Cannot download the encoder {encoder}: {first_line(error)} Check its name and "
-            "the network, or give a folder that holds it."
-        ) from None
+        failure = _download_failure(error, repository)
+        raise InputError(f"Cannot download the encoder {encoder}: {failure}") from None
+
+
+def _download_failure(error: Exception, repository: str) -> str:
+    """Say why a download failed, and what to do about it."""
+    if isinstance(error, library("huggingface_hub").errors.GatedRepoError):
+        return (
+            f"it is gated. Accept its licence at https://huggingface.co/{repository}, and set "
+            "HF_TOKEN to a token of that account."
+        )
+    return (
+        f"{first_line(error)} Check its name and the network, and set HF_TOKEN if it is private. "
+        "Or give a folder that holds all of its files."
+    )

@@ -20,6 +20,7 @@ from fewsweep.models.registry import METHODS
 from fewsweep.pipeline.data.pack import SplitImages
 from fewsweep.pipeline.training.scoring import score_episodes
 from helpers import CPU, TINY, make_trainer, sets
+from servers import refusing
 from sweeps import HERE, sweep_here, trial_runs
 
 MEAN = torch.tensor([0.485, 0.456, 0.406])[:, None, None]
@@ -143,7 +144,8 @@ def test_a_name_in_the_hubs_cache_needs_no_network(encoders, tmp_path, monkeypat
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: pytest.fail("It asked the hub."))
-    for name in ("timm:resnet18.a1_in1k", "TIMM: resnet18", "hf:Some/Dino"):
+    timms_own = ("timm:hf-hub:timm/resnet18.a1_in1k", "hf_hub:timm/resnet18.a1_in1k")
+    for name in ("timm:resnet18.a1_in1k", "TIMM: resnet18", "hf:Some/Dino", *timms_own):
         assert (
             Network(METHODS["prototypes"](encoder=name), 32).frozen_encoder.folder.name == "a" * 40
         )
@@ -173,6 +175,34 @@ def test_a_bad_encoder_is_named(cli, pack, encoders, monkeypatch, setting, cause
     result = cli("train", "--pack", pack.folder, "--out", "m", *sets(**TINY), "--set", setting)
     assert result.code == 2
     assert cause in result.err
+
+
+def test_timms_name_for_a_folder_is_that_folder(encoders):
+    names = (f"{prefix}{encoders / 'cnn'}" for prefix in ("timm:", "local-dir:", "timm:local-dir:"))
+    assert len({METHODS["prototypes"](encoder=name).encoder for name in names}) == 1
+
+
+def test_an_encoder_that_cannot_take_the_size_says_so(cli, pack, encoders):
+    import transformers
+
+    shutil.copytree(encoders / "dino", "swin")  # for its image processor
+    config = transformers.SwinConfig(embed_dim=8, depths=[1] * 4, num_heads=[1] * 4)
+    transformers.SwinModel(config).save_pretrained("swin")
+    result = cli("train", "--pack", pack.folder, "--out", "m", *sets(**TINY, encoder="./swin"))
+    assert result.code == 2 and "pack at a --size that it takes" in result.err
+
+
+@pytest.mark.parametrize(
+    ("code", "advice"),
+    [("GatedRepo", "Accept its licence at"), ("RepoNotFound", "Check its name")],
+)
+def test_a_hub_that_wants_a_token_is_explained(cli, pack, tmp_path, monkeypatch, code, advice):
+    with refusing(401, {"X-Error-Code": code}) as address:
+        hub = {"ENDPOINT": address, "HF_HUB_OFFLINE": False, "HF_HUB_CACHE": str(tmp_path)}
+        for name, value in (hub | {"HF_HUB_DISABLE_IMPLICIT_TOKEN": True}).items():
+            monkeypatch.setattr(f"huggingface_hub.constants.{name}", value)
+        result = cli("train", "--pack", pack.folder, "--out", "m", *sets(**TINY, encoder="hf:a/b"))
+    assert result.code == 2 and advice in result.err and "HF_TOKEN" in result.err
 
 
 @pytest.mark.slow
