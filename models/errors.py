@@ -2,6 +2,7 @@
 
 import difflib
 import errno
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,6 +14,7 @@ PATH_ERRORS = (
     IsADirectoryError,
     PermissionError,
 )
+_REFUSALS = ("UNAUTHENTICATED", "CUSTOMER_UNAUTHORIZED", "PERMISSION_DENIED")  # as MLflow has them
 FREE_SPACE = "What was saved before is intact. Free some space, and run the same command again."
 
 
@@ -74,5 +76,25 @@ def is_full_disk(error: BaseException | None) -> bool:
 
 def is_out_of_memory(error: BaseException) -> bool:
     """Whether an error means that memory ran out. On a CPU, PyTorch raises a plain RuntimeError."""
-    is_gpus = type(error).__name__ == "OutOfMemoryError"
-    return is_gpus or isinstance(error, MemoryError) or "can't allocate memory" in str(error)
+    is_hosts = isinstance(error, MemoryError) or "can't allocate memory" in str(error)
+    return is_hosts or is_out_of_gpu_memory(error)
+
+
+def is_out_of_gpu_memory(error: BaseException) -> bool:
+    """Whether a GPU's memory ran out, be it for PyTorch, CUDA's start, cuBLAS or cuDNN."""
+    signs = r"CUDA (\w+ )?(error: )?out of memory|CU[A-Z]+_STATUS_\w*ALLOC(ATION)?_FAILED"
+    is_said = isinstance(error, RuntimeError) and bool(re.search(signs, str(error)))
+    return is_said or type(error).__name__ == "OutOfMemoryError"
+
+
+def mlflow_refusal(error: BaseException | None) -> str | None:
+    """Say what to do, if an MLflow server's answer of 401 or 403 is behind an error."""
+    while error:
+        if getattr(error, "error_code", None) in _REFUSALS:
+            return (
+                "The MLflow server refuses access. Set MLFLOW_TRACKING_TOKEN, or "
+                "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, for an account that has "
+                "permission."
+            )
+        error = error.__cause__ or error.__context__
+    return None

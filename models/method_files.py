@@ -20,6 +20,9 @@ from .settings import Value
 _ROOT = __name__.partition(".")[0]  # a private name, in a model that was handed over
 _REFERENCE = re.compile(r"(?P<path>.+\.py)(?::(?P<class_name>\w+))?", re.IGNORECASE)
 _NAME = re.compile(r"\w[\w.+-]{0,39}")
+# PyTorch's ways of saying that a tensor is on the wrong device.
+_MIXED_DEVICES = re.compile(r"same device|torch\.cuda\.\w+Tensor|cuda\S* device type")
+_loaded_files: list[str] = []  # of users' methods, in this process
 
 
 def names_a_file(reference: str) -> bool:
@@ -57,6 +60,8 @@ def load_method(code: MethodCode) -> type[Method]:
     kind = _method_classes(code.file, code.text)[code.class_name]
     kind.name = str(vars(kind).get("name", code.class_name)).lower()
     kind.method_code = code
+    if code.file not in _loaded_files:
+        _loaded_files.append(code.file)
     where = f"{code.class_name} in {code.file}"
     if not _NAME.fullmatch(kind.name):
         raise InputError(f"The name of {where} must be up to 40 letters, digits and underscores.")
@@ -98,7 +103,7 @@ def _import_from_bundle(name: str, *arguments: Any, **options: Any) -> ModuleTyp
     return __import__(re.sub(r"^fewsweep\b", _ROOT, name), *arguments, **options)
 
 
-def describe_failure(error: Exception, file: str) -> str:
+def describe_failure(error: BaseException, file: str) -> str:
     """Describe an error, with the last line of the user's file that it passed through."""
     frames = traceback.extract_tb(error.__traceback__)
     lines = [frame.lineno for frame in frames if frame.filename.startswith(f"{file} (")]
@@ -107,5 +112,19 @@ def describe_failure(error: Exception, file: str) -> str:
         lines, message = [error.lineno], error.msg
     elif isinstance(error, ImportError):
         message += ". The file can import installed packages, but not the files beside it"
+    elif _MIXED_DEVICES.search(message):
+        message = (
+            f"{message.rstrip('.!')}. On a GPU, make each new tensor on the features' device, as "
+            "in torch.arange(way, device=queries.device), and register constants as buffers"
+        )
     place = f" on line {lines[-1]}" if lines else ""
     return f"{type(error).__name__}{place}: {message.rstrip('.')}."
+
+
+def own_device_fault(error: BaseException) -> str | None:
+    """Explain mixed devices, if a user's method is loaded. It may have met no GPU before."""
+    if not _loaded_files or not _MIXED_DEVICES.search(str(error)):
+        return None
+    trace = "".join(traceback.format_tb(error.__traceback__))
+    file = next((name for name in _loaded_files if f'"{name} (' in trace), _loaded_files[-1])
+    return f"{file} fails with {describe_failure(error, file)}"

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, TypeGuard
 import torch
 from torch import Tensor, nn
 
-from .errors import InputError
+from .devices import CPU
+from .errors import InputError, is_out_of_gpu_memory
 from .heads.base import FeatureShape, Head, Support
 from .method_files import describe_failure
 from .methods.base import Method
@@ -117,17 +118,21 @@ def split_episode(features: Tensor, counts: tuple[int, ...]) -> tuple[Support, T
 
 
 def checked_network(
-    method: Method, size: int, way: int, pinned: PretrainedIdentity | None = None
+    method: Method,
+    size: int,
+    way: int,
+    pinned: PretrainedIdentity | None = None,
+    device: torch.device = CPU,
 ) -> Network:
-    """Build a network. Try a user's method on a small episode, so that its faults cost no trial."""
+    """Build a network. Try a user's method on `device`, so that its faults cost no trial."""
     if (code := method.method_code) is None:
         return Network(method, size, pinned)
     try:
-        network = Network(method, size, pinned)
+        network = Network(method, size, pinned).to(device)
         _try_out(network, size, way, code.file)
-    except InputError:
-        raise
     except Exception as error:
+        if isinstance(error, InputError) or is_out_of_gpu_memory(error):
+            raise
         raise InputError(f"{code.file} fails with {describe_failure(error, code.file)}") from None
     return network
 
@@ -138,7 +143,8 @@ def _try_out(network: Network, size: int, way: int, file: str) -> None:
     if type(head).compare is Head.compare:
         raise InputError(f"The head in {file} needs compare(support, queries), not forward.")
     for shot in (1, 2):
-        images, counts = torch.rand(way * shot + queries, 3, size, size), (shot,) * way
+        images = torch.rand(way * shot + queries, 3, size, size, device=network.device)
+        counts = (shot,) * way
         support, features = network.encode_episode(images, counts)
         logits = head.compare(head.prepare_support(support), head.prepare_queries(features))
         if logits.shape != (queries, way):
@@ -148,7 +154,7 @@ def _try_out(network: Network, size: int, way: int, file: str) -> None:
                 "a column for each class."
             )
         for objective in head.objectives():
-            labels = torch.arange(queries) // 3
+            labels = torch.arange(queries, device=network.device) // 3
             loss = objective(*network.encode_episode(images, counts), labels)
             if loss.requires_grad or not network.frozen_encoder:
                 loss.backward()

@@ -60,6 +60,7 @@ def _predict(
     predict: Command, *arguments: Any, as_json: bool, as_csv: bool, **keywords: Any
 ) -> None:
     """Print each prediction as it comes, so that memory does not grow with the queries."""
+    from ..commands.arguments import explaining_errors
     from ..reporting.predictions import write_csv, write_json, write_table
 
     if as_csv and as_json:
@@ -67,10 +68,11 @@ def _predict(
     if as_json:  # which has every field, and so needs their notes
         keywords["top"] = keywords["top"] or 1
     result = predict(*arguments, stream=True, **keywords)
-    if as_json:
-        write_json(result.predictions, result.unreadable, sys.stdout)
-    else:
-        (write_csv if as_csv else write_table)(result.predictions, result.columns, sys.stdout)
+    with explaining_errors():  # the network runs only now
+        if as_json:
+            write_json(result.predictions, result.unreadable, sys.stdout)
+        else:
+            (write_csv if as_csv else write_table)(result.predictions, result.columns, sys.stdout)
     if keywords["html"]:
         print(f"Wrote {keywords['html']}", file=sys.stderr)
 

@@ -6,7 +6,8 @@ import re
 import shlex
 import textwrap
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
 from functools import cache, wraps
@@ -23,7 +24,9 @@ from ...models.errors import (
     StorageError,
     TooSmall,
     is_full_disk,
+    is_out_of_gpu_memory,
     is_out_of_memory,
+    mlflow_refusal,
 )
 from ...models.settings import describe_problem
 from ..environment import library_settings
@@ -35,6 +38,7 @@ T = TypeVar("T")
 # The outermost command that is running, with its arguments.
 _call: ContextVar[tuple[str, inspect.BoundArguments] | None] = ContextVar("call", default=None)
 
+_LESS_MEMORY = "Training needs less with a lower train_queries, or a smaller --size."
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _SPAN = r"(\d+(?:\.\d+)?)\s*(s(?:ec|econds?)?|m(?:in|inutes?)?|h(?:ours?)?|d(?:ays?)?)\s*"
 
@@ -118,21 +122,28 @@ def _described(signature: inspect.Signature) -> str:
 
 def public(function: Callable[P, T]) -> Callable[P, T]:
     """Make a function a command: its arguments are `checked`, and bad input is an `InputError`."""
+    options = declared(function).parameters
+    is_sweep = "gpus_per_trial" in options and "device" not in options
     function = checked(function)
 
     @wraps(function)
     def call(*arguments: P.args, **keywords: P.kwargs) -> T:
-        try:
-            with library_settings():
-                return function(*arguments, **keywords)
-        except PATH_ERRORS as error:
-            raise InputError(str(error)) from error
-        except Exception as error:
-            if explained := _as_lack_of_room(error):
-                raise explained from error
-            raise
+        with explaining_errors(is_sweep), library_settings():
+            return function(*arguments, **keywords)
 
     return call
+
+
+@contextmanager
+def explaining_errors(is_sweep: bool = False) -> Iterator[None]:
+    """Replace the libraries' errors that a user can mend with ones that say how."""
+    try:
+        yield
+    except Exception as error:
+        if explained := _explained(error, "--gpus-per-trial 0" if is_sweep else "--device cpu"):
+            explained.result = getattr(error, "result", None)
+            raise explained from error
+        raise
 
 
 def command_line(without: Collection[str]) -> list[str]:
@@ -173,14 +184,27 @@ def option_words(options: Mapping[str, object]) -> list[str]:
     return words
 
 
-def _as_lack_of_room(error: Exception) -> FewsweepError | None:
-    """Explain a full disk or memory, which any library may report as an error of any kind."""
+def _explained(error: Exception, cpu_option: str) -> FewsweepError | None:
+    if isinstance(error, PATH_ERRORS):
+        return InputError(str(error))
     if is_full_disk(error) and not isinstance(error, StorageError):
         where = getattr(error, "filename", None) or f"the workspace, the output or {gettempdir()}"
         return StorageError(f"No space is left on the disk of {where}. {FREE_SPACE}")
-    if is_out_of_memory(error) and not isinstance(error, FewsweepError):
-        return FewsweepError("Out of memory. Use smaller episodes, or a smaller --size.")
-    return None
+    if refusal := mlflow_refusal(error):
+        return InputError(refusal)
+    if isinstance(error, FewsweepError):
+        return None
+    if is_out_of_gpu_memory(error):
+        return FewsweepError(
+            f"The GPU is out of memory. Stop other programs that use it, or give {cpu_option}. "
+            f"{_LESS_MEMORY}"
+        )
+    if is_out_of_memory(error):
+        return FewsweepError(f"This machine is out of memory. {_LESS_MEMORY}")
+    from ...models.method_files import own_device_fault  # late, since it loads PyTorch
+
+    fault = own_device_fault(error)
+    return InputError(f"{fault} Or give {cpu_option}.") if fault else None
 
 
 def location_text(location: Location | None) -> str | None:

@@ -119,7 +119,7 @@ def train(
     console, chosen = progress_console(), choose_device(device)
     with training_on(chosen), progress_bars(console) as progress:
         network = checked_network(
-            config.method, data.manifest.size, config.task.usual_way, config.pinned
+            config.method, data.manifest.size, config.task.usual_way, config.pinned, chosen
         )
         if network.pretrained and network.pretrained.folder.resolve() == folder:
             raise InputError(f"{folder} is the encoder's own folder. Give another --out.")

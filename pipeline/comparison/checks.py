@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ...models.errors import InputError
+from ...models.errors import InputError, is_out_of_gpu_memory
 from ...models.method_files import describe_failure
 from ...models.network import Network, checked_network, split_episode
 from ...models.pretrained.backbones import release_backbones
@@ -77,10 +77,11 @@ def check_cells(
     """Try each cell that has work left, pin its encoders, and time two of its settings."""
     state, stage = schedule.state, "Trying the cells"
     costs: list[list[Cost]] = []
+    device = local_device(cluster)
     for cell, left in zip(state.record.cells, state.cells, strict=True):
         progress(stage, len(costs), len(state.cells))
         try:
-            configs = _check(workspace, plan, schedule, cell) if left.remaining else []
+            configs = _check(workspace, plan, schedule, cell, device) if left.remaining else []
             costs.append([_timed(each, plan.packs[cell.pack], cluster) for each in configs])
         except InputError as error:
             raise InputError(f"For {cell.method} on {cell.pack!r}: {error}") from None
@@ -97,7 +98,7 @@ def _timed(config: TrialConfig, pack: Pack, cluster: ClusterOptions) -> Cost:
     try:
         return _measure(config, pack, local_device(cluster))
     except Exception as error:
-        if (code := config.method.method_code) is None:
+        if (code := config.method.method_code) is None or is_out_of_gpu_memory(error):
             raise
         raise InputError(
             f"at train_way={config.recipe.train_way}, {code.file} fails with "
@@ -107,7 +108,9 @@ def _timed(config: TrialConfig, pack: Pack, cluster: ClusterOptions) -> Cost:
         torch.set_num_threads(threads)
 
 
-def _check(workspace: Workspace, plan: Plan, schedule: Schedule, cell: Cell) -> list[TrialConfig]:
+def _check(
+    workspace: Workspace, plan: Plan, schedule: Schedule, cell: Cell, device: torch.device
+) -> list[TrialConfig]:
     design, pack = plan.design, plan.packs[cell.pack]
     if choice := cell.choice:
         code, chosen = design.code.get(cell.method), (choice.tuned, choice.untuned)
@@ -116,7 +119,7 @@ def _check(workspace: Workspace, plan: Plan, schedule: Schedule, cell: Cell) -> 
             check_episodes(pack, config, warn=False)
             checked_network(config.method, pack.manifest.size, config.task.usual_way, config.pinned)
     else:
-        space = check_sweep(workspace, schedule.search_spec(cell), pack).spec.space
+        space = check_sweep(workspace, schedule.search_spec(cell), pack, device).spec.space
         plan.spaces[design.key(cell)] = space
         points = [default_point(space, cell.method), *(point for _, point in start_points(space))]
         configs = [trial_config(space, cell.method, point) for point in points[:2]]

@@ -5,6 +5,7 @@ import threading
 from abc import ABC, abstractmethod
 from typing import Generic, Protocol, Self, TypeVar
 
+from ...models.errors import mlflow_refusal
 from .signals import WRITER_THREAD
 
 log = logging.getLogger(__name__)
@@ -69,7 +70,8 @@ class BackgroundWriter(ABC, Generic[Written]):
             self.write(self._latest, last)
         except Exception as error:
             if not self._failing:
-                cause = str(error).partition("\n")[0]  # the rest may be a page of SQL
+                # The rest may be a page of SQL.
+                cause = mlflow_refusal(error) or str(error).partition("\n")[0]
                 log.warning("%s cannot be written; the sweep goes on. %s", self._what, cause)
             self._failing = True
         else:

@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+import torch
+
+from ...models.devices import CPU
 from ...models.errors import InputError
 from ...models.methods.base import Method
 from ...models.migrations import ANY_PRESET
@@ -35,12 +38,14 @@ class CheckedSweep(NamedTuple):
     frozen: list[TrialConfig]
 
 
-def check_sweep(workspace: Workspace, spec: SweepSpec, pack: Pack) -> CheckedSweep:
+def check_sweep(
+    workspace: Workspace, spec: SweepSpec, pack: Pack, device: torch.device
+) -> CheckedSweep:
     """Try the space that a sweep will draw from on its pack, and pin its pretrained encoders."""
     before, space = find_sweep(workspace, spec.name, spec.storage), spec.space
     if before and before.trials:
         space = with_defaults(*space_to_resume(workspace, before, spec))
-    encoders, frozen = check_space(space, pack)
+    encoders, frozen = check_space(space, pack, device)
     spec = replace(spec, space=spec.space.model_copy(update={"encoders": encoders}))
     if space.sampler == "grid" and spec.trials > space.grid_size():
         spec = replace(spec, trials=space.grid_size())
@@ -49,7 +54,7 @@ def check_sweep(workspace: Workspace, spec: SweepSpec, pack: Pack) -> CheckedSwe
 
 
 def check_space(
-    space: Space, pack: Pack
+    space: Space, pack: Pack, device: torch.device = CPU
 ) -> tuple[tuple[PretrainedIdentity, ...], list[TrialConfig]]:
     """Try every choice and each end of a range. Return the encoders, and the frozen trials."""
     for split in ("train", "val"):
@@ -58,7 +63,7 @@ def check_space(
     frozen: dict[object, TrialConfig] = {}
     for index, method in enumerate(space.methods):
         try:
-            for config, is_frozen in _check_method(space, method, pack, warn=index == 0):
+            for config, is_frozen in _check_method(space, method, pack, device, warn=index == 0):
                 configs.append(config)
                 if is_frozen:
                     frozen[config.pinned, config.recipe.eval_view] = config
@@ -73,7 +78,7 @@ def check_space(
 
 
 def _check_method(
-    space: Space, method: str, pack: Pack, warn: bool
+    space: Space, method: str, pack: Pack, device: torch.device, warn: bool
 ) -> Iterator[tuple[TrialConfig, bool]]:
     """Yield each trial that was tried, pinned to its encoder, and whether that is frozen."""
     configs = [trial_config(space, method, point) for point in edge_points(space, method)]
@@ -87,7 +92,7 @@ def _check_method(
         check_episodes(pack, config, warn=False)
         if config.method not in tried:
             network = checked_network(
-                config.method, pack.manifest.size, config.task.usual_way, config.pinned
+                config.method, pack.manifest.size, config.task.usual_way, config.pinned, device
             )
             pinned = network.pretrained.identity if network.pretrained else None
             tried[config.method] = pinned, network.frozen_encoder is not None

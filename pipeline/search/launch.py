@@ -54,7 +54,7 @@ def run_sweep(
     progress: ProgressCallback = no_progress,
 ) -> Sweep:
     """Run a sweep's trials, until they end or all fail alike, or `deadline` by time.monotonic."""
-    checked = check_sweep(workspace, spec, pack)
+    checked = check_sweep(workspace, spec, pack, local_device(cluster))
     with open_sweep(workspace, checked.spec, pack, cluster, observe, progress) as (driver, sync):
         if (sweep := driver.study.snapshot()).remaining:
             _store_features(checked, pack, cluster, workspace.cache, progress)

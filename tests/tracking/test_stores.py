@@ -17,7 +17,7 @@ import servers
 from fewsweep.pipeline.tracking import store
 from fewsweep.pipeline.tracking.store import open_client
 from fewsweep.pipeline.workspace import Workspace, sqlite_uri
-from helpers import make_pack
+from helpers import TINY, make_pack, sets
 from processes import Command, answers, free_port
 from sweeps import HERE, sweep_here
 
@@ -175,3 +175,17 @@ def test_databricks_is_refused_before_any_work(cli, images, pack, monkeypatch, v
     for result in (sweep, cli("run", images)):
         assert result.code == 2 and "does not support Databricks" in result.err
     assert not HERE.exists()
+
+
+@pytest.mark.parametrize("status", [401, 403])
+def test_a_server_that_refuses_access_asks_for_credentials(cli, pack, monkeypatch, status):
+    sweep = ["sweep", "ndpnet", "--pack", pack.folder, "--name", "s", "--trials", 1, *sets(**TINY)]
+    monkeypatch.setenv("FEWSWEEP_EXECUTOR", "in-process")
+    with servers.refusing(status) as address:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", address)
+        swept = cli(*sweep)
+        lines = ("export models:/s@champion m", "export runs:/1/m m", "rollback s", "promote s")
+        refused = [cli(*line.split()) for line in lines]
+    assert [each.code for each in (swept, *refused)] == [0, 2, 2, 2, 2]
+    for each in (swept, *refused):
+        assert "MLFLOW_TRACKING_TOKEN" in each.err and "Check the name" not in each.err
