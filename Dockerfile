@@ -13,6 +13,8 @@ COPY search_spaces /opt/fewsweep/search_spaces
 RUN pip install --no-cache-dir --constraint /opt/fewsweep/constraints.txt \
     "/opt/fewsweep[cluster,pretrained]"
 
+# GKE mounts the driver's libraries and nvidia-smi here, and leaves it to the image to find them.
+ENV PATH=$PATH:/usr/local/nvidia/bin LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64
 ENV RAY_USAGE_STATS_ENABLED=0 NVIDIA_DRIVER_CAPABILITIES=compute,utility
 RUN useradd --create-home --uid 1000 ray
 USER 1000
