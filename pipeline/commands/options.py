@@ -167,7 +167,10 @@ class Cluster(TypedDict, total=False):
     gpus_per_trial: Annotated[
         float | None,
         Option(
-            "Each trial's share of a GPU. By default 0.25 to 1. With 0 it has none.", "SHARE", min=0
+            "Each trial's share of a GPU, until it needs more. By default 0.25 to 1, by its size. "
+            "With 0 it has none.",
+            "SHARE",
+            min=0,
         ),
     ]
     cpus_per_trial: Annotated[

@@ -10,7 +10,7 @@ from typing import Literal, Protocol
 
 from pydantic import BaseModel
 
-from ...models.errors import FewsweepError, StorageError
+from ...models.errors import FewsweepError, InputError, StorageError
 from ...models.method_code import MethodCode
 from ...models.pretrained.identity import PretrainedIdentity
 from ...models.settings import Value
@@ -29,6 +29,7 @@ class Job(BaseModel):
     number: int  # which its reports carry
     params: dict[str, Value]
     requirements: NodeRequirements
+    least_gpus: float = 0  # its share of a card, if it has run out of memory on a smaller one
 
 
 class TrialJob(Job):
@@ -65,6 +66,8 @@ class TrialReport(BaseModel):
     broke_cuda: bool = False  # so that its process can run no other job
     is_gpu_error: bool = False  # it broke CUDA, and the method is not to blame
     node_error: str | None = None  # the node's fault, which stops the sweep but not the trial
+    gpu_problem: str | None = None  # why it cannot use the GPU that it was given, which does too
+    needs_gpus: float = 0  # it ran out of memory, and must run again with this share of a card
 
 
 class JobSource(ABC):
@@ -76,6 +79,7 @@ class JobSource(ABC):
         self.on_close: Callable[[], None] = lambda: None  # for when it has no more jobs
         self._queue = deque(waiting)
         self._deaths: dict[int, list[WorkerInfo | None]] = defaultdict(list)
+        self.least_gpus: dict[int, float] = {}  # of the jobs that have run out of memory
 
     @abstractmethod
     def next_job(self) -> TrialJob | ScoringJob | None:
@@ -91,6 +95,13 @@ class JobSource(ABC):
             self.assigned[report.number] = report.start
         elif report.node_error is not None:
             self.error = self.error or StorageError(report.node_error)
+            del self.assigned[report.number]
+        elif report.gpu_problem is not None:
+            self.error = self.error or InputError(report.gpu_problem)
+            del self.assigned[report.number]
+        elif report.needs_gpus:
+            self.least_gpus[report.number] = report.needs_gpus
+            self._queue.appendleft(report.number)
             del self.assigned[report.number]
         else:
             self._on_result(report)
@@ -144,6 +155,7 @@ class Pool(ExitStack):
         while not self.error:
             for key, source in list(self.sources.items()):
                 if job := source.next_job():
+                    job.least_gpus = source.least_gpus.get(job.number, 0)
                     return key, job
                 if not source.assigned:
                     self.sources.pop(key).on_close()
@@ -156,7 +168,7 @@ class Pool(ExitStack):
         """Pass a report to its job's source, and say whether the job should go on."""
         if (note := report.note) and note not in self.said:
             self.said.add(note)
-            log.warning("%s", f"On {report.start.host}: {note}" if report.start else note)
+            log.warning("%s", note)
         return self.sources[source].on_report(report)
 
 

@@ -248,9 +248,15 @@ def node_requirements(
             store_pack(pack, copy, progress)
         given = str(copy)
     source, cache = (str(pack.folder), workspace.cache) if cluster.is_private else (given, None)
-    folder, lease, manifest = str(keeper.folder), keeper.lease.id, pack.manifest
     return NodeRequirements(
-        installed_versions(), folder, lease, source, manifest.digest, cache, manifest.grouping
+        versions=installed_versions(),
+        folder=str(keeper.folder),
+        lease=keeper.lease.id,
+        pack=source,
+        pack_digest=pack.manifest.digest,
+        image_size=pack.manifest.size,
+        cache=cache,
+        grouping=pack.manifest.grouping,
     )
 
 

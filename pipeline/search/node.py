@@ -29,6 +29,7 @@ class NodeRequirements:
     lease: str
     pack: str
     pack_digest: str
+    image_size: int  # the pack's
     cache: Path | None = None  # the workspace's, unless the nodes are a cluster's
     grouping: str | None = None  # of the pack, as the launch sees it
 
@@ -97,20 +98,13 @@ def node_cache() -> Path:
 
 
 class GpuInfo(NamedTuple):
-    host: str
     is_apple: bool  # Ray counts Apple silicon as one GPU, which no trial uses
-    problem: str | None  # why this PyTorch cannot use its NVIDIA cards
     memory_gib: float | None
 
 
 def gpu_info() -> GpuInfo:
     """Describe this node's GPUs."""
-    try:
-        from ...models.devices import gpu_problem
-    except ImportError:  # which the check of its libraries will explain
-        return GpuInfo(platform.node(), False, None, None)
-    is_apple = platform.system() == "Darwin"
-    return GpuInfo(platform.node(), is_apple, gpu_problem(), gpu_memory_gib())
+    return GpuInfo(platform.system() == "Darwin", gpu_memory_gib())
 
 
 def gpu_memory_gib() -> float | None:

@@ -20,8 +20,9 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ...models.devices import gpu_problem
-from ...models.errors import InputError, listing
+from ...models.errors import InputError
+from ..training.config import TrialConfig
+from ..training.memory import gpu_gib_needed
 from ..training.process import release_memory, tune_process
 from .jobs import Pool, ScoringJob, TrialJob, TrialReport
 from .node import GpuInfo, NodeRequirements, autoscaler_config, check_node, gpu_info, gpu_memory_gib
@@ -55,32 +56,24 @@ class RayExecutor:
         self._scratch, self._should_stop, self.is_private = scratch, should_stop, options.is_private
         self._planned: list[Resources] = []
         self._counted = (-_RECOUNT_SECONDS, 0)
-        self._gpu_problems: set[str] = set()  # that the user has been told of
-        nodes = live_nodes()
+        self._gpu_gib: float | None = None  # the smallest card's, if shares are sized by it
+        nodes, is_sized = live_nodes(), options.gpus_per_trial is None
         if options.is_private:
-            is_on_cpu = local_device(options).type != "cuda"
-            if is_on_cpu and options.gpus_per_trial != 0:
-                self._gpu_problems = {*filter(None, [gpu_problem()])}  # which has just been said
-            if is_on_cpu and options.gpus_per_trial is None:
+            if is_sized and local_device(options).type != "cuda":
                 options = replace(options, gpus_per_trial=0)
-            self.resources = plan_resources(list(nodes.values()), options, trials, gpu_memory_gib())
+            self.resources = plan_resources(list(nodes.values()), options, trials)
+            self._gpu_gib = gpu_memory_gib() if is_sized else None
             return
         session = ray.get_runtime_context().get_session_name()
         head = [key for key in nodes if _HEAD in nodes[key]]
         for config in self._ask(head, autoscaler_config, session):
             self._planned = planned_nodes(config)
-        with_gpus = [key for key in nodes if nodes[key].get("GPU") and options.gpus_per_trial != 0]
+        with_gpus = [key for key in nodes if nodes[key].get("GPU") and is_sized]
         gpus: list[GpuInfo] = self._ask(with_gpus, gpu_info)
-        self._gpu_problems = {gpu.problem for gpu in gpus if gpu.problem}
-        for problem in sorted(self._gpu_problems):
-            hosts = sorted({gpu.host for gpu in gpus if gpu.problem == problem})
-            log.warning("On %s: %s", listing(hosts), problem)
-        if gpus and all(g.is_apple or g.problem for g in gpus) and not options.gpus_per_trial:
+        if gpus and all(gpu.is_apple for gpu in gpus):
             options = replace(options, gpus_per_trial=0)
-        smallest = min(filter(None, (gpu.memory_gib for gpu in gpus)), default=None)
-        self.resources = plan_resources(
-            self._planned or list(nodes.values()), options, trials, smallest
-        )
+        self._gpu_gib = min(filter(None, (gpu.memory_gib for gpu in gpus)), default=None)
+        self.resources = plan_resources(self._planned or list(nodes.values()), options, trials)
         training = [key for key in nodes if self.resources.capacity([nodes[key]])]
         for each in requirements:
             if problems := list(filter(None, self._ask(training, check_node, each))):
@@ -100,11 +93,17 @@ class RayExecutor:
         may_grow_unseen = not self.is_private and not self._planned  # as under KubeRay
         return self.workers() + may_grow_unseen
 
+    def share_for(self, job: TrialJob | ScoringJob) -> TrialResources:
+        """Choose a job's resources, with more of a card if it needs more memory than most."""
+        least = job.least_gpus
+        if not least and self._gpu_gib and 0 < self.resources.gpus < 1 and job.kind == "trial":
+            config = TrialConfig.from_stored(job.params, job.code).with_encoders(job.encoders)
+            least = gpu_gib_needed(config, job.requirements.image_size) / self._gpu_gib
+        return self.resources.with_gpus(least)
+
     def run(self, pool: Pool, should_stop: Callable[[], bool]) -> None:
-        share = {"cpu": self.resources.cpus, "gpu": self.resources.gpus}
-        pool.said |= self._gpu_problems
         tuner = tune.Tuner(
-            tune.with_resources(TrialWorker, share),
+            TrialWorker,
             tune_config=tune.TuneConfig(
                 search_alg=_PoolSearcher(pool, self),
                 scheduler=_PoolScheduler(pool),
@@ -151,6 +150,11 @@ class TrialWorker(tune.Trainable):
 
     _broke_cuda = False
 
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
+        cpus, gpus = config["share"]
+        return tune.PlacementGroupFactory([{"CPU": cpus, "GPU": gpus}])
+
     def setup(self, config: dict[str, Any]) -> None:
         share, node = TrialResources(*config["share"]), ray.get_runtime_context().get_node_id()
         tune_process()
@@ -192,22 +196,35 @@ class _PoolSearcher(_Stateless, Searcher):
         super().__init__()
         self._pool, self._executor = pool, executor
         self._note_at = time.monotonic() + _WAIT_SECONDS
+        self._shares: dict[tuple[int, int], TrialResources] = {}  # by a job's source and number
 
     def suggest(self, trial_id: str) -> Any:
         pool = self._pool
-        if any(assigned := pool.assigned):
+        if any(pool.assigned):
             self._note_at = time.monotonic() + _WAIT_SECONDS
         elif time.monotonic() > self._note_at and not self._executor.is_private:
             self._note_at = math.inf
             log.warning("Waiting for a free worker. `ray status` shows what the cluster is doing.")
         with _capture_error(pool):
-            has_capacity = not assigned or len(assigned) < self._executor.max_concurrent()
-            if has_capacity and (found := pool.next_job()):
+            if self._has_room() and (found := pool.next_job()):
                 source, job = found
+                share = self._shares[source, job.number] = self._executor.share_for(job)
                 config = {"source": source, "number": job.number, "job": job.model_dump_json()}
-                return config | {"share": astuple(self._executor.resources)}
+                return config | {"share": astuple(share)}
         # A trial that is running may lose its worker, and be offered again.
         return None if pool.assigned and not pool.error else Searcher.FINISHED
+
+    def _has_room(self) -> bool:
+        """Say whether to hand out another job. One with a larger share counts as several."""
+        usual, taken = self._executor.resources, 0
+        for key, source in self._pool.sources.items():
+            for number, start in source.assigned.items():
+                share = self._shares[key, number]
+                # Smaller jobs would keep taking the room that a large one is waiting for.
+                if share != usual and not start and any(self._pool.assigned):
+                    return False
+                taken += round(share.gpus / usual.gpus) if usual.gpus else 1
+        return not taken or taken < self._executor.max_concurrent()
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """Do nothing, since `_PoolScheduler` has told the pool."""

@@ -3,17 +3,14 @@
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from ...models.errors import InputError
 
 EXECUTOR_VARIABLE = "FEWSWEEP_EXECUTOR"
 Resources = dict[str, float]  # one node's, under Ray's names
-# A card takes as many trials as it has cores and this much memory for, up to the numbers below.
-_GIB_PER_TRIAL = 5.5
 _MAX_TRIALS_PER_GPU = 4
-_TRIALS_PER_UNKNOWN_GPU = 2
 
 
 def is_in_process() -> bool:
@@ -58,6 +55,15 @@ class TrialResources:
             for node in nodes
         )
 
+    def with_gpus(self, least: float) -> Self:
+        """Return these resources with at least that share of a card, up to a whole one.
+
+        A share that grows is a whole card over a number of trials, since the rest would lie idle.
+        """
+        if not self.gpus or least <= self.gpus:
+            return self
+        return replace(self, gpus=_share(int(1 / least)))
+
     def _gpu_slots(self, gpus: float) -> float:
         return gpus * int(1 / self.gpus) if self.gpus else math.inf
 
@@ -75,17 +81,12 @@ def planned_nodes(config: dict[str, Any]) -> list[Resources]:
 
 
 def plan_resources(
-    nodes: Sequence[Resources],
-    options: ClusterOptions,
-    trials: int,
-    gpu_memory_gib: float | None = None,
+    nodes: Sequence[Resources], options: ClusterOptions, trials: int
 ) -> TrialResources:
-    """Choose a trial's share, given the smallest GPU's memory. Spare cores go to the trials."""
+    """Choose the share of a trial that needs little memory. Spare cores go to the trials."""
     gpus, cpus = options.gpus_per_trial, options.cpus_per_trial
     if gpus is None:
-        gpus = _default_gpus(
-            [node for node in nodes if node.get("GPU")], trials, cpus, gpu_memory_gib
-        )
+        gpus = _default_gpus([node for node in nodes if node.get("GPU")], trials, cpus)
     if cpus is None:
         cpus, wanted = 1, min(trials, TrialResources(1, gpus).capacity(nodes))
         while wanted and TrialResources(cpus + 1, gpus).capacity(nodes) >= wanted:
@@ -99,16 +100,17 @@ def plan_resources(
     return TrialResources(cpus, gpus)
 
 
-def _default_gpus(
-    nodes: list[Resources], trials: int, cpus: float | None, gpu_memory_gib: float | None
-) -> float:
-    """Share a card among as many trials as there are trials, cores and memory for."""
+def _default_gpus(nodes: list[Resources], trials: int, cpus: float | None) -> float:
+    """Share a card among as many trials as there are trials and cores for."""
     if not nodes:
         return 0
     per_gpu = min(
         _MAX_TRIALS_PER_GPU,
         math.ceil(trials / sum(node["GPU"] for node in nodes)),
         max(int(node.get("CPU", 0) / (cpus or 1) / node["GPU"]) for node in nodes),
-        int(gpu_memory_gib / _GIB_PER_TRIAL) if gpu_memory_gib else _TRIALS_PER_UNKNOWN_GPU,
     )
+    return _share(per_gpu)
+
+
+def _share(per_gpu: int) -> float:
     return math.floor(100 / max(1, per_gpu)) / 100

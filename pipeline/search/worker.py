@@ -21,8 +21,10 @@ from ...models.errors import (
     Replaced,
     StorageError,
     is_full_disk,
+    is_out_of_gpu_memory,
     is_out_of_memory,
 )
+from ...models.method_files import own_device_fault
 from ..data.pack import Pack
 from ..data.progress import Stage, describe_count
 from ..data.storage import Files, open_folder
@@ -42,16 +44,19 @@ from .retrieval import load_trial, model_contents
 _REPORT_SECONDS = 1.0
 # A worker waits this long for storage to come back.
 _OUTAGE_SECONDS = 600.0
+# So that a quarter or a third of a card becomes a half, and a half becomes the whole.
+_GROWTH = 1.5
 T = TypeVar("T")
-_NO_GPU = "PyTorch finds no GPU that it can use, so trials run on the CPU."
+_LESS_MEMORY = "Lower train_queries, or pack at a smaller --size."
+_NO_GPU = "PyTorch finds none. In a container, put the driver's libraries on LD_LIBRARY_PATH."
 
 
 class InProcessExecutor:
     """Runs jobs one after another in this process, with no Ray. It is for tests and debugging."""
 
     def __init__(self, options: ClusterOptions) -> None:
-        has_gpu = local_device(options).type == "cuda"
-        self._resources = TrialResources(1, (options.gpus_per_trial or 1) if has_gpu else 0)
+        gpus = options.gpus_per_trial or int(local_device(options).type == "cuda")
+        self._resources = TrialResources(1, gpus)
 
     def workers(self) -> int:
         return 1
@@ -59,7 +64,7 @@ class InProcessExecutor:
     def run(self, pool: Pool, should_stop: Callable[[], bool]) -> None:
         while not should_stop() and (found := pool.next_job()):
             source, job = found
-            for report in run_job(job, self._resources, node="here"):
+            for report in run_job(job, self._resources.with_gpus(job.least_gpus), node="here"):
                 if not pool.on_report(source, report) or should_stop():
                     break
 
@@ -77,9 +82,14 @@ def local_device(options: ClusterOptions) -> torch.device:
 def run_job(job: TrialJob | ScoringJob, share: TrialResources, node: str) -> Iterator[TrialReport]:
     """Yield a job's reports. It works only while the next is awaited, so it can be left at any."""
     number, device = job.number, trial_device(share)
-    # The driver has said this already, unless the node joined later.
-    note = (gpu_problem() or _NO_GPU) if share.gpus and device.type != "cuda" else None
-    yield TrialReport(number=number, start=WorkerInfo(node=node, host=platform.node()), note=note)
+    yield TrialReport(number=number, start=WorkerInfo(node=node, host=platform.node()))
+    if share.gpus and device.type != "cuda":
+        problem = (
+            f"a trial was given a GPU, and cannot use it. {gpu_problem() or _NO_GPU} To train on "
+            "the CPUs, give --gpus-per-trial 0."
+        )
+        yield TrialReport(number=number, gpu_problem=on_this_node(problem))
+        return
     try:
         if device.type == "cuda":
             # So that a greedy trial runs out of memory alone, and its neighbours do not.
@@ -96,9 +106,16 @@ def run_job(job: TrialJob | ScoringJob, share: TrialResources, node: str) -> Ite
             yield TrialReport(number=number, node_error=on_this_node(f"{error}. {FREE_SPACE}"))
             return
         broke_cuda = has_broken_cuda(error, device)
+        if is_out_of_gpu_memory(error) and 0 < share.gpus < 1:
+            more = share.with_gpus(_GROWTH * share.gpus).gpus
+            note = (
+                f"A trial ran out of memory on {share.gpus:g} of a GPU, and goes on with {more:g}."
+            )
+            yield TrialReport(number=number, needs_gpus=more, note=note, broke_cuda=broke_cuda)
+            return
         yield TrialReport(
             number=number,
-            failure=_reason(error, share),
+            failure=_reason(error),
             traceback=traceback.format_exc(),
             broke_cuda=broke_cuda,
             # An index out of range is the method's fault, though it too needs a new process.
@@ -143,16 +160,15 @@ def _now_and_then(stages: Iterator[Stage]) -> Iterator[str]:
             yield describe_count(name, done, total, done - first, now - began) if total else name
 
 
-def _reason(error: BaseException, share: TrialResources) -> str:
+def _reason(error: BaseException) -> str:
     text = str(error).strip().partition("\n")[0]
-    if isinstance(error, torch.OutOfMemoryError):
-        return (
-            f"Out of memory on its {share.gpus:g} of a GPU. Raise --gpus-per-trial, or "
-            "lower train_queries."
-        )
+    if is_out_of_gpu_memory(error):
+        return f"Out of memory on a whole GPU. {_LESS_MEMORY}"
     if is_out_of_memory(error):
-        return f"Out of memory. Lower train_queries, or pack at a smaller --size. {text}".strip()
-    return text if isinstance(error, FewsweepError) else f"{type(error).__name__}: {text}"
+        return f"Out of memory. {_LESS_MEMORY} {text}".strip()
+    if isinstance(error, FewsweepError):
+        return text
+    return own_device_fault(error) or f"{type(error).__name__}: {text}"
 
 
 def _pack(requirements: NodeRequirements) -> Pack:

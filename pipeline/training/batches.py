@@ -14,7 +14,7 @@ from ..data.episodes import Episodes
 from ..data.pack import SplitRows
 
 # The share of a trial's GPU memory that a split may take. The rest is for activations.
-_RESIDENT_SHARE = 0.25
+RESIDENT_SHARE = 0.25
 _UPLOAD_BYTES = 64 << 20
 # Streamed episodes that may wait in pinned memory for the GPU to get to them.
 _AHEAD = 32
@@ -34,7 +34,7 @@ def fits_on(device: torch.device, size: int) -> bool:
         return False
     free, total = torch.cuda.mem_get_info(device.index)
     allowed = total * torch.cuda.get_per_process_memory_fraction(device.index)
-    return size <= _RESIDENT_SHARE * min(free, allowed)
+    return size <= RESIDENT_SHARE * min(free, allowed)
 
 
 class BatchLoader:

@@ -22,7 +22,7 @@ WITNESS = """
 episode, trial = int(self.episodes) - 1, act
 seen = dict(
     trial=int(trial), episode=episode, node=os.environ["TEST_MARK"],
-    threads=torch.get_num_threads(),
+    threads=torch.get_num_threads(), solver=torch.backends.cuda.preferred_linalg_library().name,
     code=[m.__file__ for name, m in sys.modules.items() if name.startswith("fewsweep.")],
     shards=[m.path for m in psutil.Process().memory_maps() if m.path.endswith(".arrow")],
 )
@@ -50,9 +50,11 @@ def test_a_sweep_outlives_a_node_and_then_its_driver(cli, pack, bucket, tmp_path
         workers = {node.mark: node for node in (cluster.add_worker(), cluster.add_worker())}
         where = ["--name", "s", "--storage", bucket, "--address", cluster.address]
         arguments = [space, "--pack", "pack", "--trials", 2, *sets(**TINY)]
+        refused = Command("sweep", *arguments, *where, cwd=mine, env=cluster.env).finish(2)
+        assert "was given a GPU, and cannot use it" in refused.err and not steps()
+        where = ["--gpus-per-trial", 0, *where]
         driver = Command("sweep", *arguments, *where, cwd=mine, env=cluster.env)
         driver.wait_until(lambda: len(at(3)) == 2)
-        assert "finds no GPU" in driver.err
 
         lost = at(3)[0]
         workers.pop(lost["node"]).kill()
@@ -85,7 +87,7 @@ def test_a_sweep_outlives_a_node_and_then_its_driver(cli, pack, bucket, tmp_path
 
     checkout = Path(fewsweep.models.__file__).parents[1]
     for step in steps():
-        assert step["threads"] == 1
+        assert (step["threads"], step["solver"]) == (1, "Cusolver")
         assert step["code"]
         assert not [file for file in step["code"] if Path(file).is_relative_to(checkout)]
         assert step["shards"]

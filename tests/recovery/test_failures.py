@@ -29,7 +29,7 @@ REASONS = {
     "raises": "KeyError: 'a plain bug'",
     "diverges": "lower lr",
     "hoards": "Out of memory. Lower",
-    "hoards_gpu": "Raise --gpus-per-trial",
+    "hoards_gpu": "Out of memory on a whole GPU",
 }
 
 

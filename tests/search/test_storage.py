@@ -129,7 +129,9 @@ def test_a_lost_heads_lease_lapses(monkeypatch):
 
 def requirements_of(sync, pack):
     folder, digest = str(sync.location.folder), pack.manifest.digest
-    return NodeRequirements(installed_versions(), folder, sync.lease.id, str(pack.folder), digest)
+    return NodeRequirements(
+        installed_versions(), folder, sync.lease.id, str(pack.folder), digest, 32
+    )
 
 
 def test_a_replaced_driver_and_its_workers_write_nothing(pack):
