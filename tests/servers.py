@@ -148,6 +148,7 @@ class Cluster:
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_worker_niceness": "0",  # or other tests would starve the workers
         }
         self._temp = tempfile.mkdtemp(prefix="ray-test-", dir="/tmp")
         self.nodes = []
