@@ -101,7 +101,8 @@ def test_the_cluster_file_and_the_image_get_all_that_is_installed_and_no_more():
     assert set(yaml.safe_load(CLUSTER_FILE)["file_mounts"].values()) == copied == needed
     for text in (CLUSTER_FILE, image):
         (extras,) = re.findall(r"fewsweep\[(.*)\]", text)
-        assert {*extras.split(","), "dev"} == project["project"]["optional-dependencies"].keys()
+        unneeded = {"dev", "onnx"}  # to train
+        assert {*extras.split(",")} == project["project"]["optional-dependencies"].keys() - unneeded
 
 
 def test_a_gpu_that_ray_counts_and_pytorch_cannot_use_leaves_trials_the_cores(monkeypatch):
