@@ -48,8 +48,10 @@ def traced(recogniser: Recogniser, int8: bool) -> bytes:
 
 
 def run(graph: bytes, photographs: Sequence[Tensor]) -> Verdicts:
-    """Score each photograph's pixels [side, side, 3] under onnxruntime."""
-    session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
+    """Score each photograph's pixels [side, side, 3] under onnxruntime, as `predict.py` does."""
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
     found = [session.run(None, {_INPUT: pixels[None].numpy()}) for pixels in photographs]
     return Verdicts(*(torch.from_numpy(np.concatenate(each)) for each in zip(*found, strict=True)))
 
@@ -94,19 +96,20 @@ def _use_single_precision(graph: GraphProto) -> None:
 def _quantise(graph: GraphProto) -> None:
     """Store the large factors of products in eight bits, with a scale for each channel.
 
-    A runtime turns them back into floats as it loads the graph.
+    The photograph's own values stay floats, since rounding those too costs far more accuracy.
     """
     factors = _factors(graph)
     for tensor in list(graph.initializer):
         name, is_float = tensor.name, tensor.data_type == TensorProto.FLOAT
         if name in factors and is_float and math.prod(tensor.dims) >= _FEWEST_QUANTISED:
             values = numpy_helper.to_array(tensor)
-            scales = min(_channel_scales(values), key=lambda each: np.square(each).mean())
-            steps, wide, scale = (f"{name}.{part}" for part in ("int8", "float", "scales"))
-            tensor.CopyFrom(numpy_helper.from_array(np.rint(values / scales).astype("i1"), steps))
-            graph.initializer.append(numpy_helper.from_array(scales, scale))
-            graph.node.insert(0, helper.make_node("Cast", [steps], [wide], to=TensorProto.FLOAT))
-            graph.node.insert(1, helper.make_node("Mul", [wide, scale], [name]))
+            by_axis = [_channel_scales(values, axis) for axis in range(values.ndim)]
+            axis = int(np.argmin([np.square(each).mean() for each in by_axis]))  # the least error
+            steps, scales = np.rint(values / by_axis[axis]).astype(np.int8), by_axis[axis].ravel()
+            inputs = [f"{name}.steps", f"{name}.scales"]
+            tensor.CopyFrom(numpy_helper.from_array(steps, inputs[0]))
+            graph.initializer.append(numpy_helper.from_array(scales, inputs[1]))
+            graph.node.insert(0, helper.make_node("DequantizeLinear", inputs, [name], axis=axis))
 
 
 def _factors(graph: GraphProto) -> set[str]:
@@ -123,8 +126,7 @@ def _factors(graph: GraphProto) -> set[str]:
     return factors
 
 
-def _channel_scales(values: NDArray[np.float32]) -> Iterator[NDArray[np.float32]]:
-    """Yield, for each axis, the scales that fit each of its channels into eight bits."""
-    for axis in range(values.ndim):
-        others = tuple(each for each in range(values.ndim) if each != axis)
-        yield np.abs(values).max(others, keepdims=True).clip(1e-30) / 127
+def _channel_scales(values: NDArray[np.float32], axis: int) -> NDArray[np.float32]:
+    """Give the scales that fit each channel along an axis into eight bits."""
+    others = tuple(each for each in range(values.ndim) if each != axis)
+    return np.abs(values).max(others, keepdims=True).clip(1e-30) / 127

@@ -25,7 +25,12 @@ def main() -> int:
     from decoding.images import UnreadableImage, decode  # type: ignore[import-not-found]
 
     about = json.loads((FOLDER / "export.json").read_bytes())
-    session = onnxruntime.InferenceSession(FOLDER / "model.onnx")
+    options = onnxruntime.SessionOptions()
+    # 8-bit weights then become floats once, and not again for each image.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    session = onnxruntime.InferenceSession(
+        FOLDER / "model.onnx", options, providers=["CPUExecutionProvider"]
+    )
     status = 0
     for image in images:
         try:
