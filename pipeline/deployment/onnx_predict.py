@@ -36,7 +36,7 @@ def main() -> int:
         try:
             pixels = decode(image, about["side"])
         except UnreadableImage as error:
-            found = {"label": None, "known": False, "familiarity": None}
+            found: dict[str, object] = {"label": None, "known": False, "familiarity": None}
             found["error"], status = f"Cannot read {error}.", 2
         else:
             [probabilities], [familiarity] = session.run(None, {"pixels": pixels[None]})
