@@ -9,6 +9,7 @@ from ...models.devices import choose_device
 from ..commands import gallery as commands
 from ..commands import options as opt
 from ..commands.arguments import public
+from ..commands.gallery_check import CheckResult, check
 from ..deployment.editing import Change
 from ..deployment.gallery import GalleryReader
 from ..workspace import local_path
@@ -85,9 +86,9 @@ class Gallery(Classifier):
         *,
         keep_known: opt.KeepKnown = KEEP_KNOWN,
         **layout: Unpack[opt.Layout],
-    ) -> commands.CheckResult:
+    ) -> CheckResult:
         """Score the gallery on labelled queries, or on its own examples, each left out in turn."""
-        return commands.check(self._loaded, queries, keep_known or KEEP_KNOWN, layout)
+        return check(self._loaded, queries, keep_known or KEEP_KNOWN, layout)
 
     @public
     def export(

@@ -7,5 +7,6 @@ COMMANDS = {
     **{name: name for name in ("status", "ui", "report")},
     **dict.fromkeys(("promote", "rollback"), "promote"),
     **{name: name for name in ("evaluate", "refit", "predict", "export")},
-    **{f"gallery_{name}": "gallery" for name in ("build", "add", "remove", "check")},
+    **{f"gallery_{name}": "gallery" for name in ("build", "add", "remove")},
+    "gallery_check": "gallery_check",
 }
