@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -42,6 +43,7 @@ _SMALL_MAP = 200_000  # products, to compare each position of one image with eac
 _FEWEST_DRAWS, _MOST_DRAWS = 3, 30
 # In logits, for each unit of a size's logarithm.
 _TILTS = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8)
+_CLEARLY_BETTER = 0.01  # in accuracy
 _HOTTEST = 2.0  # times the spread of a query's logits
 
 
@@ -77,12 +79,16 @@ def with_calibration(
         raise InputError(f"The model cannot be calibrated on {pack.folder}: {obstacle}.")
     images = model_inputs(model, pack, "val", cache, progress)
     progress(_STAGE, 0, 1)
-    table = ScoreTable(model, images, pack.manifest.splits["val"].counts, progress)
+    contents = pack.manifest.splits["val"]
+    table = ScoreTable(model, images, contents.counts, contents.groups, progress)
+    tried = table.sizes[-1]
     calibration = fit_calibration(table, model.network.head)
+    update: dict[str, object] = {"calibration": calibration}
+    if (part := table.sizes[-1]) < tried:  # then no more examples are ever scored together
+        shots = {*(shot for shot in model.card.temperatures if shot < part), part}
+        update["temperatures"] = {shot: model.card.temperature_at(shot) for shot in shots}
     progress(_STAGE, 1, 1)
-    return dataclasses.replace(
-        model, card=model.card.model_copy(update={"calibration": calibration})
-    )
+    return dataclasses.replace(model, card=model.card.model_copy(update=update))
 
 
 def fit_calibration(table: "ScoreTable", head: Head) -> Calibration:
@@ -92,11 +98,15 @@ def fit_calibration(table: "ScoreTable", head: Head) -> Calibration:
     rules, correction = [], None
     for scores, each in heads.items():
         logits = table.logits(each)
+        if scores == "head":
+            singly = table.in_parts(head, 1)
+            table.keep_best_parts(head, logits, singly)
+            logits, singly = logits[: len(table.sizes)], singly[: len(table.sizes)]
         episodes = _MixedEpisodes(logits)
         offsets, temperature = episodes.fit()
         if scores == "head":
             step = temperature * torch.tensor(table.sizes).log()
-            offsets = episodes.tilted(offsets, step, table.one_at_a_time(head))
+            offsets = episodes.tilted(offsets, step, singly)
         own = SizeCorrection(sizes=table.sizes, offsets=offsets.tolist())
         correction = own if scores == "head" else correction
         corrected = logits - offsets[:, None, None]
@@ -130,24 +140,38 @@ class ScoreTable:
     """Random examples and queries, on which any head is scored at several sizes of class."""
 
     def __init__(
-        self, model: Model, images: SplitRows, counts: Sequence[int], progress: ProgressCallback
+        self,
+        model: Model,
+        images: SplitRows,
+        counts: Sequence[int],
+        groups: Sequence[int] | None,
+        progress: ProgressCallback,
     ) -> None:
-        """Draw from a split in which at least two classes have two images."""
-        usable = sorted((count for count in counts if count > 1), reverse=True)
-        # A size that three classes in four can reach, with a quarter of their images to spare.
-        largest = min(_LARGEST, usable[max(1, (3 * len(usable) - 1) // 4)] * 3 // 4)
+        """Draw from a split in which at least two classes have two images.
+
+        A class's examples and queries are from different groups, if most classes have several.
+        """
+        starts, alone = np.cumsum(counts) - counts, np.arange(sum(counts))
+        numbers = np.array(groups or alone)
+        if 2 * np.count_nonzero(_spare(numbers, counts)) < max(4, sum(n > 1 for n in counts)):
+            numbers = alone
+        spare = np.minimum(_spare(numbers, counts), np.array(counts) * 3 // 4)
+        usable = sorted(spare[spare > 0].tolist(), reverse=True)
+        # A size that three classes in four can reach, with some of their images left as queries.
+        largest = min(_LARGEST, usable[max(1, (3 * len(usable) - 1) // 4)])
         self.sizes = [*(size for size in _SIZES if size < largest), largest]
         given = (model.network, model.card.preprocessing, images)
         one = encoded_table(*given, np.zeros(1, np.int32))[:1][0]
         is_small = one.numel() * one[0].numel() <= _SMALL_MAP
         most_classes, pairs = _BUDGET if is_small else _BUDGET_FOR_LARGE_MAPS
-        self._random, starts = np.random.default_rng(0), np.cumsum(counts) - counts
-        classes = self._random.permutation(np.flatnonzero(np.array(counts) > largest))
+        self._random = np.random.default_rng(0)
+        classes = self._random.permutation(np.flatnonzero(spare >= largest))
         rows = [
             starts[each] + self._random.permutation(counts[each])[: 2 * (largest + _QUERIES)]
             for each in classes[:most_classes]
         ]
         self._features = encoded_table(*given, np.concatenate(rows).astype(np.int32), progress)
+        self._groups = np.unique(numbers[np.concatenate(rows)], return_inverse=True)[1]
         self._rows = torch.arange(len(self._features)).split([len(each) for each in rows])
         self._draws = [self._draw()]
         draws = np.clip(
@@ -168,15 +192,33 @@ class ScoreTable:
         return self._arranged(drawn)
 
     @torch.no_grad()
-    def one_at_a_time(self, head: Head) -> Tensor:
-        """Give the same as means over single examples, as subsets do beside a class of one."""
+    def in_parts(self, head: Head, part: int) -> Tensor:
+        """Give the same as means over parts of this size, for each size that has a whole part."""
         drawn = []
         for draw in self._draws:
             queries = head.prepare_queries(self._features[draw.queries])
-            alone = (draw._replace(examples=each) for each in draw.examples.split(1, dim=1))
-            logits = torch.stack([self._score(head, each, queries, 1) for each in alone])
-            drawn.append(torch.stack([logits[:size].mean(0) for size in self.sizes]))
+            parts = (
+                draw._replace(examples=each)
+                for each in draw.examples.unfold(1, part, part).unbind(1)
+            )
+            logits = torch.stack([self._score(head, each, queries, part) for each in parts])
+            drawn.append(
+                torch.stack([logits[: n // part].mean(0) for n in self.sizes if n >= part])
+            )
         return self._arranged(drawn)
+
+    def keep_best_parts(self, head: Head, whole: Tensor, singly: Tensor) -> None:
+        """Drop the larger sizes, if a large class is clearly scored better in parts than whole.
+
+        A head that rebuilds a query from the examples can rebuild any query from many of them.
+        """
+
+        def accuracy(logits: Tensor) -> float:
+            return (logits[-1].argmax(1) == 0).double().mean().item()
+
+        if accuracy(singly) > accuracy(whole) + _CLEARLY_BETTER:
+            best = max(self.sizes[:-1], key=lambda part: accuracy(self.in_parts(head, part)))
+            self.sizes = [size for size in self.sizes if size <= best]
 
     def _arranged(self, drawn: list[Tensor]) -> Tensor:
         logits = torch.cat(drawn, 1).double().cpu()
@@ -205,11 +247,25 @@ class ScoreTable:
         return head.compare(head.prepare_support(support), queries)
 
     def _draw(self) -> _Draw:
-        largest = self.sizes[-1]
-        shuffled = [rows[self._random.permutation(len(rows))] for rows in self._rows]
-        queries = [rows[largest : largest + _QUERIES] for rows in shuffled]
+        """Take whole groups as queries, in an order that all classes share."""
+        largest, order = self.sizes[-1], self._random.permutation(self._groups.max() + 1)
+        examples, queries = [], []
+        for rows in self._rows:
+            shuffled = self._random.permutation(rows.numpy())
+            ranks, is_query = order[self._groups[shuffled]], np.zeros(len(rows), bool)
+            for rank in np.unique(ranks):
+                if is_query.sum() < _QUERIES and (~is_query & (ranks != rank)).sum() >= largest:
+                    is_query |= ranks == rank
+            examples.append(torch.from_numpy(shuffled[~is_query][:largest]))
+            queries.append(torch.from_numpy(shuffled[is_query][:_QUERIES]))
         labels = torch.repeat_interleave(torch.tensor([len(each) for each in queries]))
-        return _Draw(torch.stack([rows[:largest] for rows in shuffled]), torch.cat(queries), labels)
+        return _Draw(torch.stack(examples), torch.cat(queries), labels)
+
+
+def _spare(groups: NDArray[np.int64], counts: Sequence[int]) -> NDArray[np.int64]:
+    """Count each class's images outside its smallest group."""
+    each = np.split(groups, np.cumsum(counts)[:-1])
+    return np.array([len(own) - np.unique(own, return_counts=True)[1].min() for own in each])
 
 
 class _MixedEpisodes:

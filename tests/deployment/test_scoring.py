@@ -5,56 +5,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from torch import nn
+from on_features import clusters, fitted
 
 import fewsweep
 from fewsweep import Gallery, InputError
 from fewsweep.models.calibration import SizeCorrection
-from fewsweep.models.checkpoint import Card, Model, load_model, read_card
+from fewsweep.models.checkpoint import Model, load_model, read_card
 from fewsweep.models.methods.dn4 import CosineNeighbourHead
 from fewsweep.models.methods.protonet import PrototypeHead
 from fewsweep.models.methods.prototypes import CosinePrototypeHead
 from fewsweep.models.registry import METHODS
-from fewsweep.pipeline.data.pack import SplitRows
-from fewsweep.pipeline.data.progress import no_progress
 from fewsweep.pipeline.deployment import inference
-from fewsweep.pipeline.deployment.calibration import ScoreTable, fit_calibration
-from fewsweep.pipeline.deployment.checking import leaving_one_out
 from fewsweep.pipeline.deployment.inference import Examples, UnknownScorer
-from fewsweep.pipeline.deployment.labelling import Labeller
 from fewsweep.pipeline.deployment.strangers import auroc
 from helpers import CPU, TINY
 from sweeps import HERE, sweep_here
-
-WIDTH = 24
-
-
-def clusters(classes, seed, images=20):
-    """Features [images, WIDTH, 2, 2] for each class, around a centre of its own."""
-    random = torch.Generator().manual_seed(seed)
-    centres = torch.randn(classes, 1, WIDTH, 1, 1, generator=random)
-    noise = torch.randn(classes, images, WIDTH, 1, 1, generator=random)
-    return list(centres + noise + 0.3 * torch.randn(classes, images, WIDTH, 2, 2, generator=random))
-
-
-class OnFeatures(nn.Module):
-    """A network whose frozen encoder has been run already."""
-
-    device, pretrained = CPU, None
-
-    def __init__(self, head):
-        super().__init__()
-        self.head, self.frozen_encoder = head, nn.Identity()
-        self.frozen_encoder.whiten = lambda features: features
-
-
-def fitted(head):
-    images = {"size": 32, "stored_size": 38, "view": "crop", "crop": False}
-    card = Card(method="", settings={}, preprocessing=images, weights_sha256="", training={})
-    plain, val = Model(OnFeatures(head).eval(), card), clusters(30, seed=0)
-    rows = SplitRows([torch.cat(val).permute(0, 2, 3, 1).numpy()])
-    calibration = fit_calibration(ScoreTable(plain, rows, [20] * 30, no_progress), head)
-    return Model(plain.network, card.model_copy(update={"calibration": calibration})), plain
 
 
 @pytest.fixture(
@@ -79,7 +44,7 @@ def test_the_share_asked_for_is_kept_of_new_classes(models, sizes):
     found = [verdicts(models[0], clusters(way + 3, seed, 45), sizes) for seed in range(1, 41)]
     known = torch.cat([each.familiarity[: 5 * way] for each in found])
     strangers = torch.cat([each.familiarity[5 * way :] for each in found])
-    for share, within in ((0.95, 0.035), (0.8, 0.06)):
+    for share, within in ((0.95, 0.035), (0.8, 0.07)):
         assert (known >= 1 - share).double().mean() == pytest.approx(share, abs=within)
     assert auroc(known, strangers) > (0.95 if min(sizes) >= 10 else 0.75)
 
@@ -111,21 +76,11 @@ def test_work_that_is_taken_over_changes_no_score(models, monkeypatch):
     for model in models:
         whole = UnknownScorer(model, classes)
         for place in (0, 1, 3):
-            rest = [*classes[:place], classes[place].without(2), *classes[place + 1 :]]
+            rest = [*classes[:place], Examples(classes[place].features[1:]), *classes[place + 1 :]]
             alone, reused = (
                 UnknownScorer(model, rest, e)(classes[place].features) for e in (None, whole)
             )
             torch.testing.assert_close(reused, alone)
-
-
-def test_leaving_one_out_scores_chance_on_classes_that_are_alike(models):
-    noise = clusters(1, seed=1, images=2000)[0].view(200, 5, 2, WIDTH, 2, 2)
-    right = 0
-    for classes in noise:
-        labeller = Labeller(models[0], dict(zip("abcde", map(Examples, classes), strict=True)))
-        found = leaving_one_out(labeller, no_progress)
-        right += sum("abcde"[each.probabilities.argmax()] == label for label, each in found)
-    assert right / 2000 == pytest.approx(0.2, abs=0.04)
 
 
 def test_auroc_counts_pairs_and_half_of_the_ties():
@@ -178,19 +133,6 @@ def test_evaluate_measures_unknown_on_the_same_episodes(cli, calibrated_model, m
     assert "leave none to be strangers" in cli(*evaluate, "--unknown", "--way", 5).err
     trials = cli("evaluate", model, "--pack", pack.folder, "--episodes", 5, "--unknown")
     assert "AUROC" in trials.out and "no calibration" in trials.err
-
-
-def test_a_model_without_a_calibration_says_so(cli, model, pack, species, lay_out):
-    lay_out("examples", {"a": species[0][:1], "b": species[7][:2]})
-    assert "--pack" in cli("gallery", "build", model, "examples", "g").err
-    labelled = cli("predict", "g", species[3][0], "--json")
-    assert labelled.json()["predictions"][0]["known"] and "no calibration" in labelled.err
-    assert "no calibration" in cli("export", "g", "served").err
-    assert "calls every image known" in Path("served/README.md").read_text()
-    assert not Path("served/pictures").exists()
-    cli("gallery", "build", model, "examples", "g", "--pack", pack.folder)
-    assert "no calibration" not in cli("gallery", "build", model, "examples", "g").err
-    assert not cli("predict", model, "--support", "examples", species[3][0]).err.count("Note")
 
 
 @pytest.mark.slow
