@@ -19,9 +19,9 @@ from fewsweep.models.devices import choose_device
 from fewsweep.pipeline.data.names import Split
 from fewsweep.pipeline.data.pack import Pack
 from fewsweep.pipeline.data.sources.folders import image_files
-from fewsweep.pipeline.deployment.gallery import MANIFEST, read_class, read_manifest
+from fewsweep.pipeline.deployment.class_files import read_rows, write_class
+from fewsweep.pipeline.deployment.gallery import MANIFEST, read_manifest
 from fewsweep.pipeline.deployment.inference import Examples, UnknownScorer
-from fewsweep.pipeline.deployment.photographs import stored_rows, write_class
 from fewsweep.pipeline.model_lookup import open_model
 from fewsweep.pipeline.training.features import model_inputs
 from fewsweep.pipeline.training.scores import half_interval
@@ -94,9 +94,9 @@ def print_accuracies(model: Model, classes: list[Tensor], count: int) -> None:
 def _grow(folder: Path, classes: int) -> None:
     """With its own classes again, under noise, which spares encoding 10,000 photographs."""
     manifest = read_manifest(folder)
-    stored, own = dict(manifest.classes), list(manifest.classes.items())
+    stored, own = dict(manifest.classes), list(manifest.classes)
     for number in range(len(own), classes):
-        rows = stored_rows(read_class(folder, *own[number % len(own)]))
+        rows = read_rows(folder, own[number % len(own)], stored)
         noisy = [r._replace(features=r.features + torch.randn_like(r.features)) for r in rows]
         stored[f"copy {number}"] = write_class(folder, noisy)
     (folder / MANIFEST).write_text(

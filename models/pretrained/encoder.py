@@ -129,18 +129,18 @@ class PretrainedEncoder(nn.Module):
             return features
         return ((features.permute(0, 2, 3, 1) - self.centre) @ self.matrix).permute(0, 3, 1, 2)
 
-    def fit_whitening(self, embeddings: Tensor, counts: Sequence[int], strength: float) -> None:
+    def fit_whitening(self, embeddings: Tensor, counts: Sequence[int], strength: float) -> float:
         """Centre the features, and damp the directions in which images of one class differ.
 
         `embeddings` lie class after class. Their covariance within classes, at a mean variance of
         one, is mixed with the identity; the matrix is that mixture to the power of −1/2.
+        Returns the weight that their scatter within classes has in the mixture.
         """
-        classes = embeddings.double().split(list(counts))
-        deviations = torch.cat([examples - examples.mean(0) for examples in classes])
-        variances, axes = torch.linalg.eigh(deviations.T @ deviations)
+        variances, axes = torch.linalg.eigh(scatter_within(embeddings.split(list(counts))))
         mixed = 1 - strength + strength * variances / variances.mean()
         self._store("centre", embeddings.mean(0))
         self._store("matrix", (axes * mixed.rsqrt() @ axes.T).float())
+        return strength / variances.mean().item()
 
     def _store(self, buffer: str, value: Tensor) -> None:
         """Set a buffer on the encoder's device, and make it a part of the encoder's state."""
@@ -157,6 +157,12 @@ class PretrainedEncoder(nn.Module):
         tuned = [key for key in state if key.startswith(prefix + _TUNED)]
         self.set_tuned({key.removeprefix(prefix + _TUNED): state.pop(key) for key in tuned})
         super()._load_from_state_dict(state, prefix, *rest)
+
+
+def scatter_within(classes: Sequence[Tensor]) -> Tensor:
+    """Sum the outer products of each embedding's difference from its class's mean."""
+    deviations = torch.cat([each.double() - each.double().mean(0) for each in classes])
+    return deviations.T @ deviations
 
 
 def pooled_features(embeddings: Tensor, maps: Tensor) -> Tensor:

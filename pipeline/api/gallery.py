@@ -2,7 +2,7 @@
 
 import threading
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, Unpack
+from typing import TYPE_CHECKING, Self, TypeVar, Unpack
 
 from ...models.calibration import KEEP_KNOWN
 from ...models.devices import choose_device
@@ -17,6 +17,7 @@ from .model import Classifier
 
 if TYPE_CHECKING:
     from ..commands.export import ExportResult
+Changed = TypeVar("Changed", bound=commands.GalleryResult)
 
 
 class Gallery(Classifier):
@@ -29,7 +30,7 @@ class Gallery(Classifier):
     def __init__(self, gallery: opt.Location, device: str | None = None) -> None:
         folder = local_path(Path(gallery))
         self.gallery = str(folder)
-        self.encoded = 0  # images, by its latest `build`, `add` or `remove`
+        self.encoded = 0  # images, by its latest change
         self._reader = GalleryReader(folder, choose_device(device))
         self._changing = threading.Lock()
         self._read()
@@ -45,18 +46,26 @@ class Gallery(Classifier):
     @public
     def build(
         cls,
-        model: opt.Model,
+        model: opt.ModelOrEncoder,
         examples: opt.Examples,
         gallery: opt.Gallery,
         *,
         pack: opt.CalibrationPack = None,
+        size: opt.EncoderSize = None,
         device: opt.Device = None,
         workspace: opt.Workspace = None,
         **layout: Unpack[opt.Layout],
     ) -> Self:
-        """Build a gallery from a model and examples. One that exists keeps its examples too."""
+        """Build a gallery from a model or an encoder. One that exists keeps its examples too."""
         result = commands.gallery_build(
-            model, examples, gallery, pack=pack, device=device, workspace=workspace, **layout
+            model,
+            examples,
+            gallery,
+            pack=pack,
+            size=size,
+            device=device,
+            workspace=workspace,
+            **layout,
         )
         built = cls(result, device)
         built.encoded = result.encoded
@@ -68,16 +77,34 @@ class Gallery(Classifier):
         return self._loaded.manifest.counts
 
     @public
-    def add(self, examples: opt.Examples, **layout: Unpack[opt.Layout]) -> commands.GalleryResult:
-        """Add classes or examples, given as to `build`. Only new files are encoded."""
+    def add(
+        self, examples: opt.MoreExamples, **layout: Unpack[opt.Layout]
+    ) -> commands.GalleryResult:
+        """Add classes or examples. Only new files are encoded."""
         with self._changing:
             return self._changed(commands.add(self._reader, examples, layout))
 
     @public
-    def remove(self, *classes: opt.Classes) -> commands.GalleryResult:
-        """Remove classes, with their examples."""
+    def sync(
+        self, examples: opt.Examples, *, force: opt.ForceSync = False, **layout: Unpack[opt.Layout]
+    ) -> commands.SyncResult:
+        """Make the gallery hold exactly these examples. Only new files are encoded."""
         with self._changing:
-            return self._changed(commands.gallery_remove(self, *classes))
+            return self._changed(commands.sync(self._reader, examples, force, layout))
+
+    @public
+    def remove(self, *classes: opt.Removed) -> commands.GalleryResult:
+        """Remove classes, or single examples."""
+        with self._changing:
+            return self._changed(commands.remove(self._reader, classes))
+
+    @public
+    def calibrate(
+        self, examples: opt.FieldPhotographs, **layout: Unpack[opt.Layout]
+    ) -> commands.CalibrateResult:
+        """Fit the threshold and the probabilities on labelled photographs from the field."""
+        with self._changing:
+            return self._changed(commands.calibrate(self._reader, examples, layout))
 
     @public
     def check(
@@ -87,7 +114,7 @@ class Gallery(Classifier):
         keep_known: opt.KeepKnown = KEEP_KNOWN,
         **layout: Unpack[opt.Layout],
     ) -> CheckResult:
-        """Score the gallery on labelled queries, or on its own examples, each left out in turn."""
+        """Score the gallery on labelled queries, or on its own examples, a group at a time."""
         return check(self._loaded, queries, keep_known or KEEP_KNOWN, layout)
 
     @public
@@ -110,7 +137,7 @@ class Gallery(Classifier):
     def __repr__(self) -> str:
         return repr(commands.GalleryResult.of(self._reader.folder, Change(self._loaded.manifest)))
 
-    def _changed(self, result: commands.GalleryResult) -> commands.GalleryResult:
+    def _changed(self, result: Changed) -> Changed:
         self._read()
         self.encoded = result.encoded
         return result

@@ -7,6 +7,6 @@ COMMANDS = {
     **{name: name for name in ("status", "ui", "report")},
     **dict.fromkeys(("promote", "rollback"), "promote"),
     **{name: name for name in ("evaluate", "refit", "predict", "export")},
-    **{f"gallery_{name}": "gallery" for name in ("build", "add", "remove")},
+    **{f"gallery_{name}": "gallery" for name in ("build", "add", "sync", "remove", "calibrate")},
     "gallery_check": "gallery_check",
 }

@@ -2,20 +2,26 @@
 
 import logging
 import os
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Self, Unpack
 
+from ...models.calibration import GalleryFit
 from ...models.checkpoint import Card, Model, load_model, read_card
 from ...models.devices import choose_device
 from ...models.errors import InputError, listing
+from ...models.pretrained.names import PRETRAINED_SIZE, pretrained_name
 from ...models.registry import stored_method
 from ..data.prediction_inputs import SupportSet
 from ..data.progress import ProgressCallback
 from ..data.transfer import open_pack
 from ..deployment import editing
 from ..deployment.calibration import why_not_calibrated_on, with_calibration
+from ..deployment.class_files import Photographs, Row
+from ..deployment.encoder_model import plain_model
 from ..deployment.gallery import MODEL, GalleryReader, is_gallery, read_manifest
 from ..deployment.photographs import photographs
 from ..environment import is_dedicated_process
@@ -40,17 +46,19 @@ class GalleryResult(Result):
     encoded: int  # the images that this call encoded
 
     @classmethod
-    def of(cls, folder: Path, change: editing.Change) -> Self:
-        counts = change.manifest.counts
+    def of(cls, folder: Path, change: editing.Change, *lines: str, **more: int) -> Self:
+        counts, before = change.manifest.counts, (change.before or change.manifest).counts
         sizes = " to ".join(map(str, sorted({min(counts.values()), max(counts.values())})))
-        line = (
+        said = [
             f"Gallery {folder}: {len(counts):,} classes and {sum(counts.values()):,} examples, "
             f"{sizes} in a class."
-        )
-        line += f" Encoded {change.encoded:,}." if change.encoded else ""
-        if change.new_classes:
-            line += f" New: {listing(map(printable, change.new_classes))}."
-        return cls(gallery=str(folder), counts=counts, encoded=change.encoded, _text=[line])
+        ]
+        numbers = {"Encoded": change.encoded, "Moved": change.moved, "Removed": change.removed}
+        said += [f"{what} {count:,}." for what, count in numbers.items() if count]
+        classes = {"New": counts.keys() - before.keys(), "Gone": before.keys() - counts.keys()}
+        said += [f"{what}: {listing(sorted(own))}." for what, own in classes.items() if own]
+        text = [printable(line) for line in (" ".join(said), *lines)]
+        return cls(gallery=str(folder), counts=counts, encoded=change.encoded, _text=text, **more)
 
     def __fspath__(self) -> str:
         return self.gallery
@@ -59,56 +67,77 @@ class GalleryResult(Result):
         return [{"class": name, "examples": count} for name, count in self.counts.items()]
 
 
+@dataclass(frozen=True, kw_only=True, repr=False)
+class SyncResult(GalleryResult):
+    removed: int  # the examples that are no longer in the gallery
+    moved: int  # the examples that are now in another class
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class CalibrateResult(GalleryResult):
+    photographs: int  # that the threshold and the probabilities were fitted on
+
+
 @public
 def gallery_build(
-    model: opt.Model,
+    model: opt.ModelOrEncoder,
     examples: opt.Examples,
     gallery: opt.Gallery,
     *,
     pack: opt.CalibrationPack = None,
+    size: opt.EncoderSize = None,
     device: opt.Device = None,
     workspace: opt.Workspace = None,
     **layout: Unpack[opt.Layout],
 ) -> GalleryResult:
-    """Build a gallery from a model and examples.
+    """Build a gallery from examples, and a model or a pretrained encoder.
 
     A gallery that exists keeps its examples, and switches to this model.
     """
     folder, work_dir = local_path(Path(gallery)), Workspace.at(workspace)
-    options = label_options(layout)
-    with (
-        progress_bars() as progress,
-        model_folder(work_dir, os.fspath(model)) as source,
-        photographs(examples, read_card(source), options, progress, is_gallery(folder)) as given,
-    ):
-        loaded = load_model(source, choose_device(device))
-        _require_any_way(loaded.card)
-        loaded = _calibrated(_as_calibrated_in(folder, loaded), pack, work_dir, progress)
+    options, reference = label_options(layout), os.fspath(model)
+    encoder = pretrained_name(reference)
+    if encoder and pack is not None:
+        raise InputError("An encoder is calibrated on the examples themselves. Leave --pack out.")
+    if size and not encoder:
+        raise InputError("A trained model has a size of its own. Leave --size out.")
+    with progress_bars() as progress, ExitStack() as stack:
+        enter = stack.enter_context
+        source = (
+            Path(enter(TemporaryDirectory()))
+            if encoder
+            else enter(model_folder(work_dir, reference))
+        )
+        crop = not encoder and read_card(source).preprocessing.crop
+        given = enter(photographs(examples, crop, options, progress, is_gallery(folder)))
+        if encoder:
+            loaded = plain_model(encoder, size or PRETRAINED_SIZE, choose_device(device), source)
+        else:
+            loaded = load_model(source, choose_device(device))
+            _require_any_way(loaded.card)
+            loaded = _calibrated(_as_calibrated_in(folder, loaded), pack, work_dir, progress)
         if is_dedicated_process():  # in Python, opening the gallery says it
             warn_of_model(loaded.card)
-        return GalleryResult.of(folder, editing.build(folder, source, loaded, given, progress))
+        change = editing.build(folder, source, loaded, given, progress)
+    is_rough = bool(encoder) or not loaded.card.calibration
+    return GalleryResult.of(folder, change, describe_threshold(change.manifest.fit, is_rough))
 
 
 @public
 def gallery_add(
     gallery: opt.Gallery,
-    examples: opt.Examples,
+    examples: opt.MoreExamples,
     *,
     device: opt.Device = None,
     workspace: opt.UnusedWorkspace = None,
     **layout: Unpack[opt.Layout],
 ) -> GalleryResult:
     """Add classes to a gallery, or examples to its classes."""
-    return add(GalleryReader(local_path(Path(gallery)), choose_device(device)), examples, layout)
+    return add(reader_of(gallery, device), examples, layout)
 
 
 def add(reader: GalleryReader, examples: SupportSet, layout: opt.Layout) -> GalleryResult:
-    options = label_options(layout)
-    card = reader.model(read_manifest(reader.folder)).card
-    with (
-        progress_bars() as progress,
-        photographs(examples, card, options, progress, one_will_do=True) as given,
-    ):
+    with listed(reader, examples, layout) as (given, progress):
         change = editing.add(reader, given, progress)
     if not change.encoded:
         log.warning("The gallery has all of these already.")
@@ -116,25 +145,123 @@ def add(reader: GalleryReader, examples: SupportSet, layout: opt.Layout) -> Gall
 
 
 @public
+def gallery_sync(
+    gallery: opt.Gallery,
+    examples: opt.Examples,
+    *,
+    force: opt.ForceSync = False,
+    device: opt.Device = None,
+    workspace: opt.UnusedWorkspace = None,
+    **layout: Unpack[opt.Layout],
+) -> SyncResult:
+    """Make a gallery hold exactly these examples. Only new files are encoded."""
+    return sync(reader_of(gallery, device), examples, force, layout)
+
+
+def sync(
+    reader: GalleryReader, examples: SupportSet, force: bool, layout: opt.Layout
+) -> SyncResult:
+    def check(lost: list[Row], total: int) -> None:
+        names = {part for row in lost for part in Path(row.name).parts}
+        root = None if isinstance(examples, Mapping) else Path(examples).expanduser()
+        gaps = list(_gaps(root, names)) if root and root.is_dir() else []
+        if not force and (gaps or 2 * len(lost) > total):
+            cause = f", and there is nothing in {listing(map(str, gaps), 3)}" if gaps else ""
+            raise InputError(
+                f"This would remove {len(lost):,} of the gallery's {total:,} examples{cause}. "
+                "Nothing was changed. Check that this is the right folder, and that its disks are "
+                "mounted. If those examples are meant to go, add --force."
+            )
+
+    with listed(reader, examples, layout, one_will_do=False) as (given, progress):
+        change = editing.sync(reader, given, check, progress)
+    same = ["Nothing has changed."] if change.manifest == change.before else []
+    return SyncResult.of(reader.folder, change, *same, removed=change.removed, moved=change.moved)
+
+
+def _gaps(folder: Path, names: set[str]) -> Iterator[Path]:
+    """Yield the empty folders and broken links of these names, which an unmounted disk leaves."""
+    for path in sorted(path for path in folder.iterdir() if path.name in names):
+        if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+            yield path
+        elif path.is_dir():
+            yield from _gaps(path, names)
+
+
+@public
 def gallery_remove(
-    gallery: opt.Gallery, *classes: opt.Classes, workspace: opt.UnusedWorkspace = None
+    gallery: opt.Gallery,
+    *classes: opt.Removed,
+    device: opt.Device = None,
+    workspace: opt.UnusedWorkspace = None,
 ) -> GalleryResult:
-    """Remove classes from a gallery, with their examples."""
-    folder = local_path(Path(gallery))
-    return GalleryResult.of(folder, editing.remove(folder, as_texts(classes)))
+    """Remove classes from a gallery, or single examples."""
+    return remove(reader_of(gallery, device), classes)
 
 
-def warn_of_model(card: Card, *, judges: bool = True) -> None:
-    """Note a model's limits. `judges` says whether its `known` will be shown."""
+def remove(reader: GalleryReader, names: Sequence[opt.Locations]) -> GalleryResult:
+    with progress_bars() as progress:
+        return GalleryResult.of(reader.folder, editing.remove(reader, as_texts(names), progress))
+
+
+@public
+def gallery_calibrate(
+    gallery: opt.Gallery,
+    examples: opt.FieldPhotographs,
+    *,
+    device: opt.Device = None,
+    workspace: opt.UnusedWorkspace = None,
+    **layout: Unpack[opt.Layout],
+) -> CalibrateResult:
+    """Fit a gallery's threshold and probabilities on labelled photographs from the field."""
+    return calibrate(reader_of(gallery, device), examples, layout)
+
+
+def calibrate(reader: GalleryReader, examples: SupportSet, layout: opt.Layout) -> CalibrateResult:
+    with listed(reader, examples, layout) as (given, progress):
+        change = editing.calibrate(reader, given, progress)
+    fit = change.manifest.fit
+    assert fit
+    said = describe_threshold(fit, is_rough=False)
+    return CalibrateResult.of(reader.folder, change, said, photographs=fit.photographs)
+
+
+def reader_of(gallery: opt.Location, device: str | None) -> GalleryReader:
+    return GalleryReader(local_path(Path(gallery)), choose_device(device))
+
+
+@contextmanager
+def listed(
+    reader: GalleryReader, examples: SupportSet, layout: opt.Layout, one_will_do: bool = True
+) -> Iterator[tuple[Photographs, ProgressCallback]]:
+    crop = reader.model(read_manifest(reader.folder)).card.preprocessing.crop
+    with (
+        progress_bars() as progress,
+        photographs(examples, crop, label_options(layout), progress, one_will_do) as given,
+    ):
+        yield given, progress
+
+
+def describe_threshold(fit: GalleryFit | None, is_rough: bool) -> str:
+    """Say what a gallery's threshold for "unknown" comes from, and what it holds for."""
+    if fit and fit.is_from_field:
+        return (
+            'Its threshold for "unknown" and its probabilities are fitted on '
+            f"{fit.photographs:,} photographs from the field."
+        )
+    if fit:
+        source = f"is fitted on {fit.photographs:,} examples, and holds for photographs like them"
+    else:
+        source = "is a rough guess" if is_rough else "is the model's own"
+        source += ", since too few examples can be tested against others of their class"
+    return f'Its threshold for "unknown" {source}. `gallery calibrate` fits it on new photographs.'
+
+
+def warn_of_model(card: Card) -> None:
     if card.preprocessing.crop:
         log.warning(
             "The model was made on images cut to their bounding boxes. Cut yours likewise. The "
             "`gallery` commands do that for you where a source has boxes."
-        )
-    if judges and not card.calibration:
-        log.warning(
-            "The model has no calibration, so it calls every photograph known. To fit one, give "
-            "`gallery build` the model's pack with --pack."
         )
 
 

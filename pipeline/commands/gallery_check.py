@@ -1,28 +1,24 @@
 """`gallery check`."""
 
-import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Unpack
 
 from rich.console import RenderableType
 from rich.text import Text
 
 from ...models.calibration import KEEP_KNOWN
-from ...models.devices import choose_device
-from ...models.errors import listing
+from ...models.errors import InputError, listing
 from ..data.prediction_inputs import SupportSet
 from ..deployment import checking
-from ..deployment.gallery import GalleryReader, LoadedGallery
+from ..deployment.gallery import LoadedGallery
 from ..deployment.photographs import photographs
 from ..reporting.progress import progress_bars
 from ..reporting.tables import marked, pretrained_note, printable, table
-from ..workspace import local_path
 from . import options as opt
 from .arguments import public
-from .gallery import warn_of_model
+from .gallery import reader_of, warn_of_model
 from .pack import label_options
 from .result import Result
 
@@ -39,7 +35,8 @@ class Confusion:
 @dataclass(frozen=True, kw_only=True, repr=False)
 class CheckResult(Result):
     accuracy: float  # top-1 accuracy
-    interval: list[float]  # its 95% limits, by Wilson's method
+    interval: list[float]  # its 95% limits, for other such photographs of these classes
+    grouped: bool  # whether the queries are known to be from other visits than their examples
     top5: float  # top-5 accuracy
     queries: int  # how many were scored
     recall: dict[str, float]  # the accuracy on each class that had a query
@@ -47,24 +44,27 @@ class CheckResult(Result):
     needs: list[str]  # the classes that need another photograph, neediest first
     known_kept: float  # the share of known images that it accepted
     strangers_refused: float | None  # the share of strangers that it refused, if any were given
-    seen_images: int  # how many of the files the model has seen in training
+    seen_images: int  # how many of the queries the model has trained on
     pretrained: str | None
     _counts: dict[str, int]
     _tally: checking.Tally
     _left_one_out: bool
+    _is_own_threshold: bool  # whether it was fitted on these very queries
 
     def describe(self) -> Sequence[RenderableType]:
-        how = "examples, each left out in turn" if self._left_one_out else "queries"
+        how = "examples" if self._left_one_out else "queries"
         low, high = self.interval
         accuracy = marked(f"{self.accuracy:.1%} ({100 * low:.1f} to {high:.1%})", self.pretrained)
         top5 = f" and top-5 {self.top5:.1%}" if len(self._counts) > checking.TOP else ""
-        known = f"{self.known_kept:.1%} of them are accepted as known."
+        known = f"{self.known_kept:.1%} of them are accepted as known"
+        known += ", by a threshold that was fitted on them." if self._is_own_threshold else "."
         if self.strangers_refused is not None:
             strangers, refused = self._tally.strangers, self.strangers_refused
             known += f" Of {strangers:,} strangers, {refused:.1%} are refused."
         lines: list[RenderableType] = [
             f"Top-1 {accuracy}{top5}, among {len(self._counts):,} classes, on "
             f"{self.queries:,} {how}.",
+            self._holds_for(),
             known,
             "",
             *self._recalls(),
@@ -79,12 +79,23 @@ class CheckResult(Result):
                 lines.append(f"And {more:,} more pairs, in --json.")
             lines.append("")
         if unscored := [printable(name) for name in self._counts if name not in self.recall]:
-            why = "with one example" if self._left_one_out else "with no query"
+            why = "with one example or one group" if self._left_one_out else "with no query"
             lines.append(f"Not scored, {why}: {listing(unscored)}.")
         if self.needs:
             needy = ", ".join(map(printable, self.needs[:_SHOWN_NEEDY]))
             lines.append(f"Another photograph would help most in: {needy}.")
         return [*lines, *pretrained_note([self.pretrained])]
+
+    def _holds_for(self) -> str:
+        if self.grouped:
+            return "Each was scored against examples from other groups, such as other visits."
+        if self._left_one_out:
+            return (
+                "Each was left out in turn, with its near-copies. Others from the same visit may "
+                "have stayed, so this holds only for photographs like the examples. To check new "
+                "photographs, give them with --queries."
+            )
+        return "This holds for photographs like these. Those from another visit may score lower."
 
     def _recalls(self) -> list[RenderableType]:
         columns = {"examples": "right", "queries": "right", "recall": "right"}
@@ -113,8 +124,8 @@ def gallery_check(
     workspace: opt.UnusedWorkspace = None,
     **layout: Unpack[opt.Layout],
 ) -> CheckResult:
-    """Score a gallery on labelled queries, or on its own examples, each left out in turn."""
-    loaded = GalleryReader(local_path(Path(gallery)), choose_device(device)).read()
+    """Score a gallery on labelled queries, or on its own examples, each group left out in turn."""
+    loaded = reader_of(gallery, device).read()
     warn_of_model(loaded.labeller.model.card)
     return check(loaded, queries, keep_known or KEEP_KNOWN, layout)
 
@@ -122,20 +133,25 @@ def gallery_check(
 def check(
     gallery: LoadedGallery, queries: SupportSet | None, keep_known: float, layout: opt.Layout
 ) -> CheckResult:
-    options = label_options(layout)
-    card = gallery.labeller.model.card
+    options, card = label_options(layout), gallery.labeller.model.card
+    if queries is None and options.group_column:
+        raise InputError(
+            "--group-column is for --queries. To give the examples groups, use it with `gallery "
+            "sync`."
+        )
     with (
         progress_bars() as progress,
         nullcontext()
         if queries is None
-        else photographs(queries, card, options, progress) as given,
+        else photographs(queries, card.preprocessing.crop, options, progress, True) as given,
     ):
-        tally = checking.check(gallery, given, keep_known, progress)
+        tally = checking.check(gallery, given, keep_known, options.no_groups, progress)
     asked, missed, counts = tally.asked.total(), tally.missed, gallery.manifest.counts
-    encoder = card.pretrained
+    encoder, fit = card.pretrained, gallery.manifest.fit
     return CheckResult(
         accuracy=1 - missed.total() / asked,
-        interval=_wilson(asked - missed.total(), asked),
+        interval=tally.interval,
+        grouped=tally.is_grouped,
         top5=tally.in_top / asked,
         queries=asked,
         recall={name: 1 - missed[name] / count for name, count in sorted(tally.asked.items())},
@@ -148,10 +164,5 @@ def check(
         _counts=counts,
         _tally=tally,
         _left_one_out=queries is None,
+        _is_own_threshold=queries is None and bool(fit and not fit.is_from_field),
     )
-
-
-def _wilson(right: int, asked: int, z: float = 1.96) -> list[float]:
-    """Wilson's interval, which stays within 0 and 1, and has a width even with no error."""
-    half = z * math.sqrt(right * (asked - right) / asked + z**2 / 4)
-    return [min(1, max(0, (right + z**2 / 2 + side) / (asked + z**2))) for side in (-half, half)]

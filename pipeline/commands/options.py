@@ -53,6 +53,12 @@ Out = Annotated[Location, Option("The folder to write.", "DIR")]
 Pack = Annotated[Location, Option(_PACK, "PACK")]
 Model = Annotated[Location, Option(f"A {_MODEL}.", "MODEL")]
 ModelOrGallery = Annotated[Location, Option(f"A gallery, a {_MODEL}.", "MODEL|GALLERY")]
+ModelOrEncoder = Annotated[
+    Location, Option(f"A pretrained encoder such as hf:facebook/dinov2-small, a {_MODEL}.", "MODEL")
+]
+EncoderSize = Annotated[
+    int | None, Option("For an encoder: the side of its input, in pixels. By default 224.", "N")
+]
 Gallery = Annotated[Location, Option("The gallery's folder.", "GALLERY")]
 ExportFormat = Annotated[str, Option("mlflow or, for a gallery, onnx.", "FORMAT")]
 Int8 = Annotated[bool, Option("Store an ONNX export's weights in 8 bits, a quarter of the size.")]
@@ -87,10 +93,26 @@ KeepKnown = Annotated[
 CalibrationPack = Annotated[
     Location | None, Option("Calibrate the model on this pack's validation classes.", "PACK")
 ]
-Classes = Annotated[str | Sequence[str], Option("The classes' names.", "CLASS")]
+Removed = Annotated[Locations, Option("Classes' names, or examples' files.", "CLASS|FILE")]
+ForceSync = Annotated[
+    bool, Option("Go on even if most examples would be removed, or a folder has become empty.")
+]
 Top = Annotated[int | None, Option("List this many of the best classes.", "N", min=1)]
 # The types in quotes are not checked here, since they hold images.
 Examples = Annotated["SupportSet", Option(_EXAMPLES, in_python=_DICT)]
+MoreExamples = Annotated[
+    "SupportSet",
+    Option(
+        "As for `gallery build`, or one class's own folder, or a corrected CSV from `predict`.",
+        in_python=_DICT,
+    ),
+]
+FieldPhotographs = Annotated[
+    "SupportSet",
+    Option(
+        "Labelled photographs, as for `gallery add`. They do not become examples.", in_python=_DICT
+    ),
+]
 Support = Annotated[
     "SupportSet | None",
     Option(

@@ -103,7 +103,7 @@ def predict(
     columns = Columns(
         labeller.classes, support is None or bool(top or keep_known or html), top or 1
     )
-    warn_of_model(labeller.model.card, judges=columns.judged)
+    warn_of_model(labeller.model.card)
     unreadable: dict[int, str] = {}
     keep_known = keep_known or KEEP_KNOWN
     explained = labeller.explain(chain(*groups), unreadable, keep_known, columns.top)

@@ -11,7 +11,8 @@ from typing import NamedTuple, TypeVar
 ProgressCallback = Callable[[str, int, int], None]
 
 # Stages that are usually brief, and may recur. They are shown only while they last.
-ENCODING, SCORING, LABELLING = MINOR_STAGES = ("Encoding images", "Scoring episodes", "Labelling")
+MINOR_STAGES = ("Encoding images", "Scoring episodes", "Labelling", "Leaving examples out")
+ENCODING, SCORING, LABELLING, LEAVING_OUT = MINOR_STAGES
 
 
 Item = TypeVar("Item")

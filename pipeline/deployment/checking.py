@@ -1,39 +1,72 @@
-"""Scoring a gallery: on its own examples, each left out in turn, or on labelled queries."""
+"""Scoring a gallery: on its own examples, each group left out in turn, or on labelled queries."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
+from typing import NamedTuple
 
 from ...models.errors import InputError, listing
+from ..data.groups import Origin, knows_visits
 from ..data.progress import ProgressCallback
-from ..training.training_record import files_trained_on
+from ..training.training_record import trained_on, training_record
+from .class_files import Photographs, thumbnails
 from .gallery import LoadedGallery
-from .inference import UnknownScorer, Verdicts
+from .inference import Examples, Verdicts
 from .labelling import Labeller, batches, decoded
-from .photographs import Photographs, spelled_as
+from .leaving_out import (
+    BATCH,
+    Apart,
+    apart_from,
+    only_copies_joined,
+    scored_folds,
+    with_groups,
+)
+from .photographs import spelled_as
 
 log = logging.getLogger(__name__)
 
 TOP = 5
-_SCORING = "Scoring the gallery"
+
+
+class Asked(NamedTuple):
+    label: str
+    group: str
+    checksum: str
+
+
+Answers = Iterator[tuple[list[Asked], Verdicts]]  # a batch at a time
 
 
 @dataclass
 class Tally:
     """Counts of queries. Those of classes that the gallery lacks are strangers."""
 
+    is_grouped: bool  # whether they are known to be from other visits than their examples
     asked: Counter[str] = field(default_factory=Counter)
+    groups: Counter[tuple[str, str]] = field(default_factory=Counter)  # the same, in each group
     confused: Counter[tuple[str, str]] = field(default_factory=Counter)  # label, and prediction
     in_top: int = 0
     accepted: int = 0
     strangers: int = 0
     strangers_refused: int = 0
-    seen_images: int = 0  # files, among examples and queries, that the model trained on
+    seen_images: int = 0  # those that the model trained on
 
     @property
     def missed(self) -> Counter[str]:
         return Counter(label for label, _ in self.confused.elements())
+
+    @property
+    def interval(self) -> list[float]:
+        """Wilson's 95% limits of the accuracy, where a class's group is worth one photograph."""
+        asked, z = self.asked.total(), 1.96
+        worth = asked**2 / sum(size**2 for size in self.groups.values())
+        wrong = worth * self.confused.total() / asked
+        half = z * math.sqrt(wrong * (worth - wrong) / worth + z**2 / 4)
+        limits = ((worth - wrong + z**2 / 2 + side) / (worth + z**2) for side in (-half, half))
+        return [min(1, max(0, limit)) for limit in limits]
 
     def neediest(self, counts: dict[str, int]) -> list[str]:
         """Rank the classes with errors or one example by what another photograph would gain.
@@ -53,81 +86,122 @@ def check(
     gallery: LoadedGallery,
     queries: Photographs | None,
     keep_known: float,
+    no_groups: bool,
     progress: ProgressCallback,
 ) -> Tally:
     """Score a gallery on labelled queries or, if there are none, on its own examples."""
-    classes = gallery.labeller.classes
-    own = {checksum for each in gallery.checksums.values() for checksum in each}
-    files = set(own)
+    classes, card = gallery.labeller.classes, gallery.labeller.model.card
     if queries is None:
-        verdicts = leaving_one_out(gallery.labeller, progress)
+        is_grouped, answers = _on_examples(gallery, no_groups, progress)
     else:
-        queries = _usable(spelled_as(queries, classes), classes, own)
-        files |= {each.sha256 for given in queries.values() for each in given}
-        verdicts = _on_queries(gallery, queries, progress)
-    tally, places = Tally(), {name: place for place, name in enumerate(classes)}
-    for label, each in verdicts:
-        known = each.known(keep_known)
-        if label not in places:
-            tally.strangers += len(known)
-            tally.strangers_refused += int((~known).sum())
-            continue
-        ranked = each.probabilities.argsort(dim=1, descending=True, stable=True)[:, :TOP]
-        tally.asked[label] += len(known)
-        tally.confused.update((label, classes[p]) for p in ranked[:, 0] if classes[p] != label)
-        tally.in_top += int((ranked == places[label]).sum())
-        tally.accepted += int(known.sum())
-    tally.seen_images = files_trained_on(gallery.labeller.model.card, files)
+        is_grouped, answers = _on_queries(gallery.labeller, queries, no_groups, progress)
+    tally, places = Tally(is_grouped), {name: place for place, name in enumerate(classes)}
+    files = []
+    for asked, verdicts in answers:
+        known = verdicts.known(keep_known).tolist()
+        ranked = verdicts.probabilities.argsort(dim=1, descending=True, stable=True)[:, :TOP]
+        for (label, group, checksum), is_known, top in zip(
+            asked, known, ranked.tolist(), strict=True
+        ):
+            files.append(checksum)
+            if label not in places:
+                tally.strangers += 1
+                tally.strangers_refused += not is_known
+                continue
+            tally.asked[label] += 1
+            tally.groups[label, group or checksum] += 1
+            if top[0] != places[label]:
+                tally.confused[label, classes[top[0]]] += 1
+            tally.in_top += places[label] in top
+            tally.accepted += is_known
+    # An example is taken out of a whitening that was fitted on the gallery, before it is asked.
+    if queries is not None or not training_record(card).whitening_rate:
+        tally.seen_images = len(trained_on(card, files))
     if tally.seen_images:
-        message = "The model trained on %s of these %s files, so new photographs will score lower."
+        message = "The model trained on %s of the %s photographs, so new ones will score lower."
         log.warning(message, f"{tally.seen_images:,}", f"{len(files):,}")
     return tally
 
 
-def leaving_one_out(
-    labeller: Labeller, progress: ProgressCallback
-) -> Iterator[tuple[str, Verdicts]]:
-    """Score each example against the rest.
+def _on_examples(
+    gallery: LoadedGallery, no_groups: bool, progress: ProgressCallback
+) -> tuple[bool, Answers]:
+    """Score each group of examples against the rest, and say whether the groups are visits.
 
-    One example leaves every class at once. If only its own class shrank, that would give it away.
+    If most classes are one group each, only near-copies are left out together.
     """
-    if all(len(examples) == 1 for examples in labeller.examples.values()):
+    labeller, model = gallery.labeller, gallery.labeller.model
+    classes = list(map(with_groups, labeller.examples.values()))
+    is_grouped = knows_visits([Origin(*origin) for each in classes for origin in each.origins])
+    if no_groups or 2 * _divisible(classes) < sum(len(each) > 1 for each in classes):
+        classes, is_grouped = list(map(only_copies_joined, classes)), False
+    if not _divisible(classes):
         raise InputError(
-            "Each class has one example, so none can be left out. Give labelled photographs with "
-            "--queries, or add more examples."
+            "Each class has one example, or only near-copies of one, so none can be left out. Give "
+            "labelled photographs with --queries, or add more examples."
         )
-    rest, scorer = dict(labeller.examples), labeller.recogniser.scorer
-    rounds, device = max(map(len, rest.values())), labeller.model.network.device
-    for row in range(rounds):
-        asked = {name: each for name, each in labeller.examples.items() if len(each) > max(1, row)}
-        rest |= {name: each.without(row) for name, each in asked.items()}
-        scorer = UnknownScorer(labeller.model, list(rest.values()), scorer)
-        for label, each in asked.items():
-            yield label, scorer(each.features[row : row + 1].to(device))
-        progress(_SCORING, row + 1, rounds)
+
+    def answers() -> Answers:
+        for fold, scorer in scored_folds(model, classes, gallery.manifest.fit, progress):
+            asked = (
+                Asked(labeller.classes[c], classes[c].groups[row], classes[c].checksums[row])
+                for c, row in zip(fold.labels, fold.rows, strict=True)
+            )
+            for batch in fold.queries.split(BATCH):
+                yield list(islice(asked, len(batch))), scorer(batch.to(model.network.device))
+
+    return is_grouped, answers()
 
 
-def _usable(queries: Photographs, classes: list[str], own: set[str]) -> Photographs:
-    if not queries.keys() & classes:
-        raise InputError(
-            f"None of the queries' classes ({listing(queries, 3)}) is in the gallery "
-            f"({listing(classes, 3)}). Name them as the gallery does."
-        )
-    if strangers := sorted(queries.keys() - classes):
-        log.warning("Not in the gallery, so scored as strangers: %s.", listing(strangers))
-    if again := sum(each.sha256 in own for given in queries.values() for each in given):
-        message = (
-            "%s of the queries are the gallery's own examples, which makes the scores too high."
-        )
-        log.warning(message, f"{again:,}")
-    return queries
+def _divisible(classes: list[Examples]) -> int:
+    return sum(bool(each.group_numbers().any()) for each in classes)
 
 
 def _on_queries(
-    gallery: LoadedGallery, queries: Photographs, progress: ProgressCallback
-) -> Iterator[tuple[str, Verdicts]]:
-    model, recogniser = gallery.labeller.model, gallery.labeller.recogniser
-    for done, (label, given) in enumerate(queries.items(), 1):
-        images = decoded(model, ((each.name, each.seen_by(model)) for each in given))
-        yield from ((label, recogniser(pixels)) for _, pixels in batches(model, images))
-        progress(_SCORING, done, len(queries))
+    labeller: Labeller, queries: Photographs, no_groups: bool, progress: ProgressCallback
+) -> tuple[bool, Answers]:
+    """Score the queries that were not taken together with their class's examples.
+
+    If most of them were, it leaves out only the examples' near-copies.
+    """
+    model, examples = labeller.model, labeller.examples
+    queries = spelled_as(queries, examples)
+    if not (known := [label for label in queries if label in examples]):
+        raise InputError(
+            f"None of the queries' classes ({listing(queries, 3)}) is in the gallery "
+            f"({listing(examples, 3)}). Name them as the gallery does."
+        )
+    if strangers := sorted(queries.keys() - examples.keys()):
+        log.warning("Not in the gallery, so scored as strangers: %s.", listing(strangers))
+    small = thumbnails(model, [each for label in known for each in queries[label]], progress)
+    found: list[Apart] = []
+    for label in known:
+        origins, pictures = zip(*((e.origin, small[e]) for e in queries[label]), strict=True)
+        found += apart_from(examples[label], origins, pictures)
+    by_visit = not no_groups and 2 * sum(each.by_visit for each in found) >= len(found)
+    given = [(label, each) for label in known for each in queries[label]]
+    usable = [
+        (Asked(label, apart.group, each.sha256), each)
+        for (label, each), apart in zip(given, found, strict=True)
+        if (apart.by_visit if by_visit else apart.by_pixels)
+    ]
+    if not usable:
+        raise InputError(
+            "The queries are the gallery's own examples, or near-copies of them. Give other "
+            "photographs, or leave out --queries to score each example against the rest."
+        )
+    if left_out := len(given) - len(usable):
+        message = "%s of the queries are left out, as they are examples or were taken with them."
+        log.warning(message, f"{left_out:,}")
+    own = [Origin(*origin) for each in examples.values() for origin in each.origins]
+    is_grouped = by_visit and knows_visits(own) and knows_visits([e.origin for _, e in usable])
+    usable += [(Asked(label, "", e.sha256), e) for label in strangers for e in queries[label]]
+
+    def answers() -> Answers:
+        images, done = decoded(model, ((e.name, e.seen_by(model)) for _, e in usable)), 0
+        for _, pixels in batches(model, images):
+            rows = usable[done : (done := done + len(pixels))]
+            yield [asked for asked, _ in rows], labeller.recogniser(pixels)
+            progress("Scoring the gallery", done, len(usable))
+
+    return is_grouped, answers()

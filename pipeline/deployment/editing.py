@@ -1,10 +1,10 @@
-"""Building a gallery, and adding to and removing from it. A change is whole or it is not made."""
+"""Building a gallery, and changing it. A change is whole or it is not made."""
 
 import logging
 import re
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -14,9 +14,11 @@ from filelock import FileLock
 from ...models import VERSION
 from ...models.checkpoint import Model
 from ...models.errors import Damaged, InputError, listing, suggest
-from ...models.files import is_taken, new_folder, write_whole
-from ..data.names import class_name, folded
+from ...models.files import file_sha256, is_taken, new_folder, write_whole
+from ..data.names import as_text, class_name, folded
 from ..data.progress import ProgressCallback
+from .class_files import Row, read_rows, regrouped, with_examples, write_class
+from .encoder_model import fitted_model, is_plain
 from .gallery import (
     CLASSES,
     MANIFEST,
@@ -28,32 +30,27 @@ from .gallery import (
     class_file,
     is_gallery,
     read_class,
+    read_examples,
     read_manifest,
 )
-from .photographs import (
-    Kept,
-    Photograph,
-    Photographs,
-    Row,
-    encode_rows,
-    keep_pictures,
-    kept_photographs,
-    spelled_as,
-    stored_rows,
-    write_class,
-)
+from .inference import Examples
+from .leaving_out import FEWEST_PHOTOGRAPHS, fit_on_examples, fit_on_field
+from .photographs import Photographs, kept_photographs, spelled_as
 from .portable import delete_model, has_checksum, store_model
 
 log = logging.getLogger(__name__)
 
 LOCK = ".lock"
+_REFIT = 0.02  # the share of its examples that must change, before a large gallery is fitted again
 _OWN_PARTIAL = re.compile(r"\.(gallery\.json|[0-9a-f]{64}(\.arrow)?)\.[0-9a-f]{8}\.partial")
 
 
 class Change(NamedTuple):
     manifest: GalleryManifest
+    before: GalleryManifest | None = None
     encoded: int = 0
-    new_classes: Sequence[str] = ()
+    moved: int = 0  # examples, to another class
+    removed: int = 0
 
 
 def build(
@@ -63,12 +60,14 @@ def build(
     if is_gallery(folder):
         with _changing(folder) as before:
             change = _build(folder, source, model, given, before, progress)
-            _delete_unused(folder)
+            delete_unused(folder)
         return change
     if is_taken(folder):
         raise InputError(f"{folder} exists, and is not a gallery. Give a new folder.")
     with new_folder(folder) as partial:
-        return _build(partial, source, model, given, None, progress)
+        change = _build(partial, source, model, given, None, progress)
+        delete_unused(partial)
+    return change
 
 
 def _build(
@@ -79,59 +78,163 @@ def _build(
     before: GalleryManifest | None,
     progress: ProgressCallback,
 ) -> Change:
-    earlier = kept_photographs(folder) if before else {}
+    earlier = kept_photographs(folder, before.classes) if before else {}
     given = spelled_as(given, earlier)
     earlier = _without_relabelled(earlier, given)
     # A file that is given again comes before the gallery's copy of it, which may be smaller.
     merged = {name: [*given.get(name, []), *earlier.get(name, [])] for name in given | earlier}
     if len(merged) < 2:
         raise InputError(f"A gallery needs two classes or more, and was given {len(merged)}.")
-    is_same_model = before and before.model_digest == model.card.digest
-    stays = _keeping_only(folder, before.classes, earlier) if before and is_same_model else {}
-    classes, encoded = _with_examples(folder, model, stays, merged, progress)
+    stays, field = {}, before.field if before else {}
+    if before and before.model_digest == model.card.digest:
+        stays = _keeping_only(folder, before.classes, earlier)
+    classes, encoded = with_examples(folder, model, stays, merged, progress)
+    if is_plain(model.card):
+        model, whitened = fitted_model(
+            model, [*_examples(folder, classes).values()], source, progress
+        )
+        for name, examples in zip(classes, whitened, strict=True):
+            rows = zip(read_rows(folder, name, classes), examples.features, strict=True)
+            classes[name] = write_class(folder, [row._replace(features=f) for row, f in rows])
+    if before and before.model_digest != model.card.digest:
+        field, _ = with_examples(folder, model, {}, kept_photographs(folder, field), progress)
     manifest = GalleryManifest(
-        written_by=VERSION,
         revision=before.revision if before else 0,
         model=store_model(source, model, folder),
         model_digest=model.card.digest,
         classes=classes,
+        field=field,
     )
-    new = sorted(classes.keys() - before.classes.keys()) if before else []
     _note_kept(earlier, given)
-    return Change(_commit(folder, manifest, classes), encoded, new)
+    return Change(_commit(folder, manifest, classes, lambda _: model, progress), before, encoded)
 
 
 def add(reader: GalleryReader, given: Photographs, progress: ProgressCallback) -> Change:
-    """Add classes or examples, reading only the classes that are added to."""
+    """Add classes or examples, and encode only the files that are new."""
     folder = reader.folder
     with _changing(folder) as before:
         given = spelled_as(given, before.classes)
         model = reader.model(before)
-        classes, encoded = _with_examples(folder, model, before.classes, given, progress)
-        if not encoded:
-            return Change(before)
-        manifest = _commit(folder, before, classes)
+        classes, encoded = with_examples(folder, model, before.classes, given, progress)
+        if classes == before.classes:
+            return Change(before, before, encoded)
+        manifest = _commit(folder, before, classes, reader.model, progress)
         replaced = {before.classes[name].sha256 for name in given.keys() & before.classes.keys()}
-        for checksum in replaced - {stored.sha256 for stored in classes.values()}:
+        for checksum in replaced - {stored.sha256 for stored in manifest.files}:
             class_file(folder, checksum).unlink(missing_ok=True)
-    return Change(manifest, encoded, sorted(classes.keys() - before.classes.keys()))
+    return Change(manifest, before, encoded)
 
 
-def remove(folder: Path, names: Iterable[str]) -> Change:
-    """Remove classes with their examples, or none of them if one is not in the gallery."""
+def sync(
+    reader: GalleryReader,
+    given: Photographs,
+    check: Callable[[list[Row], int], None],
+    progress: ProgressCallback,
+) -> Change:
+    """Make a gallery hold just these examples. A file that has only moved is not encoded again.
+
+    `check` is first given the examples that would be lost, and the number of all of them.
+    """
+    folder = reader.folder
+    with _changing(folder) as before:
+        if len(given) < 2:
+            raise InputError(f"A gallery needs two classes or more, and was given {len(given)}.")
+        held = {name: read_rows(folder, name, before.classes) for name in before.classes}
+        rows = {row.sha256: row for own in held.values() for row in own}
+        wanted = {name: {e.sha256: e for e in reversed(own)} for name, own in given.items()}
+        files = {checksum for own in wanted.values() for checksum in own}
+        lost = [row for own in held.values() for row in own if row.sha256 not in files]
+        check(lost, sum(before.counts.values()))
+        stays, moved = {}, 0
+        for name, own in wanted.items():
+            was = {row.sha256: (row.name, row.origin) for row in held.get(name, [])}
+            now = {key: (own[key].name, own[key].origin) for key in own.keys() & rows.keys()}
+            moved += len(now.keys() - was.keys())
+            if now and now == was:
+                stays[name] = before.classes[name]
+            elif now:
+                kept = [rows[key]._replace(name=n, origin=o) for key, (n, o) in now.items()]
+                stays[name] = write_class(folder, regrouped(kept))
+        classes, encoded = with_examples(folder, reader.model(before), stays, given, progress)
+        if classes == before.classes and before.unfitted is not None:
+            return Change(before, before, encoded)
+        manifest = _commit(folder, before, classes, reader.model, progress)
+        delete_unused(folder)
+    return Change(manifest, before, encoded, moved, len(lost))
+
+
+def remove(reader: GalleryReader, names: Iterable[str], progress: ProgressCallback) -> Change:
+    """Remove classes and single examples, or nothing if one of them is not in the gallery."""
+    folder = reader.folder
     with _changing(folder) as before:
         spellings, classes = {folded(name): name for name in before.classes}, dict(before.classes)
+        files = []
         for name in names:
             found = name if name in before.classes else spellings.get(folded(class_name(name)))
             if found is None:
-                remedy = suggest(name, before.classes)
-                raise InputError(f"{folder} has no class {name!r}, so none is removed. {remedy}")
-            classes.pop(found, None)
+                files.append(name)
+            else:
+                classes.pop(found, None)
+        for name, rows in _without_files(folder, before, files).items():
+            if classes.pop(name, None) and rows:
+                classes[name] = write_class(folder, regrouped(rows))
         if len(classes) < 2:
             raise InputError("A gallery needs two classes or more. Add the new ones first.")
-        manifest = _commit(folder, before, classes)
-        _delete_unused(folder)
-    return Change(manifest)
+        manifest = _commit(folder, before, classes, reader.model, progress)
+        delete_unused(folder)
+    lost = sum(before.counts.values()) - sum(manifest.counts.values())
+    return Change(manifest, before, removed=lost)
+
+
+def _without_files(folder: Path, before: GalleryManifest, files: list[str]) -> dict[str, list[Row]]:
+    """Give the other examples of each class that has one of these files.
+
+    A file is found by its contents. If it is gone, it is found by the end of its stored name.
+    """
+    held = {name: read_rows(folder, name, before.classes) for name in before.classes if files}
+    rows, gone = [row for own in held.values() for row in own], set()
+    for name in files:
+        if (path := Path(name).expanduser()).is_file():
+            found = {file_sha256(path)} & {row.sha256 for row in rows}
+        else:
+            ending = f"/{as_text(path.as_posix()).removeprefix('/')}"
+            found = {row.sha256 for row in rows if f"/{row.name}".endswith(ending)}
+        if not found:
+            raise InputError(
+                f"{folder} has no class or example {name!r}, so none is removed. "
+                f"{suggest(name, before.classes)}"
+            )
+        if len(found) > 1:
+            alike = listing((row.name for row in rows if row.sha256 in found), 3)
+            raise InputError(f"{name!r} may be {alike}, so none is removed. Give the whole path.")
+        gone |= found
+    rest = {name: [row for row in own if row.sha256 not in gone] for name, own in held.items()}
+    return {name: own for name, own in rest.items() if len(own) < len(held[name])}
+
+
+def calibrate(reader: GalleryReader, given: Photographs, progress: ProgressCallback) -> Change:
+    """Fit a gallery's threshold and probabilities on these photographs, in place of any before.
+
+    They are stored, so that the fit can be made again when the gallery changes.
+    """
+    folder = reader.folder
+    with _changing(folder) as before:
+        given = spelled_as(given, before.classes)
+        if strangers := sorted(given.keys() - before.classes.keys()):
+            log.warning("Not in the gallery, so not used: %s.", listing(strangers))
+        known = {name: each for name, each in given.items() if name in before.classes}
+        model = reader.model(before)
+        field, encoded = with_examples(folder, model, {}, known, progress)
+        fit = fit_on_field(model, _examples(folder, before.classes), _examples(folder, field))
+        if fit is None:
+            raise InputError(
+                f"Calibrating takes at least {FEWEST_PHOTOGRAPHS} photographs of the gallery's "
+                "classes that are neither its examples nor near-copies of them. About 100 give a "
+                "steady threshold."
+            )
+        manifest = _written(folder, before, field=field, fit=fit, unfitted=0)
+        delete_unused(folder)
+    return Change(manifest, before, encoded)
 
 
 @contextmanager
@@ -144,100 +247,53 @@ def _changing(folder: Path) -> Iterator[GalleryManifest]:
         try:
             yield read_manifest(folder)
         except BaseException:
-            _delete_unused(folder)
+            delete_unused(folder)
             raise
 
 
-def _with_examples(
-    folder: Path,
-    model: Model,
-    before: Mapping[str, StoredClass],
-    given: Photographs,
-    progress: ProgressCallback,
-) -> tuple[dict[str, StoredClass], int]:
-    """Add the files that the classes lack. Return all the classes, and how many files were new."""
-    new = {
-        name: _lacking(folder, _rows(folder, name, before), each) for name, each in given.items()
-    }
-    everything = [each for added in new.values() for each in added]
-    kept = keep_pictures(folder, model, everything, progress)
-    _warn_of_shared_files(folder, before, new, kept)
-    classes, done = dict(before), 0
-    for name, added in new.items():
-        if added:
-            progress("Encoding the examples", done, len(everything))
-            rows = _rows(folder, name, before) + encode_rows(model, added, kept)
-            rows = list({row.sha256: row for row in rows}.values())
-            classes[name], done = write_class(folder, rows), done + len(added)
-    return classes, done
-
-
-def _rows(folder: Path, name: str, classes: Mapping[str, StoredClass]) -> list[Row]:
-    return stored_rows(read_class(folder, name, classes[name])) if name in classes else []
-
-
-def _lacking(folder: Path, rows: list[Row], given: list[Photograph]) -> list[Photograph]:
-    """Pick the files that a class lacks, has with another box, or has lost its copy of.
-
-    A file that is given without a box keeps the one that it had.
-    """
-    stored = {row.sha256: row for row in rows}
-    boxes = {row.sha256: row.box for row in rows}
-    boxes |= {each.sha256: each.box for each in reversed(given) if each.box}
-    found: dict[str, Photograph] = {}
-    for each in given:
-        row, box = stored.get(each.sha256), boxes.get(each.sha256)
-        has_copy = row and (each.is_kept or (folder / PICTURES / row.picture).is_file())
-        if not row or row.box != box or not has_copy:
-            found.setdefault(each.sha256 or each.name, each._replace(box=box))
-    return list(found.values())
-
-
-def _warn_of_shared_files(
-    folder: Path,
-    before: Mapping[str, StoredClass],
-    new: Photographs,
-    kept: Mapping[Photograph, Kept],
-) -> None:
-    labels, names = defaultdict(set), {}
-    # The other classes are read only if a picture shows that one of them may have the file.
-    if any(each.was_there for each in kept.values()):
-        for label, stored in before.items():
-            for checksum in read_class(folder, label, stored)["sha256"].to_pylist():
-                labels[checksum].add(label)
-    for label, added in new.items():
-        for each in added:
-            labels[each.sha256].add(label)
-            names[each.sha256] = each.name
-    shared = [(name, sorted(labels[sha])) for sha, name in names.items() if len(labels[sha]) > 1]
-    if shared:
-        found = listing((f"{name} ({listing(map(repr, each), 3)})" for name, each in shared), 3)
-        log.warning(
-            "These files are examples of more than one class, which confuses them: %s. To correct "
-            "one, give it to `gallery build` under its right class alone.",
-            found,
-        )
-
-
 def _commit(
-    folder: Path, before: GalleryManifest, classes: Mapping[str, StoredClass]
+    folder: Path,
+    before: GalleryManifest,
+    classes: Mapping[str, StoredClass],
+    model_of: Callable[[GalleryManifest], Model],
+    progress: ProgressCallback,
 ) -> GalleryManifest:
-    changes = {"revision": before.revision + 1, "classes": dict(sorted(classes.items()))}
-    manifest = before.model_copy(update=changes | {"written_by": VERSION})
+    """Give a gallery these classes, and fit its threshold again unless very little has changed."""
+    classes = dict(sorted(classes.items()))
+    field = {name: stored for name, stored in before.field.items() if name in classes}
+    changed = {name: each.examples for name, each in before.classes.items() ^ classes.items()}
+    fit, unfitted = before.fit, (before.unfitted or 0) + sum(changed.values())
+    if before.unfitted is None or unfitted >= _REFIT * sum(before.counts.values()):
+        with suppress(Damaged):  # so that damaged classes can be removed, one after another
+            model, examples = model_of(before), _examples(folder, classes)
+            fit = fit_on_field(model, examples, _examples(folder, field))
+            if before.field and not fit:
+                log.warning("Too few of the photographs that calibrated it still apply.")
+            fit, unfitted = fit or fit_on_examples(model, [*examples.values()], progress), 0
+    return _written(folder, before, classes=classes, field=field, fit=fit, unfitted=unfitted)
+
+
+def _examples(folder: Path, classes: Mapping[str, StoredClass]) -> dict[str, Examples]:
+    return {name: read_examples(folder, name, stored) for name, stored in classes.items()}
+
+
+def _written(folder: Path, before: GalleryManifest, **changes: object) -> GalleryManifest:
+    changes |= {"written_by": VERSION, "revision": before.revision + 1}
+    manifest = GalleryManifest.model_validate(before.model_dump(exclude={"version"}) | changes)
     write_whole({folder / MANIFEST: manifest.model_dump_json(indent=1).encode()})
     return manifest
 
 
-def _delete_unused(folder: Path) -> None:
+def delete_unused(folder: Path) -> None:
     """Delete what the manifest does not name, such as a killed writer's files.
 
     A file that is not named for its own checksum is the user's, or was edited, and stays.
     """
     manifest = read_manifest(folder)
-    used = {class_file(folder, each.sha256) for each in manifest.classes.values()}
+    used = {class_file(folder, each.sha256) for each in manifest.files}
     unused = set(folder.glob(f"{CLASSES}/*.arrow")) - used
     with suppress(Damaged):  # then it is not known which pictures are in use
-        batches = (read_class(folder, *each) for each in manifest.classes.items())
+        batches = (read_class(folder, "", each) for each in manifest.files)
         pictures = {name for batch in batches for name in batch["picture"].to_pylist()}
         unused |= {
             path
@@ -280,8 +336,8 @@ def _keeping_only(
     found = {name: classes[name] for name in kept}
     for name, photographs in kept.items():
         if len(checksums := {each.sha256 for each in photographs}) < classes[name].examples:
-            rows = stored_rows(read_class(folder, name, classes[name]))
-            found[name] = write_class(folder, [row for row in rows if row.sha256 in checksums])
+            rows = [row for row in read_rows(folder, name, classes) if row.sha256 in checksums]
+            found[name] = write_class(folder, regrouped(rows))
     return found
 
 
@@ -289,8 +345,8 @@ def _note_kept(earlier: Photographs, given: Photographs) -> None:
     checksums = {each.sha256 for photographs in given.values() for each in photographs}
     if kept := [name for name, own in earlier.items() for e in own if e.sha256 not in checksums]:
         log.warning(
-            "The gallery keeps %s of its examples that were not given, in %s. To lose them, remove "
-            "their class, or build into a new folder.",
+            "The gallery keeps %s of its examples that were not given, in %s. To lose them, run "
+            "`gallery sync`.",
             f"{len(kept):,}",
             listing(map(repr, dict.fromkeys(kept)), 3),
         )

@@ -25,19 +25,19 @@ from ...models.errors import InputError
 from ...models.files import is_taken, new_folder, parse_versioned, write_whole
 from ...models.method_files import describe_failure
 from ...models.registry import find_method
+from ..data.groups import Origin
 from ..environment import library_settings
-from .editing import LOCK, _delete_unused
+from .class_files import Row, read_rows, write_class
+from .editing import LOCK, delete_unused
 from .gallery import (
     MANIFEST,
     MODEL,
     GalleryManifest,
     GalleryReader,
     is_gallery,
-    read_class,
     read_manifest,
 )
 from .model_card import PromotionRecord, gallery_card, model_card
-from .photographs import Row, stored_rows, write_class
 from .portable import copy_model, store_model, stored_model_card
 
 # MLflow decides on import whether to send telemetry.
@@ -181,14 +181,14 @@ def _update(target: Path, copy: Path) -> None:
             if file.is_file():
                 write_whole({target / file.relative_to(copy): file.read_bytes()})
         write_whole(last)
-        _delete_unused(target)
+        delete_unused(target)
 
 
 def _gallery_card(folder: Path) -> bytes:
     copied = GalleryReader(folder, CPU).read()
     card, manifest = copied.labeller.model.card, copied.manifest
     text = stored_model_card(folder / MODEL / manifest.model, card) or model_card(card, None)
-    return gallery_card(manifest.counts, card, text).encode()
+    return gallery_card(manifest.counts, text).encode()
 
 
 def export_model(source: Path, target: Path) -> None:
@@ -348,8 +348,8 @@ def _copy_gallery(reader: GalleryReader, target: Path, pictures: bool) -> None:
     can_change = os.access(folder, os.W_OK) and not (folder / "MLmodel").exists()
     with FileLock(folder / LOCK) if can_change else nullcontext():
         manifest, classes = read_manifest(folder), {}
-        for label, stored in manifest.classes.items():
-            rows = _renamed(label, stored_rows(read_class(folder, label, stored)))
+        for label in manifest.classes:
+            rows = _anonymous(label, read_rows(folder, label, manifest.classes))
             if not pictures:
                 rows = [row._replace(thumbnail=b"") for row in rows]
             elif not all(row.thumbnail for row in rows):
@@ -359,16 +359,21 @@ def _copy_gallery(reader: GalleryReader, target: Path, pictures: bool) -> None:
                 )
             classes[label] = write_class(target, rows)
         model = store_model(folder / MODEL / manifest.model, reader.model(manifest), target)
-    changes = {"written_by": VERSION, "model": model, "classes": classes}
+    changes = {"written_by": VERSION, "model": model, "classes": classes, "field": {}}
     copied = GalleryManifest.model_validate(manifest.model_dump(exclude={"version"}) | changes)
     write_whole({target / MANIFEST: copied.model_dump_json(indent=1).encode()})
 
 
-def _renamed(label: str, rows: list[Row]) -> list[Row]:
-    """Name each example CLASS/FILE. Files of the same name also get the start of their SHA-256."""
-    names = [f"{label}/{row.name.rpartition('/')[2]}" for row in rows]
+def _anonymous(label: str, rows: list[Row]) -> list[Row]:
+    """Name each example CLASS/FILE, and hide where and when it was taken.
+
+    Files of the same name also get the start of their SHA-256.
+    """
+    names, found = [f"{label}/{row.name.rpartition('/')[2]}" for row in rows], []
     counts = Counter(names)
-    return [
-        row._replace(name=name if counts[name] == 1 else f"{name} ({row.sha256[:12]})")
-        for name, row in zip(names, rows, strict=True)
-    ]
+    for name, row in zip(names, rows, strict=True):
+        group = row.group and str(min(each.sha256 for each in rows if each.group == row.group))
+        origin = Origin((group or row.sha256) if any(row.origin) else None)
+        unique = name if counts[name] == 1 else f"{name} ({row.sha256[:12]})"
+        found.append(row._replace(name=unique, origin=origin, group=group))
+    return found

@@ -13,6 +13,7 @@ import pyarrow as pa
 import torch
 from pydantic import BaseModel, Field
 
+from ...models.calibration import GalleryFit
 from ...models.checkpoint import CARD, ENCODER, Model, load_model
 from ...models.errors import Damaged, InputError
 from ...models.files import parse_versioned
@@ -38,6 +39,9 @@ class GalleryManifest(BaseModel, frozen=True):
     model: Checksum  # of its model.json
     model_digest: str  # models that agree in it give the same features
     classes: dict[str, StoredClass] = Field(min_length=2)
+    field: dict[str, StoredClass] = {}  # what `calibrate` was given, which are not examples
+    fit: GalleryFit | None = None  # None if there are too few photographs
+    unfitted: int | None = None  # examples that changed since the fit; None if it was never tried
 
     @property
     def contents(self) -> str:
@@ -49,6 +53,10 @@ class GalleryManifest(BaseModel, frozen=True):
     def counts(self) -> dict[str, int]:
         return {name: stored.examples for name, stored in self.classes.items()}
 
+    @property
+    def files(self) -> list[StoredClass]:
+        return [*self.classes.values(), *self.field.values()]
+
 
 @dataclass(frozen=True)
 class LoadedGallery:
@@ -56,7 +64,6 @@ class LoadedGallery:
 
     manifest: GalleryManifest
     labeller: Labeller
-    checksums: dict[str, list[str]]  # of each class's files
 
 
 def is_gallery(folder: Path) -> bool:
@@ -93,13 +100,21 @@ def stored_features(rows: pa.RecordBatch) -> torch.Tensor:
     return torch.tensor(rows["features"].to_numpy_ndarray()).permute(0, 3, 1, 2)
 
 
+def read_examples(folder: Path, name: str, stored: StoredClass) -> Examples:
+    rows = read_class(folder, name, stored)
+    columns = rows.drop_columns("features").to_pydict()  # version 1 has no origins or groups
+    origins = [tuple(each.values()) for each in columns.get("origin", [])]
+    given = (columns["name"], columns["thumbnail"], columns["sha256"])
+    return Examples(stored_features(rows), *given, origins, columns.get("group", ()))
+
+
 class GalleryReader:
     """A reader that keeps what it has read, so that reading again costs only what has changed."""
 
     def __init__(self, folder: Path, device: torch.device) -> None:
         self.folder, self._device = folder, device
         self._models: dict[str, Model] = {}
-        self._classes: dict[tuple[str, str], tuple[Examples, list[str]]] = {}
+        self._classes: dict[tuple[str, str], Examples] = {}
         self._labeller: Labeller | None = None
 
     def model(self, manifest: GalleryManifest) -> Model:
@@ -124,12 +139,8 @@ class GalleryReader:
         for name, stored in manifest.classes.items():
             keys.append(key := (name, stored.sha256))
             if key not in self._classes:
-                rows = read_class(self.folder, name, stored)
-                names, pictures = rows["name"].to_pylist(), rows["thumbnail"].to_pylist()
-                examples = Examples(stored_features(rows), names, pictures)
-                self._classes[key] = examples, rows["sha256"].to_pylist()
-        self._classes = classes = {key: self._classes[key] for key in keys}
-        by_name = {name: examples for (name, _), (examples, _) in classes.items()}
-        self._labeller = Labeller(model, by_name, self._labeller)
-        checksums = {name: files for (name, _), (_, files) in classes.items()}
-        return LoadedGallery(manifest, self._labeller, checksums)
+                self._classes[key] = read_examples(self.folder, name, stored)
+        self._classes = {key: self._classes[key] for key in keys}
+        by_name = {name: examples for (name, _), examples in self._classes.items()}
+        self._labeller = Labeller(model, by_name, self._labeller, manifest.fit)
+        return LoadedGallery(manifest, self._labeller)

@@ -17,7 +17,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ...models.calibration import LEVELS, Calibration, EmbeddingScores, SizeCorrection
+from ...models.calibration import (
+    NORMAL,
+    Calibration,
+    EmbeddingScores,
+    GalleryFit,
+    SizeCorrection,
+    rough_calibration,
+    with_tails,
+)
 from ...models.checkpoint import Model
 from ...models.errors import FewsweepError
 from ...models.heads.base import Head, Support
@@ -28,11 +36,12 @@ from ...models.methods.prototypes import CosinePrototypeHead
 _BLOCK = 64
 # Subsets are prepared once while they hold at most this many times the support set's examples.
 _MAX_REPEATS = 4
-_NORMAL = np.array([statistics.NormalDist().inv_cdf(level) for level in LEVELS])
-_MEDIAN = LEVELS.index(0.5)
 # Standard deviations. The tails go on this far, so that strangers still differ from each other.
 _FARTHEST = 8.0
 _AGREEMENT, _LENGTH = 0.5, 0.25
+
+# Plain forms of `groups.Origin`, whose file an export lacks.
+Origins = Sequence[tuple[str | None, str | None, float | None]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +51,10 @@ class Examples:
     features: Tensor  # [examples, channels, h, w]
     names: Sequence[str] = ()
     pictures: Sequence[ImageSource] = ()  # to show them by
+    # Only a gallery knows the rest.
+    checksums: Sequence[str] = ()
+    origins: Origins = ()
+    groups: Sequence[str] = ()  # "" for one that is alone
 
     def __len__(self) -> int:
         return len(self.features)
@@ -50,13 +63,16 @@ class Examples:
     def embeddings(self) -> Tensor:
         return embeddings(self.features)
 
-    def without(self, row: int) -> "Examples":
-        return Examples(torch.cat([self.features[:row], self.features[row + 1 :]]))
+    def group_numbers(self) -> Tensor:
+        """Number each example's group by the place of its first example."""
+        first: dict[object, int] = {}
+        names = self.groups or [""] * len(self)
+        return torch.tensor([first.setdefault(name or n, n) for n, name in enumerate(names)])
 
 
 class Verdicts(NamedTuple):
     probabilities: Tensor  # [queries, way]
-    familiarity: Tensor  # [queries]: 1 for all, if the model has no calibration
+    familiarity: Tensor  # [queries]
 
     def known(self, keep_known: float) -> Tensor:
         return self.familiarity >= 1 - keep_known
@@ -69,11 +85,15 @@ class Recogniser(nn.Module):
     """
 
     def __init__(
-        self, model: Model, classes: Sequence[Examples], earlier: "Recogniser | None" = None
+        self,
+        model: Model,
+        classes: Sequence[Examples],
+        earlier: "Recogniser | None" = None,
+        fit: GalleryFit | None = None,
     ) -> None:
         super().__init__()
         self.model, self.network = model, model.network
-        self.scorer: UnknownScorer = UnknownScorer(model, classes, earlier and earlier.scorer)
+        self.scorer: UnknownScorer = UnknownScorer(model, classes, earlier and earlier.scorer, fit)
         # A fine-tuned backbone is assembled on first use, which must not be during a trace.
         self._backbone = self.network.pretrained and self.network.pretrained.backbone
         self.eval()
@@ -95,35 +115,60 @@ def embeddings(features: Tensor) -> Tensor:
     return F.normalize(features.mean((2, 3)))
 
 
+def calibration_for(model: Model, classes: Sequence[Examples]) -> Calibration:
+    """Give the model's calibration or, if it has none, a rough one from the examples."""
+    return model.card.calibration or rough_calibration(agreement(classes))
+
+
+def agreement(classes: Sequence[Examples]) -> float:
+    """Estimate the cosine between two photographs of one class that were not taken together.
+
+    If no class has two such, take the cosine between neighbouring classes, which is lower.
+    """
+    within = []
+    for each in classes:
+        numbers = each.group_numbers()
+        if (apart := numbers[:, None] != numbers).any():
+            within.append((each.embeddings @ each.embeddings.T).cpu()[apart].mean().item())
+    if within:
+        return statistics.fmean(within)
+    means = torch.stack([each.embeddings.mean(0) for each in classes])
+    return (means @ means.T).fill_diagonal_(-1).amax(1).mean().item()
+
+
 class UnknownScorer:
     """The part of a `Recogniser` after its encoder, for features that are at hand already."""
 
     @torch.no_grad()
     def __init__(
-        self, model: Model, classes: Sequence[Examples], earlier: "UnknownScorer | None" = None
+        self,
+        model: Model,
+        classes: Sequence[Examples],
+        earlier: "UnknownScorer | None" = None,
+        fit: GalleryFit | None = None,
     ) -> None:
-        self._model, calibration = model, model.card.calibration
+        self._model, calibration = model, calibration_for(model, classes)
         head, device = model.network.head, model.network.device
-        before: Sequence[object] = (
-            earlier._scorers if earlier and earlier._model is model else [None]
-        )
+        is_alike = earlier and earlier._model is model and model.card.calibration
+        before: Sequence[object] = earlier._scorers if earlier and is_alike else [None]
         counts = [len(each) for each in classes]
         shots: float = min(counts)
         self._scorers: list[_CorrectedScorer | _SubsetScorer]  # familiarity reads the last
-        if calibration and calibration.correction:
+        if calibration.correction:
             self._scorers = [
                 _CorrectedScorer(head, calibration.correction, classes, device, before[0])
             ]
             shots = statistics.geometric_mean(counts)
         else:
             self._scorers = [_SubsetScorer(head, classes, device)]
-        if calibration and (rule := calibration.rule).scores != "head":
+        self._rule = rule = calibration.rule
+        if rule.scores != "head":
             other = EMBEDDING_HEADS[rule.scores]
             self._scorers.append(
                 _CorrectedScorer(other, rule.correction, classes, device, before[-1])
             )
-        self._temperature = model.card.temperature_at(shots)
-        self._familiarity = _Familiarity(calibration, counts) if calibration else None
+        self._temperature = (fit and fit.temperature) or model.card.temperature_at(shots)
+        self._familiarity = _Familiarity(calibration, counts, fit)
 
     @torch.no_grad()
     def __call__(self, features: Tensor) -> Verdicts:
@@ -131,9 +176,17 @@ class UnknownScorer:
         if not torch.compiler.is_exporting() and not logits[0].isfinite().all():
             raise FewsweepError("The model's scores are not finite numbers.")
         chances = (logits[0] / self._temperature).softmax(1)
-        if self._familiarity is None:
-            return Verdicts(chances, torch.ones_like(chances[:, 0]))
-        return Verdicts(chances, self._familiarity(logits[-1]))
+        return Verdicts(chances, self._familiarity(self._rule.evidence(logits[-1])))
+
+    @torch.no_grad()
+    def logits(self, features: Tensor) -> Tensor:
+        """Give the classes' scores before their temperature: [queries, way]."""
+        return self._scorers[0](features).cpu()
+
+    @torch.no_grad()
+    def rule_logits(self, features: Tensor) -> Tensor:
+        """Give the scores that familiarity is read from: [queries, way]."""
+        return self._scorers[-1](features).cpu()
 
 
 class _Familiarity:
@@ -142,25 +195,19 @@ class _Familiarity:
     A known photograph is taken to be equally likely to be of any of the classes.
     """
 
-    def __init__(self, calibration: Calibration, counts: Sequence[int]) -> None:
-        self._rule = calibration.rule
-        sizes = Counter(self._rule.correction.parts(count)[1] for count in counts)
+    def __init__(
+        self, calibration: Calibration, counts: Sequence[int], fit: GalleryFit | None
+    ) -> None:
+        sizes, deviates = Counter(counts), fit.deviates if fit else NORMAL
         self._shares = torch.tensor(list(sizes.values())).double() / len(counts)
-        quantiles = []
-        for size in sizes:
-            known = calibration.known_quantiles(len(counts), size)
-            slopes = (known[[0, -1]] - known[_MEDIAN]) / np.abs(_NORMAL[[0, -1]])
-            low, high = known[_MEDIAN] + _FARTHEST * slopes
-            quantiles.append([low, *known, high])
+        known = (calibration.evidence_at(deviates, len(counts), size) for size in sizes)
         # Between each quantile and the next, a ramp climbs to the next one's normal deviate.
-        edges = torch.tensor(quantiles, dtype=torch.float64)
+        edges = torch.from_numpy(np.stack([with_tails(each, _FARTHEST) for each in known]))
         self._tops, self._widths = edges[:, 1:], edges.diff().clamp_min(1e-30)
-        self._rises = torch.from_numpy(np.diff([-_FARTHEST, *_NORMAL, _FARTHEST]))
+        self._rises = torch.from_numpy(np.diff([-_FARTHEST, *NORMAL, _FARTHEST]))
 
-    def __call__(self, logits: Tensor) -> Tensor:
-        """Give each query's familiarity, from the corrected logits [queries, way] of its rule."""
-        evidence = self._rule.evidence(logits)[:, None, None]
-        climbed = 1 - ((self._tops - evidence) / self._widths).clamp(0, 1)
+    def __call__(self, evidence: Tensor) -> Tensor:
+        climbed = 1 - ((self._tops - evidence[:, None, None]) / self._widths).clamp(0, 1)
         return torch.special.ndtr(climbed @ self._rises - _FARTHEST) @ self._shares
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...models.calibration import KEEP_KNOWN
+from ...models.calibration import KEEP_KNOWN, GalleryFit
 from ...models.checkpoint import Model
 from ...models.errors import InputError, listing
 from ...models.images import ImageSource, Pixels, UnreadableImage, decode, image_name
@@ -41,14 +41,18 @@ class Labeller:
     """A `Recogniser` with the names of its classes and examples, which labels image files."""
 
     def __init__(
-        self, model: Model, examples: Mapping[str, Examples], earlier: "Labeller | None" = None
+        self,
+        model: Model,
+        examples: Mapping[str, Examples],
+        earlier: "Labeller | None" = None,
+        fit: GalleryFit | None = None,
     ) -> None:
         """Take classes of any sizes. Work on those that `earlier` had too is taken over."""
         self.model, self.classes = model, sorted(examples)
         self.examples = {name: examples[name] for name in self.classes}
         classes, device = list(self.examples.values()), model.network.device
         before = earlier.recogniser if earlier else None
-        self.recogniser: Recogniser = Recogniser(model, classes, before)
+        self.recogniser: Recogniser = Recogniser(model, classes, before, fit)
         self._names = [name for each in classes for name in each.names]
         self._starts = dict(zip(self.classes, accumulate([0, *map(len, classes)]), strict=False))
         self._embeddings = torch.cat([each.embeddings for each in classes]).to(device)

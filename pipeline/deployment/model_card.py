@@ -94,6 +94,13 @@ def model_card(card: Card, record: PromotionRecord | None) -> str:
         "images of new classes from one or more examples of each.",
         "",
     ]
+    if not training.history:
+        lines.append(
+            "It had no search, and has no score: its whitening and calibration were fitted on a "
+            "gallery's examples. `fewsweep gallery check` scores that gallery. The encoder's own "
+            "licence applies to its files."
+        )
+        return "\n".join(lines) + "\n"
     if training.refit_of:
         lines += [
             f"It is a refit of the model {_code(training.refit_of[:12])}: the same settings, "
@@ -138,13 +145,12 @@ def model_card(card: Card, record: PromotionRecord | None) -> str:
     return "\n".join(lines) + "\n"
 
 
-def gallery_card(counts: Mapping[str, int], card: Card, of_its_model: str) -> str:
+def gallery_card(counts: Mapping[str, int], of_its_model: str) -> str:
     """Describe a gallery in Markdown, above the card of its model."""
-    judges = "says whether it is known" if card.calibration else "calls every image known"
     return (
         f"A gallery, made by fewsweep, of {sum(counts.values()):,} examples in "
-        f"{_classes(list(counts))}. It labels an image as one of them, and {judges}. Its model's "
-        f"card follows.\n\n{of_its_model}"
+        f"{_classes(list(counts))}. It labels an image as one of them, and says whether it is "
+        f"known. Its model's card follows.\n\n{of_its_model}"
     )
 
 

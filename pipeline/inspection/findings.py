@@ -26,7 +26,7 @@ from ..data.progress import ProgressCallback
 from ..training.config import warn_of_encoders
 from ..training.encoder_store import EncoderStore
 from ..training.scoring import encode
-from ..training.training_record import files_trained_on
+from ..training.training_record import trained_on
 from .near_copies import grey_pictures, near_copies
 from .wrong_labels import LabelFit, fit_labels
 
@@ -74,7 +74,7 @@ class Embedder:
         if self.network.pretrained and not self.card:
             warn_of_encoders(pack, [self.network.pretrained.identity])
         checksums = (checksum for split in SPLITS for checksum in file_checksums(pack, split))
-        if self.card and (seen := files_trained_on(self.card, checksums)):
+        if self.card and (seen := len(trained_on(self.card, checksums))):
             message = "The model trained on %s of these images, and may have learned wrong labels."
             log.warning(message, f"{seen:,}")
         return torch.cat([rows for s in SPLITS for rows in self._shards(pack, s, cache, progress)])

@@ -192,7 +192,6 @@ class PredictionsPage:
             labelled=self._labelled,
             unknown=self._unknown,
             keep_known=self._keep_known,
-            is_calibrated=bool(self._labeller.model.card.calibration),
             problem=problem,
             examples=examples,
             pictures={key: thumbnail(each) for key, each in pictures.items() if _is_kept(each)},

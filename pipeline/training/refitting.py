@@ -18,7 +18,7 @@ from ..data.storage import LocalFolder
 from .config import TrialConfig
 from .scores import best_evaluation
 from .trainer import build_trainer
-from .training_record import files_trained_on, training_record
+from .training_record import trained_on, training_record
 
 _FEWEST_SAVES = 8
 
@@ -108,9 +108,7 @@ def _require_same_classes(original: Card, merged: Pack) -> None:
     present = set(map(folded, merged.manifest.splits["train"].classes))
     trained = training_record(original).train_classes
     absent = sum(folded(name) not in present for name in trained)
-    if absent > len(trained) / 2 and not files_trained_on(
-        original, file_checksums(merged, "train")
-    ):
+    if absent > len(trained) / 2 and not trained_on(original, file_checksums(merged, "train")):
         raise InputError(
             f"{merged.folder} lacks {absent} of the {len(trained)} classes that the model trained "
             "on, so the model's scores and calibration would not hold for a refit. Give a pack "

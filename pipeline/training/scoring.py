@@ -35,7 +35,7 @@ _CPU_BYTES = 1 << 30
 _KEPT_LOGITS = 1 << 18  # for calibration
 
 
-def fit_temperature(logits: Tensor, labels: Tensor) -> float:
+def fit_temperature(logits: Tensor, labels: Tensor, smoothing: float = _SMOOTHING) -> float:
     """Find the T at which softmax(logits / T) has the least cross-entropy. Logits are [n, way].
 
     The loss is convex in 1 / T, so the sign of its slope is bisected.
@@ -43,7 +43,7 @@ def fit_temperature(logits: Tensor, labels: Tensor) -> float:
     centred = logits - logits.mean(1, keepdim=True)
     if not (spread := centred.std().item()):
         return 1.0
-    wanted = (1 - _SMOOTHING) * centred.gather(1, labels[:, None]).mean() / spread
+    wanted = (1 - smoothing) * centred.gather(1, labels[:, None]).mean() / spread
     columns = (centred / spread).T.contiguous()  # a softmax over a short last axis is slow
     low, high = -_RANGE, _RANGE
     for _ in range(_HALVINGS):

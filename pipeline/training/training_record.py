@@ -39,6 +39,7 @@ class TrainingRecord(BaseModel):
     val_images: str = ""
     refit_of: str | None = None  # the digest of the model whose `history` this is
     scored_on: str | None = None  # the digest of that model's pack
+    whitening_rate: float = 0  # from `fit_whitening`, if it was fitted on a gallery's examples
 
     @cached_property
     def task(self) -> Task:
@@ -77,8 +78,12 @@ class Overlap(NamedTuple):
 
 
 def fingerprints(pack: Pack, split: Split) -> str:
+    return fingerprints_of(file_checksums(pack, split))
+
+
+def fingerprints_of(checksums: Iterable[str]) -> str:
     """Join the first bytes of each file's SHA-256, in base64."""
-    return base64.b64encode(b"".join(_starts(file_checksums(pack, split)))).decode()
+    return base64.b64encode(b"".join(_starts(checksums))).decode()
 
 
 def overlap(card: Card, pack: Pack, split: Split) -> Overlap:
@@ -95,11 +100,11 @@ def overlap(card: Card, pack: Pack, split: Split) -> Overlap:
     )
 
 
-def files_trained_on(card: Card, checksums: Iterable[str]) -> int:
-    """Count the files, given by their checksums, that a model has learned from."""
+def trained_on(card: Card, checksums: Iterable[str]) -> set[str]:
+    """Pick the files, given by their checksums, that a model has learned from."""
     record = training_record(card)
     files = _read(record.train_images if record.learned else "")
-    return sum(start in files for start in _starts(checksums))
+    return {checksum for checksum in checksums if bytes.fromhex(checksum)[:_BYTES] in files}
 
 
 def _read(fingerprints: str) -> set[bytes]:

@@ -46,11 +46,8 @@ def test_changes_encode_only_what_is_new_and_end_as_one_build_would(
     whole = Gallery.build(calibrated_model, same, "whole")
     expected = fewsweep.load_model(calibrated_model).with_support(same).predict_many(species[5])
     np.testing.assert_allclose(scores("g", species[5]), scores(whole, species[5]), atol=1e-4)
-    np.testing.assert_allclose(
-        scores(whole, species[5]),
-        [[*p.scores.values(), p.familiarity] for p in expected],
-        atol=1e-4,
-    )
+    probabilities = [list(each.scores.values()) for each in expected]
+    np.testing.assert_allclose(scores(whole, species[5])[:, :-1], probabilities, atol=1e-4)
 
 
 def test_a_copy_takes_a_newer_model_without_the_files_or_the_old_model(
@@ -103,7 +100,14 @@ def test_it_reads_the_layouts_that_pack_does(cli, calibrated_model, species, lay
     [
         ("gallery add g bad", "bad/d/1.jpg (not in a format that can be read), bad/e/2.jpg"),
         ("gallery add g missing", "does not exist"),
-        ("gallery add g examples/c", "no class folders"),
+        ("gallery sync g bad --force", "bad/d/1.jpg"),
+        ("gallery sync g missing", "does not exist"),
+        ("gallery sync g examples/c", "no class folders"),
+        ("gallery calibrate g examples", "at least 10 photographs"),
+        ("gallery check g --queries examples", "the gallery's own examples"),
+        ("gallery remove g 00.png", "Give the whole path"),
+        ("gallery build MODEL examples new --size 64", "a size of its own"),
+        ("gallery build hf:any/name examples new --pack p", "Leave --pack out"),
         ("gallery add examples examples", "is not a gallery"),
         ("gallery remove g a cc", "none is removed. Did you mean 'c'?"),
         ("gallery remove g a b", "two classes or more"),
@@ -194,7 +198,7 @@ def test_writers_lose_nothing_of_each_others(gallery, species):
     assert Gallery.open("g").counts == {"a": 1, "b": 2, "c": 8} | {f"new {n}": 8 for n in range(4)}
 
 
-# For each step that changes the disk, a child adds to a copy and is killed just before that step.
+# For each step that changes the disk, a child changes a copy and is killed just before that step.
 KILLING = """
 import itertools, os, shutil, signal, sys, torch
 import fewsweep
@@ -209,7 +213,7 @@ for step in itertools.count():
             if event in ("os.rename", "os.remove") and next(steps) == step:
                 os.kill(os.getpid(), signal.SIGKILL)
         sys.addaudithook(watch)
-        gallery.add("more")
+        getattr(gallery, sys.argv[1])("more")
         os._exit(0)
     if not os.wait()[1]:
         break
@@ -217,19 +221,25 @@ for step in itertools.count():
 
 
 @pytest.mark.slow
-def test_a_kill_at_any_step_leaves_the_old_gallery_or_the_new(gallery, species, lay_out, tmp_path):
-    lay_out("more", {"a": species[0][1:2], "d": species[3][:1]})
-    Program(sys.executable, "-c", KILLING, cwd=tmp_path, env={"OMP_NUM_THREADS": "1"}).finish()
+@pytest.mark.parametrize("change", ["add", "sync"])
+def test_a_kill_at_any_step_leaves_the_old_gallery_or_the_new(
+    gallery, species, lay_out, tmp_path, change
+):
+    lay_out("more", {"a": species[0][:2], "c": species[14][:4], "d": species[3][:1]})
+    Program(sys.executable, "-c", KILLING, change, cwd=tmp_path).finish()
     old, new = {"a": 1, "b": 2, "c": 4}, {"a": 2, "b": 2, "c": 4, "d": 1}
+    if change == "sync":
+        del new["b"]
     killed = sorted(Path("killed").iterdir(), key=lambda folder: int(folder.name))
     found = [Gallery.open(folder).counts for folder in killed]
     assert found == [old] * found.count(old) + [new] * found.count(new)
     assert found.count(old) >= 5 and found.count(new) >= 2
     for folder in killed:
         again = Gallery.open(folder)
-        assert again.add("more").counts == new
+        assert getattr(again, change)("more").counts == new
         again.remove("d")
-        assert [len(list(folder.glob(f"{part}/*"))) for part in ("classes", "pictures")] == [3, 8]
+        files = [len(list(folder.glob(f"{part}/*"))) for part in ("classes", "pictures")]
+        assert files == [len(new) - 1, sum(new.values()) - 1]
         assert not list(folder.rglob("*.partial"))
 
 

@@ -80,7 +80,7 @@ def test_check_on_queries_counts_what_predict_says(cli, gallery, species, lay_ou
     assert {"label": "c", "predicted": "b", "count": 1} in result["confused"]
     assert result["strangers_refused"] == sum(not one.known for one in strangers) / 8
     assert "c" in result["needs"]
-    assert "strangers: zebra" in checked.err and "1 of the queries are the gallery's" in checked.err
+    assert "strangers: zebra" in checked.err
 
 
 def test_check_leaves_one_out_and_warns_of_training_files(cli, calibrated_model, pack, images):
@@ -104,7 +104,7 @@ def test_check_leaves_one_out_and_warns_of_training_files(cli, calibrated_model,
     assert result["accuracy"] == pytest.approx(places.count(0) / 17)
     assert result["top5"] == pytest.approx(sum(place < 5 for place in places) / 17)
     assert lone not in result["recall"] and lone in result["needs"]
-    assert result["seen_images"] == 3 and "trained on 3 of these 18 files" in checked.err
-    assert f"Not scored, with one example: {lone}" in cli("gallery", "check", "g").out
+    assert result["seen_images"] == 2 and "trained on 2 of the 17 photographs" in checked.err
+    assert f"Not scored, with one example or one group: {lone}" in cli("gallery", "check", "g").out
     Gallery.build(calibrated_model, {name: files[0] for name, files in examples.items()}, "ones")
     assert "--queries" in cli("gallery", "check", "ones").err
