@@ -6,6 +6,7 @@ did not train on, and are also built on its encoder with no search. Where a pack
 """
 
 import argparse
+import math
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -73,13 +74,21 @@ def whitened(model: Model, examples: Examples) -> Examples:
 
 
 def figures(
-    model: Model, examples: list[Examples], fit: GalleryFit | None, known: Tensor, others: Tensor
+    model: Model, examples: list[Examples], fit: GalleryFit | None, queries: list[Tensor]
 ) -> list[float]:
-    """Give the known photographs accepted, the strangers refused, and the AUROC."""
-    scorer = UnknownScorer(model, examples, None, fit)
-    ours, theirs = (scorer(whitened(model, Examples(each)).features) for each in (known, others))
-    kept, passed = (each.known(KEEP_KNOWN).double().mean().item() for each in (ours, theirs))
-    return [kept, 1 - passed, auroc(ours.familiarity, theirs.familiarity)]
+    """Give the accuracy, the known photographs accepted, the strangers refused, and the AUROC.
+
+    `queries` has each class's features. Classes beyond those of `examples` are strangers.
+    """
+    features = whitened(model, Examples(torch.cat(queries))).features
+    verdicts = UnknownScorer(model, examples, None, fit)(features)
+    labels = torch.repeat_interleave(torch.tensor([len(each) for each in queries]))
+    is_ours, is_known = labels < len(examples), verdicts.known(KEEP_KNOWN)
+    right = verdicts.probabilities.argmax(1) == labels
+    shares = (right[is_ours], is_known[is_ours], ~is_known[~is_ours])
+    ours, theirs = verdicts.familiarity[is_ours], verdicts.familiarity[~is_ours]
+    area = auroc(ours, theirs) if len(theirs) else math.nan
+    return [*(each.double().mean().item() for each in shares), area]
 
 
 def one_gallery(
@@ -88,14 +97,13 @@ def one_gallery(
     """Score one gallery under each way to fit it. The classes after `way` are strangers."""
     given = [with_groups(rows_of(each.home, range(shot))) for each in drawn[:way]]
     queries = [each.home.features[shot : shot + _QUERIES] for each in drawn]
-    asked = torch.cat(queries[:way]), torch.cat(queries[way:])
     own = [whitened(searched, each) for each in given]
-    found = {"the model's calibration": figures(searched, own, None, *asked)}
+    found = {"the model's calibration": figures(searched, own, None, queries)}
     galleries = {"searched": (searched, own)}
     galleries["no search"] = fitted_model(plain, given, folder, no_progress)
     for name, (model, examples) in galleries.items():
         fit = fit_on_examples(model, examples, no_progress)
-        found[name] = figures(model, examples, fit, *asked)
+        found[name] = figures(model, examples, fit, queries)
         turns = [(n, c) for n in range(_FIELD) for c in range(way) if n < len(drawn[c].field)]
         if not all(len(each.field) for each in drawn) or len(turns) < 1.5 * _FIELD:
             continue
@@ -105,10 +113,9 @@ def one_gallery(
             {str(c): each for c, each in enumerate(examples)},
             {str(c): whitened(model, rows_of(drawn[c].field, rows)) for c, rows in field.items()},
         )
-        rest = torch.stack([drawn[c].field.features[n] for n, c in turns[_FIELD:]])
-        others = torch.cat([each.field.features for each in drawn[way:]])
-        found[f"{name}, other half"] = figures(model, examples, fit, rest, others)
-        found[f"{name}, calibrated there"] = figures(model, examples, calibrated, rest, others)
+        rest = [each.field.features[len(field.get(c, ())) :] for c, each in enumerate(drawn)]
+        found[f"{name}, other half"] = figures(model, examples, fit, rest)
+        found[f"{name}, calibrated there"] = figures(model, examples, calibrated, rest)
     return found
 
 
@@ -122,12 +129,10 @@ def main(given: argparse.Namespace, folder: Path) -> None:
     classes = [
         c for p in packs for s in given.splits for c in new_classes(model, p, s, workspace.cache)
     ]
-    print(
-        "Classes x examples, fit: % of known accepted (95% interval), % of strangers refused, AUROC"
-    )
+    print("Accuracy, known accepted, strangers refused and AUROC, with 95% intervals over draws")
     for way, shot in ((way, shot) for way in given.ways for shot in given.shots):
-        usable, results = [each for each in classes if len(each.home) > shot], []
-        for _ in range(max(3, given.classes // way) if way < len(usable) else 0):
+        usable, results = [each for each in classes if len(each.home) >= shot], []
+        for _ in range(max(3, given.classes // way) if way <= len(usable) else 0):
             chosen = (usable[n] for n in random.permutation(len(usable))[: way + _STRANGERS])
             drawn = [
                 Halves(*(rows_of(h, random.permutation(len(h)).tolist()) for h in c))
@@ -136,10 +141,9 @@ def main(given: argparse.Namespace, folder: Path) -> None:
             results.append(one_gallery(model, plain, drawn, way, shot, folder))
         for name in dict.fromkeys(name for each in results for name in each):
             rows = np.array([each[name] for each in results if name in each])
-            (kept, refused, area), error = rows.mean(0), 1.96 * rows[:, 0].std() / len(rows) ** 0.5
-            print(
-                f"{way} x {shot}, {name}: {kept:.1%} ± {100 * error:.1f}, {refused:.0%}, {area:.3f}"
-            )
+            halves = 1.96 * rows.std(0, ddof=1) / len(rows) ** 0.5
+            cells = (f"{m:.1f} ± {h:.1f}" for m, h in 100 * np.stack([rows.mean(0), halves], 1))
+            print(f"{way} classes of {shot}, {name}:", ", ".join(cells))
 
 
 if __name__ == "__main__":
