@@ -34,6 +34,7 @@ def test_its_commands_run_in_order(page, cli, in_process, images, encoders, tmp_
     smaller = {"run": ["--size", 32, *search], "pack": ["--size", 32], "sweep": search}
     smaller["inspect"] = ["--size", 32, "--encoder", encoders / "dino"]
     script = "".join(blocks(page, "sh")).replace("--set images=90000", "")
+    script = script.replace("hf:facebook/dinov2-small", f"'hf:{encoders / 'dino'}' --size 32")
     for line in re.findall("^fewsweep (.*)", script, re.MULTILINE):
         name, *words = shlex.split(line, comments=True)
         words += smaller.get(name, [])
