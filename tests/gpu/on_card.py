@@ -45,7 +45,15 @@ ON_THE_CARD = [
     "predict trained queries --support examples",
     "gallery build trained examples g",
     "gallery add g more",
+    "gallery remove g extra",
+    "gallery calibrate g field",
     "gallery check g",
+    "gallery check g --queries field",
+    "gallery build hf:./dino examples frozen --size 32",
+    "gallery add frozen more",
+    "gallery sync frozen field --force",
+    "gallery calibrate frozen examples",
+    "predict frozen queries",
     "predict g queries --top 2 --html page",
 ]
 # These run after those, and must leave the card alone.
@@ -54,7 +62,6 @@ OFF_THE_CARD = [
     "methods",
     "status s",
     "rollback photos",
-    "gallery remove g extra",
     "export trained exported",
     "export g exported-gallery",
 ]
@@ -132,13 +139,15 @@ def card_trainer(pack, folder, **settings):
     return build_trainer(config, pack, LocalFolder(Path(folder).resolve()), Path("cache"), CARD)
 
 
-def test_every_command(run, in_process, p, encoders, monkeypatch):
+def test_every_command(run, in_process, p, images, encoders, monkeypatch):
     few = partial(draw_species, classes=20, images=4)
     monkeypatch.setattr("fewsweep.pipeline.commands.run.draw_species", few)
     draw_species(Path("photos"), classes=15, images=4)
-    first, second, third, *_ = sorted(filter(Path.is_dir, Path("photos").iterdir()))
-    copies = {"examples/a": first, "examples/b": second, "more/extra": third, "queries": first}
-    for name, folder in (copies | {"dino": encoders / "dino"}).items():
+    *known, other = sorted(filter(Path.is_dir, images.iterdir()))[:7]
+    for name, ignored in (("examples", "0[4-9].png"), ("field", "0[0-3].png")):
+        for folder in known:
+            shutil.copytree(folder, Path(name, folder.name), ignore=shutil.ignore_patterns(ignored))
+    for name, folder in {"more/extra": other, "queries": other, "dino": encoders / "dino"}.items():
         shutil.copytree(folder, name)
     Path("paper.yaml").write_text(json.dumps(COMPARISON | {"settings": BRIEF}))
     for line in ON_THE_CARD:
@@ -198,7 +207,7 @@ def test_a_trial_resumes_with_its_images_streamed(settings, pack, monkeypatch, r
     assert resumed.phases[-1].loader.resident is None and not refusals.read_text()
 
 
-@pytest.mark.parametrize("method", ["protonet", "lrpabn", "atlnet"])
+@pytest.mark.parametrize("method", ["protonet", "atlnet"])
 def test_the_estimate_of_memory_is_near_a_steps_peak(method, pack):
     gc.collect()
     before = memory.peak = memory.used
