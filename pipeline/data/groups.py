@@ -30,6 +30,10 @@ class Origin(NamedTuple):
     taken: float | None = None  # in seconds since 1970, by the camera's clock
 
 
+# Given with --no-groups. In a class that has such a photograph, only identical pixels are copies.
+UNGROUPED = Origin(named="")
+
+
 def read_origin(source: Path | bytes, named: str | None = None) -> Origin:
     """Read a file's camera and time from its EXIF, without decoding it."""
     with suppress(Exception):  # Pillow meets odd EXIF with errors of every kind
@@ -48,7 +52,7 @@ def read_origin(source: Path | bytes, named: str | None = None) -> Origin:
 
 def knows_visits(origins: Sequence[Origin]) -> bool:
     """Whether most photographs have a name or a time, so that their groups stand for visits."""
-    known = sum(each.named is not None or each.taken is not None for each in origins)
+    known = sum(bool(each.named) or each.taken is not None for each in origins)
     return known >= _MOSTLY * len(origins) > 0
 
 
@@ -72,16 +76,19 @@ def group_names(origins: Sequence[Origin], pictures: Sequence[Pixels]) -> list[s
     visits = _visits(origins)
     named = [None if each.named in SPLITS else each.named for each in origins]
     sets = np.arange(len(origins))
-    for shared in (named, visits):
+    compared = pictures if UNGROUPED in origins else []
+    identical = [hashlib.sha256(each.tobytes()).hexdigest() for each in compared]
+    for shared in (named, visits, identical):
         first: dict[str, int] = {}
         for place, name in enumerate(shared):
             if name:
                 join(sets, first.setdefault(name, place), place)
-    join_overlapping(sets, pictures)
+    if not identical:
+        join_overlapping(sets, pictures)
     names = [""] * len(origins)
     for places in (np.flatnonzero(sets == number).tolist() for number in set(sets)):
-        given = {origins[place].named for place in places} - {None}
-        found = given if len(given) == 1 else {named[place] for place in places} - {None}
+        given = {origins[place].named for place in places} - {None, ""}
+        found = given if len(given) == 1 else {named[place] for place in places} - {None, ""}
         if not found and len(places) > 1:
             checksum = min(hashlib.sha256(pictures[p].tobytes()).hexdigest() for p in places)
             found = {visits[p] for p in places} - {None} or {f"{_NEAR_COPIES} {checksum[:12]}"}

@@ -134,11 +134,12 @@ def _on_examples(
     classes = list(map(with_groups, labeller.examples.values()))
     is_grouped = knows_visits([Origin(*origin) for each in classes for origin in each.origins])
     if no_groups or 2 * _divisible(classes) < sum(len(each) > 1 for each in classes):
-        classes, is_grouped = list(map(only_copies_joined, classes)), False
+        classes, is_grouped = [only_copies_joined(each, no_groups) for each in classes], False
     if not _divisible(classes):
         raise InputError(
             "Each class has one example, or only near-copies of one, so none can be left out. Give "
-            "labelled photographs with --queries, or add more examples."
+            "labelled photographs with --queries, or add more examples. If a fixed camera took "
+            "different specimens, add --no-groups."
         )
 
     def answers() -> Answers:

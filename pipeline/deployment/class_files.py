@@ -27,7 +27,7 @@ from ...models.images import (
     shown,
     thumbnail,
 )
-from ..data.groups import Origin, group_names
+from ..data.groups import UNGROUPED, Origin, group_names
 from ..data.pack import rows_column, shard_bytes
 from ..data.progress import ProgressCallback, in_parallel
 from .gallery import (
@@ -103,7 +103,9 @@ def with_examples(
     classes, done = dict(before), 0
     for name, added in new.items():
         held = read_rows(folder, name, before)
-        origins = {each.sha256: each.origin for each in reversed(given[name]) if any(each.origin)}
+        origins = {
+            each.sha256: each.origin for each in reversed(given[name]) if each.origin != Origin()
+        }
         if added or any(origins.get(row.sha256, row.origin) != row.origin for row in held):
             progress("Encoding the photographs", done, len(everything))
             rows = {row.sha256: row for row in held + _encode_rows(model, added, kept)}
@@ -231,10 +233,20 @@ def write_class(folder: Path, rows: list[Row]) -> StoredClass:
 
 
 def groups_of(origins: Sequence[Origin], thumbnails: Sequence[ImageSource]) -> list[str]:
-    """Name the groups of one class's photographs. An export's thumbnails may be empty."""
-    blank = np.zeros((_COMPARED_SIDE, _COMPARED_SIDE, 3), np.uint8)
-    pictures = [blank if each == b"" else decode(each, _COMPARED_SIDE) for each in thumbnails]
+    """Name the groups of one class's photographs. An export's empty thumbnails all differ."""
+    shape = (_COMPARED_SIDE, _COMPARED_SIDE, 3)
+    pictures = [
+        decode(each, _COMPARED_SIDE) if each else np.full(shape, [*place.to_bytes(3)], np.uint8)
+        for place, each in enumerate(thumbnails)
+    ]
     return group_names(origins, pictures)
+
+
+def copies_of(origins: Sequence[Origin], thumbnails: Sequence[ImageSource]) -> list[str]:
+    """Name the groups as if nothing were known but the photographs' pixels."""
+    return groups_of(
+        [UNGROUPED if UNGROUPED in origins else Origin()] * len(thumbnails), thumbnails
+    )
 
 
 def thumbnails(

@@ -17,11 +17,11 @@ from ...models.calibration import NORMAL, Calibration, GalleryFit, SizeCorrectio
 from ...models.checkpoint import Model
 from ...models.images import ImageSource
 from ...models.pretrained.encoder import scatter_within
-from ..data.groups import Origin
+from ..data.groups import UNGROUPED, Origin
 from ..data.progress import LEAVING_OUT, ProgressCallback
 from ..training.scoring import fit_temperature
 from ..training.training_record import trained_on, training_record
-from .class_files import groups_of
+from .class_files import copies_of, groups_of
 from .inference import Examples, Origins, UnknownScorer, calibration_for
 
 FEWEST_PHOTOGRAPHS = 10  # to fit a threshold on
@@ -30,9 +30,10 @@ BATCH, _FOLDS = 64, 20
 _MOST_ASKED, _MOST_ASKED_OF_LARGE_MAPS, _SMALL_MAP = 2000, 200, 25
 
 
-def only_copies_joined(examples: Examples) -> Examples:
-    """Group a class by its near-copies alone."""
-    return replace(examples, groups=groups_of([Origin()] * len(examples), examples.pictures))
+def only_copies_joined(examples: Examples, no_groups: bool = False) -> Examples:
+    """Group a class by its near-copies alone or, with `no_groups`, by identical pixels."""
+    origins = [UNGROUPED] if no_groups else [Origin(*each) for each in examples.origins]
+    return replace(examples, groups=copies_of(origins, examples.pictures))
 
 
 def with_groups(examples: Examples) -> Examples:
@@ -54,8 +55,8 @@ def apart_from(
     """Find which of a class's queries can test it."""
     own = examples.origins or [Origin()] * len(examples)
     all_pictures, count = [*examples.pictures, *pictures], len(examples)
-    visits = groups_of([Origin(*each) for each in (*own, *origins)], all_pictures)
-    copies = groups_of([Origin()] * len(all_pictures), all_pictures)
+    placed = [Origin(*each) for each in (*own, *origins)]
+    visits, copies = groups_of(placed, all_pictures), copies_of(placed, all_pictures)
     taken = {*visits[:count], *copies[:count]} - {""}
     return [
         Apart(visit not in taken, copy not in taken, visit)

@@ -24,7 +24,7 @@ from ...models.images import (
 )
 from ..data.archives import unpacked
 from ..data.csv_tables import UNREAD_FORMATS
-from ..data.groups import read_origin
+from ..data.groups import UNGROUPED, read_origin
 from ..data.names import as_text, class_name, folded, require_distinct
 from ..data.plan import ignores_turns, unread
 from ..data.prediction_inputs import SupportSet, each_image
@@ -162,9 +162,8 @@ def _from_dict(given: Mapping[str, object], options: LabelOptions) -> Photograph
 
 
 def _placed(photograph: Photograph, options: LabelOptions, group: str | None = None) -> Photograph:
-    if options.no_groups:
-        return photograph
-    return photograph._replace(origin=read_origin(photograph.source, group))
+    origin = UNGROUPED if options.no_groups else read_origin(photograph.source, group)
+    return photograph._replace(origin=origin)
 
 
 def _file(path: Path, name: str, box: Box | None = None) -> Photograph:

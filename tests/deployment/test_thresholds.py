@@ -11,7 +11,7 @@ from on_features import WIDTH, clusters, fitted
 from PIL import Image
 
 import fewsweep
-from fewsweep import Gallery
+from fewsweep import Gallery, InputError
 from fewsweep.models.heads.base import FeatureShape
 from fewsweep.models.methods.frn import FRN
 from fewsweep.models.methods.prototypes import CosinePrototypeHead
@@ -173,9 +173,8 @@ def bursts(folder, species):
 def test_check_leaves_out_a_whole_group(cli, calibrated_model, species):
     bursts("photos", species)
     cli("gallery", "build", calibrated_model, "photos", "g")
-    across, within = (
-        cli("gallery", "check", "g", "--json", *o).json() for o in ([], ["--no-groups"])
-    )
+    check = ("gallery", "check", "g", "--json")
+    across, within = cli(*check).json(), cli(*check, "--no-groups").json()
     assert across["grouped"] and not within["grouped"]
     assert across["interval"][0] < 1 / 6 < across["interval"][1]
     assert within["accuracy"] > across["accuracy"] + 0.1
@@ -222,3 +221,16 @@ def test_check_warns_only_of_queries_that_the_model_trained_on(cli, calibrated_m
     assert gallery.check().seen_images == 12
     overlapping = gallery.check(trained)
     assert (overlapping.queries, overlapping.seen_images) == (12, 12)
+
+
+def test_crops_of_one_photograph_cannot_check_each_other(calibrated_model):
+    random = np.random.default_rng(0)
+    scenes = [Image.fromarray(random.integers(0, 256, (12, 12, 3), np.uint8)) for _ in range(3)]
+    boxes = [(x, y, x + 144, y + 144) for x in (0, 16) for y in (0, 16)]
+    crops = {str(n): [*map(each.resize((160, 160)).crop, boxes)] for n, each in enumerate(scenes)}
+    gallery = Gallery.build(calibrated_model, crops, "g")
+    with pytest.raises(InputError, match="only near-copies of one"):
+        gallery.check()
+    assert gallery.check(no_groups=True).queries == 12
+    gallery.sync(crops, no_groups=True)
+    assert gallery.check().queries == 12 and not gallery.check().grouped
