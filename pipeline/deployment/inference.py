@@ -39,6 +39,7 @@ _MAX_REPEATS = 4
 # Standard deviations. The tails go on this far, so that strangers still differ from each other.
 _FARTHEST = 8.0
 _AGREEMENT, _LENGTH = 0.5, 0.25
+_LEAST_AGREEMENT = 0.4  # for a few classes that have nothing in common
 
 # Plain forms of `groups.Origin`, whose file an export lacks.
 Origins = Sequence[tuple[str | None, str | None, float | None]]
@@ -133,7 +134,7 @@ def agreement(classes: Sequence[Examples]) -> float:
     if within:
         return statistics.fmean(within)
     means = torch.stack([each.embeddings.mean(0) for each in classes])
-    return (means @ means.T).fill_diagonal_(-1).amax(1).mean().item()
+    return max((means @ means.T).fill_diagonal_(-1).amax(1).mean().item(), _LEAST_AGREEMENT)
 
 
 class UnknownScorer:

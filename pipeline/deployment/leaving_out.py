@@ -202,7 +202,9 @@ def fit_on_examples(
     if len(labels) < FEWEST_PHOTOGRAPHS:
         return None
     counts = Counter(labels)
-    quantiles = _quantiles(deviates, [1 / counts[label] for label in labels])
+    # A class's examples test each other, so they are worth one fewer: two give just one distance.
+    worth = sum(1 - 1 / len(classes[label]) for label in labels)
+    quantiles = _quantiles(deviates, [1 / counts[label] for label in labels], worth)
     return GalleryFit(deviates=quantiles, photographs=len(labels))
 
 
@@ -240,7 +242,9 @@ def fit_on_field(
     scorer, calibration = UnknownScorer(model, examples), calibration_for(model, examples)
     logits = in_batches(model, scorer.rule_logits, features)
     return GalleryFit(
-        deviates=_quantiles(_deviates(calibration, logits, examples, places), [1] * len(labels)),
+        deviates=_quantiles(
+            _deviates(calibration, logits, examples, places), [1] * len(labels), len(labels)
+        ),
         photographs=len(labels),
         is_from_field=True,
         temperature=cautious_temperature(in_batches(model, scorer.logits, features), places),
@@ -260,15 +264,15 @@ def cautious_temperature(logits: Tensor, labels: Sequence[int]) -> float:
     return fit_temperature(logits, torch.tensor(labels), 1 / (len(labels) + 2))
 
 
-def _quantiles(values: Sequence[float], weights: Sequence[float]) -> list[float]:
+def _quantiles(values: Sequence[float], weights: Sequence[float], worth: float) -> list[float]:
     """Estimate the quantiles at `LEVELS`, so that a new value falls below each as often as it says.
 
-    A new value is as likely to fall into any of the n + 1 gaps between n others. Beyond the first
-    and the last, the values are taken to spread as they do between those and the middle.
+    A new value is as likely to fall into any of the n + 1 gaps between n others, where n is
+    their `worth`. Beyond the first and the last, the values go on in a straight line from the middle.
     """
     order = np.argsort(values)
-    ordered, shares = np.asarray(values)[order], np.asarray(weights)[order] / np.mean(weights)
-    levels = (shares.cumsum() - shares / 2 + 0.5) / (len(values) + 1)
+    ordered, shares = np.asarray(values)[order], np.asarray(weights)[order] / sum(weights)
+    levels = (worth * (shares.cumsum() - shares / 2) + 0.5) / (worth + 1)
     places = np.array([statistics.NormalDist().inv_cdf(level) for level in levels])
     middle, far = np.interp(0, places, ordered), 10
     ends = middle + far * (ordered[[0, -1]] - middle) / np.abs(places[[0, -1]])
