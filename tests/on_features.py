@@ -32,12 +32,14 @@ class OnFeatures(nn.Module):
 
 
 def fitted(head, val=None, groups=None):
-    """A model on 30 classes of 20 images, with a calibration and without."""
+    """A model of those validation classes, with a calibration and without."""
     images = {"size": 32, "stored_size": 38, "view": "crop", "crop": False}
     record = {"version": 1, "recipe": {}, "pack_digest": "p", "parameters": 1, "history": []}
     record |= {"train_classes": [], "val_classes": []}
     card = Card(method="", settings={}, preprocessing=images, weights_sha256="", training=record)
     plain, val = Model(OnFeatures(head).eval(), card), val or clusters(30, seed=0)
     rows = SplitRows([torch.cat(val).permute(0, 2, 3, 1).numpy()])
-    calibration = fit_calibration(ScoreTable(plain, rows, [20] * 30, groups, no_progress), head)
+    calibration = fit_calibration(
+        ScoreTable(plain, rows, [*map(len, val)], groups, no_progress), head
+    )
     return Model(plain.network, card.model_copy(update={"calibration": calibration})), plain

@@ -5,7 +5,9 @@ This fits its temperature at each shot, the correction for a class's size, and t
 """
 
 import dataclasses
-from collections.abc import Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -166,10 +168,8 @@ class ScoreTable:
         most_classes, pairs = _BUDGET if is_small else _BUDGET_FOR_LARGE_MAPS
         self._random = np.random.default_rng(0)
         classes = self._random.permutation(np.flatnonzero(spare >= largest))
-        rows = [
-            starts[each] + self._random.permutation(counts[each])[: 2 * (largest + _QUERIES)]
-            for each in classes[:most_classes]
-        ]
+        shuffled = (starts[c] + self._random.permutation(counts[c]) for c in classes[:most_classes])
+        rows = [own[_in_turns(numbers[own])][: 2 * (largest + _QUERIES)] for own in shuffled]
         self._features = encoded_table(*given, np.concatenate(rows).astype(np.int32), progress)
         self._groups = np.unique(numbers[np.concatenate(rows)], return_inverse=True)[1]
         self._rows = torch.arange(len(self._features)).split([len(each) for each in rows])
@@ -260,6 +260,12 @@ class ScoreTable:
             queries.append(torch.from_numpy(shuffled[is_query][:_QUERIES]))
         labels = torch.repeat_interleave(torch.tensor([len(each) for each in queries]))
         return _Draw(torch.stack(examples), torch.cat(queries), labels)
+
+
+def _in_turns(groups: NDArray[np.int64]) -> NDArray[np.intp]:
+    """Order images so that their groups take turns, and a sample misses no small group."""
+    turns: dict[int, Iterator[int]] = defaultdict(itertools.count)
+    return np.argsort([next(turns[group]) for group in groups.tolist()], kind="stable")
 
 
 def _spare(groups: NDArray[np.int64], counts: Sequence[int]) -> NDArray[np.int64]:

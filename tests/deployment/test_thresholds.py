@@ -234,3 +234,10 @@ def test_crops_of_one_photograph_cannot_check_each_other(calibrated_model):
     assert gallery.check(no_groups=True).queries == 12
     gallery.sync(crops, no_groups=True)
     assert gallery.check().queries == 12 and not gallery.check().grouped
+
+
+def test_a_class_of_one_long_burst_and_one_still_can_calibrate():
+    groups = [2 * number + (place == 299) for number in range(3) for place in range(300)]
+    assert (
+        fitted(CosinePrototypeHead(), clusters(3, 0, 300), groups)[0].card.calibration.ways[-1] == 3
+    )
