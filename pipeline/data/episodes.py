@@ -138,7 +138,8 @@ def drawable(pack: Pack, split: Split, shape: EpisodeShape) -> Drawable:
 def is_grouped(pack: Pack, split: Split, shape: EpisodeShape) -> bool:
     """Whether every class of these episodes has its support and its queries from other visits."""
     classes = drawable(pack, split, shape)
-    return pack.manifest.knows_visits and bool(classes.apart[classes.drawn].all())
+    is_guess = classes.drawn[pack.manifest.splits[split].unplaced].any()
+    return pack.manifest.knows_visits and not is_guess and bool(classes.apart[classes.drawn].all())
 
 
 def warn_of_small_classes(pack: Pack, split: Split, shape: EpisodeShape) -> None:

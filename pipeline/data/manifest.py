@@ -30,6 +30,7 @@ class SplitContents(BaseModel):
     # Each image's group, or None if the pack has no groups. Images of different classes share a
     # number if they are of one named group, half or visit. One with no known group has its own.
     groups: list[int] | None = None
+    unplaced: list[int] = []  # the places of the classes whose visits are mostly not known
 
 
 class SplitOrigin(BaseModel, frozen=True):

@@ -22,10 +22,11 @@ SPELLINGS: dict[str, Split] = {
     "base": "train",
     "novel": "test",
 }
-# Such as `seq_id` or `Camera site`, made plain. A `sequence_number` counts the frames of one burst.
+# Such as `seq_id` or `Camera site`, made plain. A `seq` may count a burst's frames.
 GROUP_HEADING = re.compile(
-    "seq(uence)?(id)?|(camera|photo|image)?(burst|visit|session|site|location|station|scene|group"
-    "|deployment|encounter|event|observation|occasion|trip|video|clip)(id|name|no|number|code)?"
+    "sequence(id)?|seqid|(camera|photo|image)?(burst|visit|session|site|location|station|scene"
+    "|group|deployment|encounter|event|observation|occasion|trip|video|clip)"
+    "(id|name|no|number|code)?"
 )
 # These go by their exact spelling, since `na` and `none` may be classes.
 _NULLS = {"", "-1", "-1.0", "?", "NA", "<NA>", "NaN", "nan", "None", "NULL", "null", "\\N"}

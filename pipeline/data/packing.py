@@ -170,9 +170,13 @@ def _add_groups(
 ) -> list[str]:
     """Number the groups in each split, if there are any, and return each image's group's name."""
     names: list[str] = []
-    for count in (count for split in splits for count in split.counts):
-        names += group_names(origins[len(names) : len(names) + count], [*islice(pictures, count)])
-        progress("Grouping", len(names), len(origins))
+    for split in splits:
+        for place, count in enumerate(split.counts):
+            own = origins[len(names) : len(names) + count]
+            names += group_names(own, [*islice(pictures, count)])
+            if not knows_visits(own):
+                split.unplaced.append(place)
+            progress("Grouping", len(names), len(origins))
     numbers: dict[str | int, int] = {}
     groups = (numbers.setdefault(name or place, len(numbers)) for place, name in enumerate(names))
     if any(names):

@@ -132,8 +132,8 @@ def _on_examples(
     """
     labeller, model = gallery.labeller, gallery.labeller.model
     classes = list(map(with_groups, labeller.examples.values()))
-    is_grouped = knows_visits([Origin(*origin) for each in classes for origin in each.origins])
-    if no_groups or 2 * _divisible(classes) < sum(len(each) > 1 for each in classes):
+    is_grouped = all(map(_knows_visits, _divisible(classes)))
+    if no_groups or 2 * len(_divisible(classes)) < sum(len(each) > 1 for each in classes):
         classes, is_grouped = [only_copies_joined(each, no_groups) for each in classes], False
     if not _divisible(classes):
         raise InputError(
@@ -154,8 +154,12 @@ def _on_examples(
     return is_grouped, answers()
 
 
-def _divisible(classes: list[Examples]) -> int:
-    return sum(bool(each.group_numbers().any()) for each in classes)
+def _divisible(classes: list[Examples]) -> list[Examples]:
+    return [each for each in classes if each.group_numbers().any()]
+
+
+def _knows_visits(examples: Examples) -> bool:
+    return knows_visits([Origin(*origin) for origin in examples.origins])
 
 
 def _on_queries(
@@ -194,8 +198,10 @@ def _on_queries(
     if left_out := len(given) - len(usable):
         message = "%s of the queries are left out, as they are examples or were taken with them."
         log.warning(message, f"{left_out:,}")
-    own = [Origin(*origin) for each in examples.values() for origin in each.origins]
-    is_grouped = by_visit and knows_visits(own) and knows_visits([e.origin for _, e in usable])
+    is_grouped = by_visit and all(
+        _knows_visits(examples[label]) and knows_visits([each.origin for each in queries[label]])
+        for label in known
+    )
     usable += [(Asked(label, "", e.sha256), e) for label in strangers for e in queries[label]]
 
     def answers() -> Answers:

@@ -104,6 +104,7 @@ def read_examples(folder: Path, name: str, stored: StoredClass) -> Examples:
     rows = read_class(folder, name, stored)
     columns = rows.drop_columns("features").to_pydict()  # version 1 has no origins or groups
     origins = [tuple(each.values()) for each in columns.get("origin", [])]
+    origins = origins or [(None, None, None)] * len(rows)
     given = (columns["name"], columns["thumbnail"], columns["sha256"])
     return Examples(stored_features(rows), *given, origins, columns.get("group", ()))
 

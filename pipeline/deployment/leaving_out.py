@@ -53,9 +53,8 @@ def apart_from(
     examples: Examples, origins: Origins, pictures: Sequence[ImageSource]
 ) -> list[Apart]:
     """Find which of a class's queries can test it."""
-    own = examples.origins or [Origin()] * len(examples)
     all_pictures, count = [*examples.pictures, *pictures], len(examples)
-    placed = [Origin(*each) for each in (*own, *origins)]
+    placed = [Origin(*each) for each in (*examples.origins, *origins)]
     visits, copies = groups_of(placed, all_pictures), copies_of(placed, all_pictures)
     taken = {*visits[:count], *copies[:count]} - {""}
     return [

@@ -65,7 +65,9 @@ def _groups(manifest: Manifest) -> list[str]:
         counts = zip(split.classes, split.counts, strict=True)
         undivided += [name for name, count in counts if len({*islice(numbers, count)}) == 1]
     found = f"Groups: {len(sizes):,}, from {' and '.join(manifest.group_sources)}."
-    if manifest.knows_visits:
+    if 2 * len(undivided) > manifest.classes:
+        lines = [f"{found} Most classes have only one, so scores will be within a group."]
+    elif manifest.knows_visits:
         lines = [f"{found} A class's examples and queries will come from different groups."]
     else:
         alone = sum(size == 1 for size in sizes.values())

@@ -1,6 +1,7 @@
 """A gallery's threshold for "unknown", and its check, on photographs that come in groups."""
 
 import hashlib
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +16,10 @@ from fewsweep import Gallery, InputError
 from fewsweep.models.heads.base import FeatureShape
 from fewsweep.models.methods.frn import FRN
 from fewsweep.models.methods.prototypes import CosinePrototypeHead
+from fewsweep.pipeline.data.episodes import is_grouped
+from fewsweep.pipeline.data.pack import Pack
 from fewsweep.pipeline.data.progress import no_progress
+from fewsweep.pipeline.data.sampling import EpisodeShape
 from fewsweep.pipeline.deployment.gallery import read_manifest
 from fewsweep.pipeline.deployment.inference import Examples, UnknownScorer
 from fewsweep.pipeline.deployment.leaving_out import fit_on_examples, folds, scored_folds
@@ -241,3 +245,15 @@ def test_a_class_of_one_long_burst_and_one_still_can_calibrate():
     assert (
         fitted(CosinePrototypeHead(), clusters(3, 0, 300), groups)[0].card.calibration.ways[-1] == 3
     )
+
+
+def test_a_class_without_visits_spoils_the_claim_of_any_score_that_has_it(
+    calibrated_model, species
+):
+    bursts("photos", species)
+    labels = Path("photos/labels.csv")
+    labels.write_text(re.sub(r"(class 5,)\d", r"\1", labels.read_text()))
+    assert not Gallery.build(calibrated_model, "photos", "g").check().grouped
+    pack = Pack.open(Path(fewsweep.pack("photos", "p", size=32, splits="2/2/2")))
+    for name, split in pack.manifest.splits.items():
+        assert is_grouped(pack, name, EpisodeShape(2, 1, 2)) == ("class 5" not in split.classes)
