@@ -17,17 +17,21 @@ from ...models.pretrained.names import PRETRAINED_SIZE, pretrained_name
 from ...models.registry import stored_method
 from ..data.prediction_inputs import SupportSet
 from ..data.progress import ProgressCallback
+from ..data.reviewed import is_reviewed
+from ..data.sources.folders import all_files
 from ..data.transfer import open_pack
 from ..deployment import editing
 from ..deployment.calibration import why_not_calibrated_on, with_calibration
 from ..deployment.class_files import Photographs, Row
 from ..deployment.encoder_model import plain_model
 from ..deployment.gallery import MODEL, GalleryReader, is_gallery, read_manifest
-from ..deployment.photographs import photographs
+from ..deployment.leaving_out import FEWEST_PHOTOGRAPHS
+from ..deployment.photographs import Use, photographs
 from ..environment import is_dedicated_process
 from ..model_lookup import model_folder, pack_of
 from ..reporting.progress import progress_bars
 from ..reporting.tables import printable
+from ..training.training_record import training_record
 from ..workspace import Workspace, local_path
 from . import options as opt
 from .arguments import as_texts, public
@@ -53,8 +57,9 @@ class GalleryResult(Result):
             f"Gallery {folder}: {len(counts):,} classes and {sum(counts.values()):,} examples, "
             f"{sizes} in a class."
         ]
-        numbers = {"Encoded": change.encoded, "Moved": change.moved, "Removed": change.removed}
-        said += [f"{what} {count:,}." for what, count in numbers.items() if count]
+        said += [f"Encoded {change.encoded:,}."] if change.encoded else []
+        files = {"Moved": change.moved, "Removed": change.removed}
+        said += [f"{what} {len(own):,}: {listing(own, 3)}." for what, own in files.items() if own]
         classes = {"New": counts.keys() - before.keys(), "Gone": before.keys() - counts.keys()}
         said += [f"{what}: {listing(sorted(own))}." for what, own in classes.items() if own]
         text = [printable(line) for line in (" ".join(said), *lines)]
@@ -109,7 +114,8 @@ def gallery_build(
             else enter(model_folder(work_dir, reference))
         )
         crop = not encoder and read_card(source).preprocessing.crop
-        given = enter(photographs(examples, crop, options, progress, is_gallery(folder)))
+        use: Use = "more" if is_gallery(folder) else "whole"
+        given = enter(photographs(examples, crop, options, progress, use))
         if encoder:
             loaded = plain_model(encoder, size or PRETRAINED_SIZE, choose_device(device), source)
         else:
@@ -137,11 +143,14 @@ def gallery_add(
 
 
 def add(reader: GalleryReader, examples: SupportSet, layout: opt.Layout) -> GalleryResult:
-    with listed(reader, examples, layout) as (given, progress):
-        change = editing.add(reader, given, progress)
+    with listed(reader, examples, layout, "more") as (given, progress):
+        is_correction = not isinstance(examples, Mapping) and is_reviewed(
+            Path(examples).expanduser()
+        )
+        change = editing.add(reader, given, is_correction, progress)
     if not change.encoded:
         log.warning("The gallery has all of these already.")
-    return GalleryResult.of(reader.folder, change)
+    return GalleryResult.of(reader.folder, change, *_if_outgrown(reader, change))
 
 
 @public
@@ -173,16 +182,27 @@ def sync(
                 "mounted. If those examples are meant to go, add --force."
             )
 
-    with listed(reader, examples, layout, one_will_do=False) as (given, progress):
+    with listed(reader, examples, layout, "whole") as (given, progress):
         change = editing.sync(reader, given, check, progress)
     same = ["Nothing has changed."] if change.manifest == change.before else []
-    return SyncResult.of(reader.folder, change, *same, removed=change.removed, moved=change.moved)
+    counts = {"removed": len(change.removed), "moved": len(change.moved)}
+    return SyncResult.of(reader.folder, change, *same, *_if_outgrown(reader, change), **counts)
+
+
+def _if_outgrown(reader: GalleryReader, change: editing.Change) -> list[str]:
+    record = training_record(reader.model(change.manifest).card)
+    if record.history or sum(change.manifest.counts.values()) < 3 * record.train_count:
+        return []
+    return [
+        f"The encoder was fitted on only {record.train_count:,} examples. For better accuracy, run "
+        "`gallery build` again."
+    ]
 
 
 def _gaps(folder: Path, names: set[str]) -> Iterator[Path]:
     """Yield the empty folders and broken links of these names, which an unmounted disk leaves."""
     for path in sorted(path for path in folder.iterdir() if path.name in names):
-        if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+        if not path.exists() or (path.is_dir() and not any(all_files(path, set()))):
             yield path
         elif path.is_dir():
             yield from _gaps(path, names)
@@ -218,7 +238,7 @@ def gallery_calibrate(
 
 
 def calibrate(reader: GalleryReader, examples: SupportSet, layout: opt.Layout) -> CalibrateResult:
-    with listed(reader, examples, layout) as (given, progress):
+    with listed(reader, examples, layout, "test") as (given, progress):
         change = editing.calibrate(reader, given, progress)
     fit = change.manifest.fit
     assert fit
@@ -232,12 +252,12 @@ def reader_of(gallery: opt.Location, device: str | None) -> GalleryReader:
 
 @contextmanager
 def listed(
-    reader: GalleryReader, examples: SupportSet, layout: opt.Layout, one_will_do: bool = True
+    reader: GalleryReader, examples: SupportSet, layout: opt.Layout, use: Use
 ) -> Iterator[tuple[Photographs, ProgressCallback]]:
     crop = reader.model(read_manifest(reader.folder)).card.preprocessing.crop
     with (
         progress_bars() as progress,
-        photographs(examples, crop, label_options(layout), progress, one_will_do) as given,
+        photographs(examples, crop, label_options(layout), progress, use) as given,
     ):
         yield given, progress
 
@@ -253,7 +273,10 @@ def describe_threshold(fit: GalleryFit | None, is_rough: bool) -> str:
         source = f"is fitted on {fit.photographs:,} examples, and holds for photographs like them"
     else:
         source = "is a rough guess" if is_rough else "is the model's own"
-        source += ", since too few examples can be tested against others of their class"
+        source += (
+            f". To fit one, it needs {FEWEST_PHOTOGRAPHS} examples that the model did not train "
+            "on, in classes with two or more separate photographs or visits"
+        )
     return f'Its threshold for "unknown" {source}. `gallery calibrate` fits it on new photographs.'
 
 

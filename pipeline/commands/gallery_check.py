@@ -49,7 +49,6 @@ class CheckResult(Result):
     _counts: dict[str, int]
     _tally: checking.Tally
     _left_one_out: bool
-    _is_own_threshold: bool  # whether it was fitted on these very queries
 
     def describe(self) -> Sequence[RenderableType]:
         how = "examples" if self._left_one_out else "queries"
@@ -57,10 +56,12 @@ class CheckResult(Result):
         accuracy = marked(f"{self.accuracy:.1%} ({100 * low:.1f} to {high:.1%})", self.pretrained)
         top5 = f" and top-5 {self.top5:.1%}" if len(self._counts) > checking.TOP else ""
         known = f"{self.known_kept:.1%} of them are accepted as known"
-        known += ", by a threshold that was fitted on them." if self._is_own_threshold else "."
+        known += ", by a threshold that was fitted on them." if self._tally.set_threshold else "."
         if self.strangers_refused is not None:
             strangers, refused = self._tally.strangers, self.strangers_refused
             known += f" Of {strangers:,} strangers, {refused:.1%} are refused."
+        else:
+            known += " To see how many look-alikes it refuses, give other classes with --queries."
         lines: list[RenderableType] = [
             f"Top-1 {accuracy}{top5}, among {len(self._counts):,} classes, on "
             f"{self.queries:,} {how}.",
@@ -91,9 +92,8 @@ class CheckResult(Result):
             return "Each was scored against examples from other groups, such as other visits."
         if self._left_one_out:
             return (
-                "Each was left out in turn, with its near-copies. Others from the same visit may "
-                "have stayed, so this holds only for photographs like the examples. To check new "
-                "photographs, give them with --queries."
+                "Each was labelled from the other examples, which may be from the same visit. So "
+                "this holds only for photographs like them. To check new ones, give --queries."
             )
         return "This holds for photographs like these. Those from another visit may score lower."
 
@@ -143,11 +143,11 @@ def check(
         progress_bars() as progress,
         nullcontext()
         if queries is None
-        else photographs(queries, card.preprocessing.crop, options, progress, True) as given,
+        else photographs(queries, card.preprocessing.crop, options, progress, "test") as given,
     ):
         tally = checking.check(gallery, given, keep_known, options.no_groups, progress)
     asked, missed, counts = tally.asked.total(), tally.missed, gallery.manifest.counts
-    encoder, fit = card.pretrained, gallery.manifest.fit
+    encoder = card.pretrained
     return CheckResult(
         accuracy=1 - missed.total() / asked,
         interval=tally.interval,
@@ -164,5 +164,4 @@ def check(
         _counts=counts,
         _tally=tally,
         _left_one_out=queries is None,
-        _is_own_threshold=queries is None and bool(fit and not fit.is_from_field),
     )

@@ -43,7 +43,7 @@ def label_options(layout: opt.Layout, images: Path | None = None) -> LabelOption
         command,
         images,
         layout["group_column"],
-        layout["no_groups"],
+        no_groups=layout["no_groups"],
     )
 
 

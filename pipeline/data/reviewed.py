@@ -2,7 +2,8 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from ...models.errors import InputError, listing
@@ -15,20 +16,27 @@ _KNOWN = dict.fromkeys(("true", "yes", "y", "1"), True)
 _KNOWN |= dict.fromkeys(("false", "no", "n", "0", ""), False)
 
 
-def reviewed_images(path: Path) -> dict[str, list[Path]] | None:
-    """List such a file's images by class, or return None if it is not such a file."""
+def is_reviewed(path: Path) -> bool:
+    return any(_headers(path))
+
+
+def _headers(path: Path) -> Iterator[tuple[Grid, Row]]:
     if path.is_file() and path.suffix.lower() in (".csv", ".tsv", ".txt", *WORKBOOKS):
         for grid in read_grids(path):
             for header in grid.rows[:MAX_TITLE_ROWS]:
                 headings = set(map(plain_heading, header.cells))
                 if {"image", "label"} <= headings and {"probability", "known"} & headings:
-                    return _read(path, grid, header)
-    return None
+                    yield grid, header
 
 
-def _read(path: Path, grid: Grid, header: Row) -> dict[str, list[Path]]:
-    found, spellings, unsure = defaultdict(list), dict[str, str](), []
-    names = [c if c.startswith("p(") else plain_heading(c) for c in map(tidy, header.cells)]
+def reviewed_images(path: Path, needs_all: bool) -> dict[str, list[Path]]:
+    """List such a file's images by class, without those that were called unknown and left so.
+
+    A test without those would be too easy, so with `needs_all` each of them must be decided.
+    """
+    (grid, header), found = next(_headers(path)), defaultdict(list)
+    spellings, unsure = dict[str, str](), []
+    names = [c if c[:2].lower() == "p(" else plain_heading(c) for c in map(tidy, header.cells)]
     for line, cells in grid.under(header):
         row, where = dict(zip(names, cells, strict=True)), f"{grid.where}, line {line}"
         image, label = _unguarded(row["image"]), _unguarded(row["label"])
@@ -37,6 +45,11 @@ def _read(path: Path, grid: Grid, header: Row) -> dict[str, list[Path]]:
         if (is_known := _KNOWN.get(row.get("known", "yes").lower())) is None:
             raise InputError(f"{where}: `known` is {row['known']!r}. Write True or False.")
         if is_placeholder(label) or not (is_known or _is_corrected(row, label)):
+            if needs_all and not is_placeholder(label):
+                raise InputError(
+                    f"{where}: {image} was called unknown. Set `known` to True if its label is "
+                    "right, or else give it its class or the label `unknown`."
+                )
             unsure.append(image)
             continue
         files = _places(image, path.parent)
@@ -46,7 +59,7 @@ def _read(path: Path, grid: Grid, header: Row) -> dict[str, list[Path]]:
             )
         found[spellings.setdefault(folded(label), label)].append(file)
     if unsure:
-        message = "Left out, as unknown: %s. To use one, correct its label or set `known` to True."
+        message = "Left out, as unknown: %s. To use one, give it its class and set `known` to True."
         log.warning(message, listing(unsure))
     if not found:
         raise InputError(f"{path} has no row that gives an image a class.")
@@ -54,9 +67,12 @@ def _read(path: Path, grid: Grid, header: Row) -> dict[str, list[Path]]:
 
 
 def _is_corrected(row: dict[str, str], label: str) -> bool:
-    """Whether a label is not the class that had the row's `probability`."""
-    best = [n for n, cell in row.items() if n.startswith("p(") and cell == row.get("probability")]
-    return bool(best) and folded(label) not in {folded(name[2:-1]) for name in best}
+    """Whether the row's probabilities show that its label is not the one that `predict` gave."""
+    cells = {folded(name[2:-1]): cell for name, cell in row.items() if name.endswith(")")}
+    with suppress(ValueError):  # then they do not show it
+        chances = {name: float(c.replace(",", ".").rstrip("% ")) for name, c in cells.items()}
+        return chances.get(folded(label), -1) < max(chances.values())
+    return False
 
 
 def _unguarded(cell: str) -> str:

@@ -13,7 +13,7 @@ from ..data.groups import Origin, knows_visits
 from ..data.progress import ProgressCallback
 from ..training.training_record import trained_on, training_record
 from .class_files import Photographs, thumbnails
-from .gallery import LoadedGallery
+from .gallery import LoadedGallery, read_examples
 from .inference import Examples, Verdicts
 from .labelling import Labeller, batches, decoded
 from .leaving_out import (
@@ -53,6 +53,7 @@ class Tally:
     strangers: int = 0
     strangers_refused: int = 0
     seen_images: int = 0  # those that the model trained on
+    set_threshold: bool = False  # whether it was fitted on these very photographs
 
     @property
     def missed(self) -> Counter[str]:
@@ -114,6 +115,9 @@ def check(
                 tally.confused[label, classes[top[0]]] += 1
             tally.in_top += places[label] in top
             tally.accepted += is_known
+    fit, stored = gallery.manifest.fit, gallery.manifest.field.items()
+    used = {each for given in stored for each in read_examples(gallery.folder, *given).checksums}
+    tally.set_threshold = bool(fit and (used & {*files} if fit.is_from_field else queries is None))
     # An example is taken out of a whitening that was fitted on the gallery, before it is asked.
     if queries is not None or not training_record(card).whitening_rate:
         tally.seen_images = len(trained_on(card, files))

@@ -4,7 +4,7 @@ import logging
 import re
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -49,8 +49,8 @@ class Change(NamedTuple):
     manifest: GalleryManifest
     before: GalleryManifest | None = None
     encoded: int = 0
-    moved: int = 0  # examples, to another class
-    removed: int = 0
+    moved: Sequence[str] = ()  # the names of examples that are now in another class
+    removed: Sequence[str] = ()
 
 
 def build(
@@ -83,8 +83,7 @@ def _build(
     earlier = _without_relabelled(earlier, given)
     # A file that is given again comes before the gallery's copy of it, which may be smaller.
     merged = {name: [*given.get(name, []), *earlier.get(name, [])] for name in given | earlier}
-    if len(merged) < 2:
-        raise InputError(f"A gallery needs two classes or more, and was given {len(merged)}.")
+    _require_two(merged)
     stays, field = {}, before.field if before else {}
     if before and before.model_digest == model.card.digest:
         stays = _keeping_only(folder, before.classes, earlier)
@@ -109,19 +108,23 @@ def _build(
     return Change(_commit(folder, manifest, classes, lambda _: model, progress), before, encoded)
 
 
-def add(reader: GalleryReader, given: Photographs, progress: ProgressCallback) -> Change:
-    """Add classes or examples, and encode only the files that are new."""
+def add(
+    reader: GalleryReader, given: Photographs, is_correction: bool, progress: ProgressCallback
+) -> Change:
+    """Add classes or examples. In a correction, a file leaves any other class that has it."""
     folder = reader.folder
     with _changing(folder) as before:
-        given = spelled_as(given, before.classes)
-        model = reader.model(before)
-        classes, encoded = with_examples(folder, model, before.classes, given, progress)
+        given, stays = spelled_as(given, before.classes), before.classes
+        if is_correction:
+            earlier = _without_relabelled(kept_photographs(folder, stays), given)
+            stays = _keeping_only(folder, stays, earlier)
+        classes, encoded = with_examples(folder, reader.model(before), stays, given, progress)
         if classes == before.classes:
             return Change(before, before, encoded)
         manifest = _commit(folder, before, classes, reader.model, progress)
-        replaced = {before.classes[name].sha256 for name in given.keys() & before.classes.keys()}
-        for checksum in replaced - {stored.sha256 for stored in manifest.files}:
-            class_file(folder, checksum).unlink(missing_ok=True)
+        # Unlike `delete_unused`, this reads no other class.
+        for stored in set(before.files) - set(manifest.files):
+            class_file(folder, stored.sha256).unlink(missing_ok=True)
     return Change(manifest, before, encoded)
 
 
@@ -137,19 +140,16 @@ def sync(
     """
     folder = reader.folder
     with _changing(folder) as before:
-        if len(given) < 2:
-            raise InputError(f"A gallery needs two classes or more, and was given {len(given)}.")
         held = {name: read_rows(folder, name, before.classes) for name in before.classes}
         rows = {row.sha256: row for own in held.values() for row in own}
         wanted = {name: {e.sha256: e for e in reversed(own)} for name, own in given.items()}
-        files = {checksum for own in wanted.values() for checksum in own}
+        files = {checksum: name for name, own in wanted.items() for checksum in own}  # to a class
         lost = [row for own in held.values() for row in own if row.sha256 not in files]
         check(lost, sum(before.counts.values()))
-        stays, moved = {}, 0
+        stays = {}
         for name, own in wanted.items():
             was = {row.sha256: (row.name, row.origin) for row in held.get(name, [])}
             now = {key: (own[key].name, own[key].origin) for key in own.keys() & rows.keys()}
-            moved += len(now.keys() - was.keys())
             if now and now == was:
                 stays[name] = before.classes[name]
             elif now:
@@ -158,9 +158,22 @@ def sync(
         classes, encoded = with_examples(folder, reader.model(before), stays, given, progress)
         if classes == before.classes and before.unfitted is not None:
             return Change(before, before, encoded)
-        manifest = _commit(folder, before, classes, reader.model, progress)
+        moved, field = [], dict(before.field)
+        for name, own_rows in held.items():
+            left = [
+                r for r in own_rows if r.sha256 in files and r.sha256 not in wanted.get(name, ())
+            ]
+            moved += [row.name for row in left]
+            if (
+                name not in wanted
+                and name in field
+                and len(to := {files[r.sha256] for r in left}) == 1
+            ):
+                field.setdefault(to.pop(), field[name])  # the class has been renamed
+        renamed = before.model_copy(update={"field": field})
+        manifest = _commit(folder, renamed, classes, reader.model, progress)
         delete_unused(folder)
-    return Change(manifest, before, encoded, moved, len(lost))
+    return Change(manifest, before, encoded, moved, [row.name for row in lost])
 
 
 def remove(reader: GalleryReader, names: Iterable[str], progress: ProgressCallback) -> Change:
@@ -169,47 +182,40 @@ def remove(reader: GalleryReader, names: Iterable[str], progress: ProgressCallba
     with _changing(folder) as before:
         spellings, classes = {folded(name): name for name in before.classes}, dict(before.classes)
         files = []
-        for name in names:
+        for given in names:
+            name = Path(given).name if given not in classes and Path(given).is_dir() else given
             found = name if name in before.classes else spellings.get(folded(class_name(name)))
             if found is None:
-                files.append(name)
+                files.append(given)
             else:
                 classes.pop(found, None)
-        for name, rows in _without_files(folder, before, files).items():
-            if classes.pop(name, None) and rows:
-                classes[name] = write_class(folder, regrouped(rows))
-        if len(classes) < 2:
-            raise InputError("A gallery needs two classes or more. Add the new ones first.")
+        held = {name: read_rows(folder, name, before.classes) for name in before.classes if files}
+        gone = [row for file in files for row in _named(folder, held, file)]
+        for name, rows in held.items():
+            rest = [row for row in rows if not any(row is each for each in gone)]
+            if len(rest) < len(rows) and classes.pop(name, None) and rest:
+                classes[name] = write_class(folder, regrouped(rest))
         manifest = _commit(folder, before, classes, reader.model, progress)
         delete_unused(folder)
-    lost = sum(before.counts.values()) - sum(manifest.counts.values())
-    return Change(manifest, before, removed=lost)
+    return Change(manifest, before, removed=[row.name for row in gone])
 
 
-def _without_files(folder: Path, before: GalleryManifest, files: list[str]) -> dict[str, list[Row]]:
-    """Give the other examples of each class that has one of these files.
-
-    A file is found by its contents. If it is gone, it is found by the end of its stored name.
-    """
-    held = {name: read_rows(folder, name, before.classes) for name in before.classes if files}
-    rows, gone = [row for own in held.values() for row in own], set()
-    for name in files:
-        if (path := Path(name).expanduser()).is_file():
-            found = {file_sha256(path)} & {row.sha256 for row in rows}
-        else:
-            ending = f"/{as_text(path.as_posix()).removeprefix('/')}"
-            found = {row.sha256 for row in rows if f"/{row.name}".endswith(ending)}
-        if not found:
-            raise InputError(
-                f"{folder} has no class or example {name!r}, so none is removed. "
-                f"{suggest(name, before.classes)}"
-            )
-        if len(found) > 1:
-            alike = listing((row.name for row in rows if row.sha256 in found), 3)
-            raise InputError(f"{name!r} may be {alike}, so none is removed. Give the whole path.")
-        gone |= found
-    rest = {name: [row for row in own if row.sha256 not in gone] for name, own in held.items()}
-    return {name: own for name, own in rest.items() if len(own) < len(held[name])}
+def _named(folder: Path, held: Mapping[str, list[Row]], file: str) -> list[Row]:
+    """Find an example by its file's contents, and by the end of its stored name."""
+    rows, path = [row for own in held.values() for row in own], Path(file).expanduser()
+    ending = f"/{as_text(path.as_posix()).removeprefix('/')}"
+    found = [row for row in rows if f"/{row.name}".endswith(ending)]
+    if path.is_file():
+        checksum = file_sha256(path)
+        found = [row for row in found if row.sha256 == checksum]
+        found = found or [row for row in rows if row.sha256 == checksum]
+    if not found:
+        remedy = suggest(file, held)
+        raise InputError(f"{folder} has no class or example {file!r}, so none is removed. {remedy}")
+    if len({row.sha256 for row in found}) > 1:
+        alike = listing((row.name for row in found), 3)
+        raise InputError(f"{file!r} may be {alike}, so none is removed. Give the whole path.")
+    return found
 
 
 def calibrate(reader: GalleryReader, given: Photographs, progress: ProgressCallback) -> Change:
@@ -259,6 +265,7 @@ def _commit(
     progress: ProgressCallback,
 ) -> GalleryManifest:
     """Give a gallery these classes, and fit its threshold again unless very little has changed."""
+    _require_two(classes)
     classes = dict(sorted(classes.items()))
     field = {name: stored for name, stored in before.field.items() if name in classes}
     changed = {name: each.examples for name, each in before.classes.items() ^ classes.items()}
@@ -271,6 +278,13 @@ def _commit(
                 log.warning("Too few of the photographs that calibrated it still apply.")
             fit, unfitted = fit or fit_on_examples(model, [*examples.values()], progress), 0
     return _written(folder, before, classes=classes, field=field, fit=fit, unfitted=unfitted)
+
+
+def _require_two(classes: Sized) -> None:
+    if len(classes) < 2:
+        raise InputError(
+            f"A gallery needs two classes or more, and this would have {len(classes)}."
+        )
 
 
 def _examples(folder: Path, classes: Mapping[str, StoredClass]) -> dict[str, Examples]:

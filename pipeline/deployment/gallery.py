@@ -62,6 +62,7 @@ class GalleryManifest(BaseModel, frozen=True):
 class LoadedGallery:
     """A gallery as it was at one moment."""
 
+    folder: Path
     manifest: GalleryManifest
     labeller: Labeller
 
@@ -144,4 +145,4 @@ class GalleryReader:
         self._classes = {key: self._classes[key] for key in keys}
         by_name = {name: examples for (name, _), examples in self._classes.items()}
         self._labeller = Labeller(model, by_name, self._labeller, manifest.fit)
-        return LoadedGallery(manifest, self._labeller)
+        return LoadedGallery(self.folder, manifest, self._labeller)

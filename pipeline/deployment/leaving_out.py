@@ -266,8 +266,8 @@ def cautious_temperature(logits: Tensor, labels: Sequence[int]) -> float:
 def _quantiles(values: Sequence[float], weights: Sequence[float], worth: float) -> list[float]:
     """Estimate the quantiles at `LEVELS`, so that a new value falls below each as often as it says.
 
-    A new value is as likely to fall into any of the n + 1 gaps between n others, where n is
-    their `worth`. Beyond the first and the last, the values go on in a straight line from the middle.
+    A new value is as likely to fall into any of the n + 1 gaps between n others, where n is their
+    `worth`. Beyond the first and the last, the values go on in a straight line from the middle.
     """
     order = np.argsort(values)
     ordered, shares = np.asarray(values)[order], np.asarray(weights)[order] / sum(weights)

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 from PIL import Image
 
@@ -29,10 +30,10 @@ from ..data.names import as_text, class_name, folded, require_distinct
 from ..data.plan import ignores_turns, unread
 from ..data.prediction_inputs import SupportSet, each_image
 from ..data.progress import ProgressCallback
-from ..data.reviewed import reviewed_images
+from ..data.reviewed import is_reviewed, reviewed_images
 from ..data.sources import read_source
 from ..data.sources.base import Dataset, LabelledImage, LabelOptions
-from ..data.sources.folders import all_files, is_container, is_picture, subfolders
+from ..data.sources.folders import Tree, is_container, is_visit, subfolders
 from ..data.sources.tables import SUFFIXES
 from .class_files import Photograph, Photographs, read_all, read_rows
 from .gallery import (
@@ -46,6 +47,9 @@ log = logging.getLogger(__name__)
 
 _LABEL_SUFFIXES = (*SUFFIXES, *UNREAD_FORMATS, ".parquet")
 
+# A whole gallery has two classes or more. Photographs to add, or to test on, may be of one.
+Use = Literal["whole", "more", "test"]
+
 
 @contextmanager
 def photographs(
@@ -53,12 +57,11 @@ def photographs(
     crop: bool,
     options: LabelOptions,
     progress: ProgressCallback,
-    one_will_do: bool = False,
+    use: Use = "whole",
 ) -> Iterator[Photographs]:
-    """List the photographs by class. `one_will_do` allows a single class.
+    """List the photographs by class, with their bounding boxes if `crop` is true.
 
-    Their bounding boxes are read if `crop` is true. An archive stays
-    unpacked until the block ends.
+    An archive stays unpacked until the block ends.
     """
     if isinstance(given, Mapping):
         yield _from_dict(given, options)
@@ -66,27 +69,36 @@ def photographs(
         raise InputError("Examples are a folder, or a dict from class names to images.")
     elif is_gallery(path := Path(given).expanduser()):
         yield kept_photographs(path, read_manifest(path).classes)
-    elif listed := reviewed_images(path) or (
-        one_will_do and not options.files and _own_folder(path)
-    ):
-        yield _from_dict(listed, options)
+    elif is_reviewed(path):
+        if options.files or options.column or options.exclude or options.group_column:
+            raise InputError(f"{path} came from `predict`, and takes no option for its layout.")
+        yield _from_dict(reviewed_images(path, needs_all=use == "test"), options)
     else:
         with unpacked(path, progress) as root:
             # An archive's lone folder with folders in it is its wrapper, and not one class.
             is_wrapped = root != path and any(map(subfolders, subfolders(root)))
-            fewest = 1 if one_will_do and not is_wrapped else 2
-            source = read_source(root, crop, replace(options, images=path), fewest)
+            fewest = 2 if use == "whole" or is_wrapped else 1
+            options = replace(options, images=path, is_partial=True)
+            source = _one_class(root, options) if fewest == 1 and root == path else None
+            source = source or read_source(root, crop, options, fewest)
             yield _from_layout(source, root, path, crop, options, progress)
 
 
-def _own_folder(path: Path) -> dict[str, Path]:
-    """Take a folder of images, with no folder or label file in it, for the class of its name."""
-    name = path.resolve().name if path.name in ("", "..") else path.name
-    if not path.is_dir() or subfolders(path) or is_container(name):
-        return {}
-    files = list(all_files(path, set()))
-    has_labels = any(file.suffix.lower() in _LABEL_SUFFIXES for file in files)
-    return {name: path} if any(map(is_picture, files)) and not has_labels else {}
+def _one_class(folder: Path, options: LabelOptions) -> Dataset | None:
+    """Take a folder for the class of its name, if it has only images and folders of visits."""
+    name = class_name(folder.resolve().name if folder.name in ("", "..") else folder.name)
+    if options.files or options.depth is not None or not folder.is_dir() or is_container(name):
+        return None
+    tree = Tree(folder, options.within(folder).exclude)
+    has_labels = any(file.suffix.lower() in _LABEL_SUFFIXES for file in tree.other_files)
+    if has_labels or not tree.images or not all(map(is_visit, tree.children[()])):
+        return None
+    images = [
+        LabelledImage(path, name, group=parts[0] if parts else None)
+        for parts, paths in tree.images.items()
+        for path in paths
+    ]
+    return Dataset(folder, "one class's folder", images)
 
 
 def kept_photographs(folder: Path, classes: Mapping[str, StoredClass]) -> Photographs:

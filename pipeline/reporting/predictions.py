@@ -70,7 +70,7 @@ def write_table(found: Iterable[Prediction], columns: Columns, out: TextIO) -> N
             print(f"{start(one, name)}  (runner-up)", file=out)
     if columns.judged and known[False]:
         share = f"{known[False]:,} of {known.total():,}"
-        print(f"None of these classes: {share}. Their label is only the nearest.", file=out)
+        print(f"Unknown: {share}. Their label is only the nearest class.", file=out)
 
 
 def write_csv(found: Iterable[Prediction], columns: Columns, out: TextIO) -> None:

@@ -55,6 +55,11 @@ class TrainingRecord(BaseModel):
         return self.history[-1].episodes if self.history else 0
 
     @property
+    def train_count(self) -> int:
+        """The number of files that it trained on."""
+        return len(_read(self.train_images))
+
+    @property
     def budget(self) -> int:
         return self.recipe.budget(self.parameters)
 

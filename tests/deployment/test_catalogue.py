@@ -10,6 +10,7 @@ from PIL import Image
 
 import fewsweep
 from fewsweep import Gallery, InputError
+from fewsweep.pipeline.deployment.gallery import read_manifest
 from helpers import contents
 
 
@@ -63,7 +64,10 @@ def test_sync_follows_a_folder(cli, gallery, calibrated_model, species, lay_out)
     Path("examples/c/00.png").unlink()
     shutil.rmtree("examples/a")
     synced = cli("gallery", "sync", "g", "examples")
-    assert "Encoded 3. Moved 1. Removed 2. New: d. Gone: a." in " ".join(synced.out.split())
+    assert " ".join(synced.out.split()).endswith(
+        "Encoded 3. Moved 1: examples/c/02.png. Removed 2: examples/a/00.png, examples/c/00.png. "
+        "New: d. Gone: a."
+    )
     whole = Gallery.build(calibrated_model, "examples", "whole")
     assert Gallery.open("g").counts == whole.counts == {"b": 3, "c": 3, "d": 2}
     np.testing.assert_allclose(scores("g", species[5]), scores(whole, species[5]), atol=1e-4)
@@ -98,6 +102,28 @@ def test_add_takes_one_classs_folder_and_remove_one_photograph(cli, gallery, spe
     )
     assert removed.json()["counts"] == {"Tern": 1, "b": 2, "c": 4}
     assert len(list(gallery.glob("pictures/*"))) == 7
+    Gallery.open("g").add(lay_out("copied/b", {"": species[14][:1]}))
+    assert Gallery.open("g").remove("copied/b/00.png", "new/Tern/").counts == {"b": 2, "c": 4}
+
+
+def test_visits_that_are_added_one_at_a_time_are_groups(calibrated_model, species, lay_out):
+    lay_out("first", {"a/visit 1": species[0][:3], "b/visit 1": species[1][:3]})
+    gallery = Gallery.build(calibrated_model, "first", "g")
+    assert gallery.add(lay_out("a", {"visit 2": species[0][3:6]})).counts == {"a": 6, "b": 3}
+    lay_out("flat", {"": species[1][3:5]})
+    Path("flat/labels.csv").write_text("file,label,visit\n03.png,b,May\n04.png,b,May")
+    gallery.add("flat")
+    assert gallery.check().grouped and gallery.check().queries == 11
+    assert "Station wagon" in gallery.add(lay_out("new", {"Station wagon": species[2]})).counts
+
+
+def test_a_renamed_class_keeps_its_calibration(gallery, species):
+    field = {"a": species[0][2:], "b": species[7][2:]}
+    assert Gallery.open("g").calibrate(field).photographs == 12
+    Path("examples/a").rename("examples/z")
+    assert Gallery.open("g").sync("examples").moved == 1
+    assert read_manifest(gallery).fit.photographs == 12
+    assert "fitted on them" in " ".join(repr(Gallery.open("g").check({"b": field["b"]})).split())
 
 
 def test_reviewed_predictions_become_examples(cli, gallery, species, lay_out):
@@ -119,6 +145,10 @@ def test_reviewed_predictions_become_examples(cli, gallery, species, lay_out):
     added = cli("gallery", "add", "g", "labels.csv", "--json")
     assert added.json()["counts"] == {"=d": 2, "New class": 2, "a": 1, "b": 2, "c": 4}
     assert "seen/01.png, seen/04.png, seen/05.png" in added.err
+    assert "seen/01.png was called unknown" in cli("gallery", "calibrate", "g", "labels.csv").err
+    Path("again.csv").write_text("image,label,known\nseen/02.png,a,yes")
+    corrected = Gallery.open("g").add("again.csv").counts
+    assert (corrected["a"], corrected["New class"]) == (2, 1)
     shutil.rmtree("seen")
     with pytest.raises(InputError, match=r"line 2: seen/00\.png was not found"):
         Gallery.open("g").add("labels.csv")

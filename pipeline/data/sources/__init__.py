@@ -73,7 +73,7 @@ def read_source(
     is_papers = dataset.layout.startswith(PAPERS_LAYOUTS)
     if options.no_groups or (is_papers and options.group_column is None):
         return dataset
-    return with_named_groups(dataset, source.tree, source.sets, options.group_column)
+    return with_named_groups(dataset, source.tree, source.sets, options)
 
 
 class _Source:

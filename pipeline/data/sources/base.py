@@ -102,6 +102,7 @@ class LabelOptions:
     command: tuple[str, ...] = ()
     images: Path | None = None
     group_column: str | None = None
+    is_partial: bool = False  # whether other visits may follow, so that a lone one is a group too
     no_groups: bool = False  # not even from EXIF or near-copies
 
     def within(self, root: Path) -> "LabelOptions":

@@ -78,11 +78,12 @@ def is_container(name: str) -> bool:
     return (is_worded and own <= _CONTAINER_WORDS | _FILLERS) or is_placeholder(name)
 
 
-def _is_visit(name: str) -> bool:
+def is_visit(name: str) -> bool:
     """Whether a folder is named for an occasion, as `visit 2`, `day_3` and `2024-05-01` are."""
     word = "".join(words(name)[:1])
     is_date = re.match(r"(19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d(?!\d)", name)
-    return bool(is_date or word == "day" or GROUP_HEADING.fullmatch(word))
+    is_numbered = re.search(r"\d|[\W_]\w$", name)  # unlike `Day lily` or `Station wagon`
+    return bool(is_date or (is_numbered and (word == "day" or GROUP_HEADING.fullmatch(word))))
 
 
 def holds_no_photographs(name: str) -> bool:
@@ -195,7 +196,7 @@ def folder_readings(tree: Tree, fewest_classes: int) -> list[Reading]:
     is_divided = False
     for depth in [*range(1, max(map(len, tree.images), default=0) + 1), -1]:
         holders = tree.class_folders(depth)
-        if found and holders and all(_is_visit(top[-1]) for top in holders.values()):
+        if found and holders and all(is_visit(top[-1]) for top in holders.values()):
             continue  # These are groups. Any folders below them may still be the classes.
         named = tree.containers.intersection(holders.values())
         # A folder called `test` or `masks` among class folders may or may not be a class.

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from ....models.errors import InputError, suggest
 from ..names import class_name, folded, is_placeholder, split_in
-from .base import Dataset
+from .base import Dataset, LabelOptions
 from .columns import Entry, LabelSet
-from .folders import Parts, Tree, is_container
+from .folders import Parts, Tree, is_container, is_visit
 from .tables import is_headed_as_group, is_named
 
 _HALVES = "the data set's own halves"
@@ -26,6 +26,7 @@ _FEWEST_DIVIDED = 0.1  # of the classes; fewer are slips in a column that names 
 class _Grouping(NamedTuple):
     what: str  # for the user
     names: Mapping[Path, str]
+    is_sure: bool = False  # whether it names visits even where it divides no class
 
     def count(self, paths: Sequence[Path]) -> int:
         return len({self.names.get(path) for path in paths} - {None})
@@ -37,19 +38,20 @@ class _Grouping(NamedTuple):
 
 
 def with_named_groups(
-    source: Dataset, tree: Tree, sets: Sequence[LabelSet], column: str | None
+    source: Dataset, tree: Tree, sets: Sequence[LabelSet], options: LabelOptions
 ) -> Dataset:
-    """Give each image its group: by `column`, or else by whatever divides its class's images."""
+    """Give each image its group: by the named column, or by whatever divides its class."""
     classes = defaultdict(list)
     for image in source.images:
         classes[image.label].append(image.path)
-    if column is not None:
-        found = [_named_column(sets, column)]
+    if options.group_column is not None:
+        found = [_named_column(sets, options.group_column)]
     else:
         found = [
             each
             for each in (*_in_files(sets), *_in_folders(tree, source))
-            if sum(each.count(p) > 1 for p in classes.values()) >= _FEWEST_DIVIDED * len(classes)
+            if (options.is_partial and each.is_sure and each.names)
+            or sum(each.count(p) > 1 for p in classes.values()) >= _FEWEST_DIVIDED * len(classes)
         ]
     if not found:
         return source
@@ -93,7 +95,7 @@ def _column(entries: Sequence[Entry], heading: str) -> _Grouping:
         for file, cell in cells
         if file and not is_placeholder(cell)
     }
-    return _Grouping(f"the column {heading!r}", names)
+    return _Grouping(f"the column {heading!r}", names, "group" not in heading.lower())
 
 
 def _named_column(sets: Sequence[LabelSet], wanted: str) -> _Grouping:
@@ -131,4 +133,5 @@ def _in_folders(tree: Tree, source: Dataset) -> Iterator[_Grouping]:
 
     named = {i.path: names(tree.folder_of(i.path), i.label) for i in source.images}
     for place, what in enumerate(_FOLDERS):
-        yield _Grouping(what, {path: each[place] for path, each in named.items() if each[place]})
+        own = {path: each[place] for path, each in named.items() if each[place]}
+        yield _Grouping(what, own, all(map(is_visit, own.values())))
