@@ -22,6 +22,8 @@ _INPUT = "pixels"
 _PRODUCTS = ("Conv", "Einsum", "Gemm", "MatMul")
 _MOVES = ("Expand", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
 _FEWEST_QUANTISED = 4096  # numbers in a tensor
+# The last weights stay floats: a whitening and the classes are small, and rounding harms them most.
+_UNQUANTISED_SHARE = 0.02
 
 
 def traced(recogniser: Recogniser, int8: bool) -> bytes:
@@ -99,31 +101,33 @@ def _quantise(graph: GraphProto) -> None:
     The photograph's own values stay floats, since rounding those too costs far more accuracy.
     """
     factors = _factors(graph)
-    for tensor in list(graph.initializer):
-        name, is_float = tensor.name, tensor.data_type == TensorProto.FLOAT
-        if name in factors and is_float and math.prod(tensor.dims) >= _FEWEST_QUANTISED:
-            values = numpy_helper.to_array(tensor)
-            by_axis = [_channel_scales(values, axis) for axis in range(values.ndim)]
-            axis = int(np.argmin([np.square(each).mean() for each in by_axis]))  # the least error
-            steps, scales = np.rint(values / by_axis[axis]).astype(np.int8), by_axis[axis].ravel()
-            inputs = [f"{name}.steps", f"{name}.scales"]
-            tensor.CopyFrom(numpy_helper.from_array(steps, inputs[0]))
-            graph.initializer.append(numpy_helper.from_array(scales, inputs[1]))
-            graph.node.insert(0, helper.make_node("DequantizeLinear", inputs, [name], axis=axis))
+    spare = _UNQUANTISED_SHARE * sum(math.prod(tensor.dims) for tensor in factors)
+    for tensor in factors:
+        spare -= (size := math.prod(tensor.dims))
+        if spare >= 0 or size < _FEWEST_QUANTISED:
+            continue
+        name, values = tensor.name, numpy_helper.to_array(tensor)
+        by_axis = [_channel_scales(values, axis) for axis in range(values.ndim)]
+        axis = int(np.argmin([np.square(each).mean() for each in by_axis]))  # the least error
+        steps, scales = np.rint(values / by_axis[axis]).astype(np.int8), by_axis[axis].ravel()
+        inputs = [f"{name}.steps", f"{name}.scales"]
+        tensor.CopyFrom(numpy_helper.from_array(steps, inputs[0]))
+        graph.initializer.append(numpy_helper.from_array(scales, inputs[1]))
+        graph.node.insert(0, helper.make_node("DequantizeLinear", inputs, [name], axis=axis))
 
 
-def _factors(graph: GraphProto) -> set[str]:
-    """Name what the photograph's values are multiplied by: weights, and the classes' features."""
-    varying, factors = {_INPUT}, set()
+def _factors(graph: GraphProto) -> list[TensorProto]:
+    """List the floats that the photograph's values are multiplied by, from the last one back."""
+    varying, names = {_INPUT}, dict[str, None]()
     for node in graph.node:
         if varying.intersection(node.input):
             varying.update(node.output)
-            if node.op_type in _PRODUCTS:
-                factors.update(node.input)
     for node in reversed(graph.node):
-        if node.op_type in _MOVES and factors.intersection(node.output):
-            factors.add(node.input[0])
-    return factors
+        is_product = node.op_type in _PRODUCTS and varying.intersection(node.input)
+        if is_product or (node.op_type in _MOVES and names.keys() & node.output):
+            names |= dict.fromkeys(node.input)
+    floats = {each.name: each for each in graph.initializer if each.data_type == TensorProto.FLOAT}
+    return [floats[name] for name in names if name in floats]
 
 
 def _channel_scales(values: NDArray[np.float32], axis: int) -> NDArray[np.float32]:
