@@ -43,7 +43,8 @@ def test_a_killed_comparison_goes_on_elsewhere_with_another_method(
         cluster.add_worker()
         for name, value in cluster.env.items():
             monkeypatch.setenv(name, value)
-        done = fewsweep.compare(file, name="c", out="out", storage=bucket, address=cluster.address)
+        where = {"storage": bucket, "address": cluster.address, "gpus_per_trial": 0}
+        done = fewsweep.compare(file, name="c", out="out", **where)
     assert "on 1 worker as fast" in capsys.readouterr().err
     assert [(cell.method, len(cell.test_accuracies)) for cell in done.cells] == [
         ("own", 2),
