@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 
 import fewsweep
-from fewsweep.models.calibration import KEEP_KNOWN
 from fewsweep.models.checkpoint import Model
 from fewsweep.models.devices import choose_device
 from fewsweep.pipeline.data.names import Split
@@ -28,7 +27,7 @@ from fewsweep.pipeline.training.scores import half_interval
 from fewsweep.pipeline.training.scoring import encoded_table
 from fewsweep.pipeline.workspace import Workspace
 
-_WAYS, _SHOTS, _QUERIES = (5, 10, 20), (1, 2, 5, 10), 5
+_WAYS, _MOST_SHOTS, _QUERIES = (5, 10, 20), 10, 5
 _LARGE, _SMALL, _EXAMPLES, _ROUNDS = 1000, 10, 10, 15
 
 
@@ -37,34 +36,25 @@ def class_features(model: Model, pack: Pack, split: Split, cache: Path) -> list[
     images, counts = model_inputs(model, pack, split, cache), pack.manifest.splits[split].counts
     every = np.arange(len(images), dtype=np.int32)
     features = encoded_table(model.network, model.card.preprocessing, images, every)[:]
-    return [each for each in features.split(counts) if len(each) >= max(_SHOTS) + _QUERIES]
+    return [each for each in features.split(counts) if len(each) >= _MOST_SHOTS + _QUERIES]
 
 
-def drawn(
-    classes: list[Tensor], way: int, shots: int | None, count: int
-) -> Iterator[tuple[list[Examples], Tensor]]:
-    """Galleries and their queries. Without `shots`, each class has from 1 to 10 examples."""
-    random = np.random.default_rng([way, shots or 0])
+def drawn(classes: list[Tensor], way: int, count: int) -> Iterator[tuple[list[Examples], Tensor]]:
+    """Galleries and their queries. Each class has from 1 to 10 examples."""
+    random = np.random.default_rng([way, 0])
     for _ in range(count):
         chosen = [classes[place] for place in random.permutation(len(classes))[:way]]
         shuffled = [each[random.permutation(len(each))] for each in chosen]
-        sizes = [shots] * way if shots else random.integers(1, max(_SHOTS) + 1, way).tolist()
+        sizes = random.integers(1, _MOST_SHOTS + 1, way).tolist()
         examples = [Examples(each[:size]) for each, size in zip(shuffled, sizes, strict=True)]
         yield examples, torch.cat([each[-_QUERIES:] for each in shuffled])
-
-
-def kept(model: Model, classes: list[Tensor], way: int, shots: int | None, count: int) -> float:
-    return statistics.fmean(
-        UnknownScorer(model, examples)(queries).known(KEEP_KNOWN).double().mean().item()
-        for examples, queries in drawn(classes, way, shots, count)
-    )
 
 
 def mixed(model: Model, classes: list[Tensor], way: int, count: int) -> list[str]:
     """Accuracy with the correction, and with subsets: on all classes, and on the smallest."""
     subsetting = replace(model, card=model.card.model_copy(update={"calibration": None}))
     found = []
-    for examples, queries in drawn(classes, way, None, count):
+    for examples, queries in drawn(classes, way, count):
         labels, sizes = torch.arange(way)[:, None], torch.tensor([len(each) for each in examples])
         best = [
             UnknownScorer(m, examples)(queries).probabilities.argmax(1) for m in (model, subsetting)
@@ -81,12 +71,7 @@ def mixed(model: Model, classes: list[Tensor], way: int, count: int) -> list[str
 
 def print_accuracies(model: Model, classes: list[Tensor], count: int) -> None:
     ways = [way for way in _WAYS if way <= len(classes)]
-    print(f"Known photographs accepted at {KEEP_KNOWN}, over {count} galleries\n")
-    print("| Classes |", " | ".join(f"{shots}-shot" for shots in _SHOTS), "| 1 to 10, mixed |")
-    for way in ways:
-        shares = (kept(model, classes, way, shots, count) for shots in (*_SHOTS, None))
-        print(f"| {way} |", " | ".join(f"{share:.1%}" for share in shares), "|")
-    print("\nClasses of 1 to 10 examples, against subsetting\n\n| Classes | All | The smallest |")
+    print("Classes of 1 to 10 examples, against subsetting\n\n| Classes | All | The smallest |")
     for way in ways:
         print(f"| {way} |", " | ".join(mixed(model, classes, way, count)), "|")
 
@@ -132,6 +117,13 @@ def print_times(reference: str, model: Model, images: Path) -> None:
         )
         print(f"\nOne photograph against {_LARGE:,} classes: {ours:.1f} ms.", end=" ")
         print(f"The encoder alone: {encoder:.1f} ms. Ratio {ours / encoder:.2f}")
+        _grow(
+            Path(tenth := fewsweep.Gallery.build(reference, small, Path(scratch, "tenth"))),
+            _LARGE // 10,
+        )
+        tenth = fewsweep.Gallery.open(tenth)
+        slow, quick = _medians(lambda _: large.check(), lambda _: tenth.check(), rounds=3)
+        print(f"Checking {_LARGE:,} classes: {slow:.0f} ms, and a tenth of them {quick:.0f} ms")
         for count, spare in ((_EXAMPLES, groups[_SMALL:]), (1, groups[_SMALL + _ROUNDS :])):
             new = [{f"new {count} {n}": group[:count]} for n, group in enumerate(spare[:_ROUNDS])]
             to_large, to_small = _medians(
