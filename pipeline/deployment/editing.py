@@ -193,7 +193,9 @@ def remove(reader: GalleryReader, names: Iterable[str], progress: ProgressCallba
         gone = [row for file in files for row in _named(folder, held, file)]
         for name, rows in held.items():
             rest = [row for row in rows if not any(row is each for each in gone)]
-            if len(rest) < len(rows) and classes.pop(name, None) and rest:
+            if not rest:
+                classes.pop(name, None)
+            elif len(rest) < len(rows) and name in classes:
                 classes[name] = write_class(folder, regrouped(rest))
         manifest = _commit(folder, before, classes, reader.model, progress)
         delete_unused(folder)
