@@ -31,7 +31,7 @@ from fewsweep.pipeline.deployment.leaving_out import fit_on_examples, fit_on_fie
 from fewsweep.pipeline.deployment.strangers import auroc
 from fewsweep.pipeline.model_lookup import open_model
 from fewsweep.pipeline.training.features import model_inputs
-from fewsweep.pipeline.training.training_record import overlap
+from fewsweep.pipeline.training.training_record import overlap, training_record
 from fewsweep.pipeline.workspace import Workspace
 
 _QUERIES, _STRANGERS, _FIELD = 5, 10, 100  # of each class; classes; to calibrate on
@@ -123,7 +123,8 @@ def one_gallery(
 def main(given: argparse.Namespace, folder: Path) -> None:
     workspace = Workspace.at(None)
     model, random = open_model(workspace, given.model, CPU), np.random.default_rng(0)
-    assert model.card.pretrained
+    if not model.card.pretrained or training_record(model.card).recipe.fine_tunes:
+        raise SystemExit("Give a model whose encoder is pretrained and was not fine-tuned.")
     plain = plain_model(model.card.pretrained.name, model.card.preprocessing.size, CPU, folder)
     packs = [Pack.open(path) for path in given.packs]
     classes = [
