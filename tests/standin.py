@@ -245,6 +245,7 @@ def _answer_for_the_driver():
         setattr(torch.cuda, name, constant(value))
     torch.cuda.is_initialized = lambda: memory.allocations > 0
     torch.cuda.mem_get_info = lambda device=None: (memory.total - memory.used, memory.total)
+    torch.cuda.memory_reserved = lambda device=None: memory.used
     torch.cuda.get_per_process_memory_fraction = lambda device=None: memory.fraction
     torch.cuda.set_per_process_memory_fraction = partial(setattr, memory, "fraction")
     torch.cuda.default_generators = (torch.default_generator,)  # which makes the card's draws

@@ -31,7 +31,7 @@ from ..data.storage import Files, open_folder
 from ..data.transfer import fetch_pack, open_pack
 from ..training.config import TrialConfig
 from ..training.evaluation import read_test_classes
-from ..training.process import has_broken_cuda
+from ..training.process import has_broken_cuda, is_occupied
 from ..training.scores import TestScore
 from ..training.trainer import build_trainer
 from ..workspace import trial_path
@@ -45,10 +45,11 @@ _REPORT_SECONDS = 1.0
 # A worker waits this long for storage to come back.
 _OUTAGE_SECONDS = 600.0
 # So that a quarter or a third of a card becomes a half, and a half becomes the whole.
-_GROWTH = 1.5
+_GROWTH, _LEAST_GROWN = 1.5, 0.25
 T = TypeVar("T")
 _LESS_MEMORY = "Lower train_queries, or pack at a smaller --size."
-_NO_GPU = "PyTorch finds none. In a container, put the driver's libraries on LD_LIBRARY_PATH."
+_NO_GPU = "PyTorch finds no GPU. In a container, put the driver's libraries on LD_LIBRARY_PATH."
+_OCCUPIED = "another program is using the GPU. Stop it, or choose cards with CUDA_VISIBLE_DEVICES."
 
 
 class InProcessExecutor:
@@ -106,12 +107,15 @@ def run_job(job: TrialJob | ScoringJob, share: TrialResources, node: str) -> Ite
             yield TrialReport(number=number, node_error=on_this_node(f"{error}. {FREE_SPACE}"))
             return
         broke_cuda = has_broken_cuda(error, device)
-        if is_out_of_gpu_memory(error) and 0 < share.gpus < 1:
-            more = share.with_gpus(_GROWTH * share.gpus).gpus
-            note = (
-                f"A trial ran out of memory on {share.gpus:g} of a GPU, and goes on with {more:g}."
-            )
+        # cuDNN passes over each algorithm that runs out of memory, and then says that none is left.
+        lacks_memory = is_out_of_gpu_memory(error) or "unable to find an engine" in str(error)
+        if lacks_memory and 0 < share.gpus < 1:
+            more = share.with_gpus(max(_GROWTH * share.gpus, _LEAST_GROWN)).gpus
+            note = f"A trial ran out of memory on {share.gpus:g} of a GPU, and resumes on {more:g}."
             yield TrialReport(number=number, needs_gpus=more, note=note, broke_cuda=broke_cuda)
+            return
+        if "busy or unavailable" in str(error) or (lacks_memory and is_occupied(device)):
+            yield TrialReport(number=number, gpu_problem=on_this_node(_OCCUPIED))
             return
         yield TrialReport(
             number=number,

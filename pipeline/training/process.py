@@ -61,6 +61,17 @@ def has_broken_cuda(error: BaseException, device: torch.device) -> bool:
     return False
 
 
+def is_occupied(device: torch.device) -> bool:
+    """Whether other processes hold most of a GPU's memory."""
+    if device.type != "cuda":
+        return False
+    try:
+        free, total = torch.cuda.mem_get_info(device.index)
+    except RuntimeError:  # there is not even room to start CUDA
+        return True
+    return free + torch.cuda.memory_reserved(device.index) < total / 2
+
+
 def tune_process() -> None:
     """Set up the whole process for fast training. Call it only in a process of our own."""
     torch.backends.cudnn.benchmark = True  # an episode's shapes never change

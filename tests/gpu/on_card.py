@@ -275,9 +275,13 @@ def test_a_full_card_is_named(cli, run, images, p, monkeypatch):
 def test_a_trial_fails_for_memory_only_on_a_whole_card(cli, in_process, p, monkeypatch):
     gc.collect()
     monkeypatch.setattr(memory, "total", memory.used + 2_000_000)
-    done = cli(*f"sweep ndpnet --pack p --name s --trials 1 --gpus-per-trial 0.25 {SET}".split())
-    assert "goes on with 0.5." in done.err and "goes on with 1." in done.err
+    done = cli(*f"sweep ndpnet --pack p --name s --trials 1 --gpus-per-trial 0.01 {SET}".split())
+    assert "resumes on 0.5." in done.err and "resumes on 1." in done.err
     assert done.code == 1 and "Out of memory on a whole GPU" in done.err
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device=None: (0, 1 << 40))
+    stopped = cli(*f"sweep ndpnet --pack p --name t --trials 1 {SET}".split())
+    assert stopped.code == 2 and "another program is using the GPU" in stopped.err
+    assert cli("status", "t", "--json").json()["trials"][0]["state"] != "failed"
 
 
 # In a worker, it notes its process. Two trials wait for each other, and a poor one is pruned.
@@ -315,7 +319,7 @@ def test_two_workers_share_the_card_and_a_large_trial_gets_all_of_it(
 
     done = cli("sweep", "space.yaml", "--pack", "p", "--name", "s")
     assert done.code == 0 and not refusals.read_text(), done.err
-    assert "ran out of memory on 0.5 of a GPU, and goes on with 1." in done.err
+    assert "ran out of memory on 0.5 of a GPU, and resumes on 1." in done.err
     sweep = assert_accounted_for(HERE, "s", 5)
     states = {trial.params.get("act", "large"): trial.state for trial in sweep.trials}
     assert (states["large"], states["poor"]) == ("complete", "pruned")
