@@ -268,11 +268,12 @@ def _store_features(
     progress: ProgressCallback,
 ) -> None:
     """Store the frozen encoders' features for this machine. A cluster's nodes encode their own."""
+    release_backbones()
     for config in checked.frozen if cluster.is_private else []:
         depths = fine_tuned_depths(checked.spec.space)
         _fill_store(config, depths, pack, cache, local_device(cluster), progress)
-        release_backbones()  # the trials need the GPU's memory
-        release_memory()
+        release_backbones()
+    release_memory()  # the trials need what this and the check of a user's method took on the GPU
 
 
 def _fill_store(
