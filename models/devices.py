@@ -96,7 +96,7 @@ def _cause(gpu: Gpu) -> str:
     # With too old a driver, PyTorch does not list what it was built for.
     is_too_old = major >= 13 and gpu.capability < _CUDA_13_CARDS.start
     if gpu.capability and (is_too_old or _lacks_code(gpu.capability)):
-        return f"has no code for the {gpu.name}, which is sm_{gpu.capability}. {remedy}"
+        return f"was not built for the {gpu.name}, which is sm_{gpu.capability}. {remedy}"
     if gpu.driver < (needed := _OLDEST_DRIVERS.get(major, 0)):
         return f"needs driver {needed}, and this machine has {gpu.driver}. {remedy}"
     return f"cannot start the {gpu.name}. Check CUDA_VISIBLE_DEVICES, and the build."

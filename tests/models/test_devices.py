@@ -77,7 +77,7 @@ def test_a_card_that_is_newer_than_the_build_needs_code_that_it_can_run(
         assert devices.choose_device().type == "cuda"
         return
     assert devices.choose_device() == CPU
-    with pytest.raises(InputError, match=f"has no code for the .*{remedy}"):
+    with pytest.raises(InputError, match=f"was not built for the .*{remedy}"):
         devices.choose_device("cuda")
 
 
