@@ -27,8 +27,9 @@ from fewsweep.pipeline.data.pack import Pack, SplitImages, file_checksums, open_
 from fewsweep.pipeline.data.progress import no_progress
 from fewsweep.pipeline.deployment.encoder_model import fitted_model, plain_model
 from fewsweep.pipeline.deployment.inference import Examples, UnknownScorer
-from fewsweep.pipeline.deployment.leaving_out import fit_on_examples, fit_on_field, with_groups
+from fewsweep.pipeline.deployment.leaving_out import with_groups
 from fewsweep.pipeline.deployment.strangers import auroc
+from fewsweep.pipeline.deployment.thresholds import fit_on_examples, fit_on_field
 from fewsweep.pipeline.model_lookup import open_model
 from fewsweep.pipeline.training.features import model_inputs
 from fewsweep.pipeline.training.training_record import overlap, training_record

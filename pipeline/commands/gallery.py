@@ -25,8 +25,8 @@ from ..deployment.calibration import why_not_calibrated_on, with_calibration
 from ..deployment.class_files import Photographs, Row
 from ..deployment.encoder_model import plain_model
 from ..deployment.gallery import MODEL, GalleryReader, is_gallery, read_manifest
-from ..deployment.leaving_out import FEWEST_PHOTOGRAPHS
 from ..deployment.photographs import Use, photographs
+from ..deployment.thresholds import FEWEST_PHOTOGRAPHS
 from ..environment import is_dedicated_process
 from ..model_lookup import model_folder, pack_of
 from ..reporting.progress import progress_bars

@@ -34,9 +34,9 @@ from .gallery import (
     read_manifest,
 )
 from .inference import Examples
-from .leaving_out import FEWEST_PHOTOGRAPHS, fit_on_examples, fit_on_field
 from .photographs import Photographs, kept_photographs, spelled_as
 from .portable import delete_model, has_checksum, store_model
+from .thresholds import FEWEST_PHOTOGRAPHS, fit_on_examples, fit_on_field
 
 log = logging.getLogger(__name__)
 
@@ -160,16 +160,12 @@ def sync(
             return Change(before, before, encoded)
         moved, field = [], dict(before.field)
         for name, own_rows in held.items():
-            left = [
-                r for r in own_rows if r.sha256 in files and r.sha256 not in wanted.get(name, ())
-            ]
+            staying = wanted.get(name, {})
+            left = [row for row in own_rows if row.sha256 in files and row.sha256 not in staying]
             moved += [row.name for row in left]
-            if (
-                name not in wanted
-                and name in field
-                and len(to := {files[r.sha256] for r in left}) == 1
-            ):
-                field.setdefault(to.pop(), field[name])  # the class has been renamed
+            new_names = {files[row.sha256] for row in left}
+            if name in field and not staying and len(new_names) == 1:  # the class was renamed
+                field.setdefault(new_names.pop(), field[name])
         renamed = before.model_copy(update={"field": field})
         manifest = _commit(folder, renamed, classes, reader.model, progress)
         delete_unused(folder)

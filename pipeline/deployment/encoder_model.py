@@ -17,7 +17,8 @@ from ...models.preprocessing import Preprocessing
 from ..data.progress import ProgressCallback
 from ..training.training_record import TrainingRecord, fingerprints_of, training_record
 from .inference import Examples, agreement
-from .leaving_out import FEWEST_PHOTOGRAPHS, cautious_temperature, folds, in_batches, scored_folds
+from .leaving_out import folds, in_batches, scored_folds
+from .thresholds import FEWEST_PHOTOGRAPHS, cautious_temperature
 
 _WHITENING = 0.7
 _TEMPERATURE = 0.5  # where no example can be left out

@@ -22,7 +22,8 @@ from fewsweep.pipeline.data.progress import no_progress
 from fewsweep.pipeline.data.sampling import EpisodeShape
 from fewsweep.pipeline.deployment.gallery import read_manifest
 from fewsweep.pipeline.deployment.inference import Examples, UnknownScorer
-from fewsweep.pipeline.deployment.leaving_out import fit_on_examples, folds, scored_folds
+from fewsweep.pipeline.deployment.leaving_out import folds, scored_folds
+from fewsweep.pipeline.deployment.thresholds import fit_on_examples
 from fewsweep.pipeline.training.training_record import fingerprints_of
 
 
