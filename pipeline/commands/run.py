@@ -14,6 +14,7 @@ from ..data.demo_images import draw_species
 from ..data.destinations import Destination
 from ..data.packing import write_pack
 from ..data.plan import PackOptions
+from ..reporting.audit import describe_pack
 from ..reporting.console import progress_console, say
 from ..reporting.progress import progress_bars
 from ..reporting.status import describe_sweep
@@ -84,7 +85,7 @@ def run(
     with progress_bars() as progress, planned(images, size, options, progress, earlier) as plan:
         pack = write_pack(plan, work_dir.pack(request.name, plan.digest), progress)
     packed = PackResult.of(pack)
-    say(progress_console(), *packed.describe(), "")
+    say(progress_console(), *describe_pack(pack, advises=False), "")
     require_enough_for_space(searched, pack, ["val", "test"])
     if champion and not options["force"]:
         task = trial_config(searched, next(iter(searched.methods)), {}).task

@@ -17,14 +17,17 @@ from ..data.sources.base import PAPERS_LAYOUTS
 from .tables import printable, table
 
 
-def describe_pack(pack: Pack) -> list[RenderableType]:
-    """Describe what was packed, how it was split, and what needs attention."""
+def describe_pack(pack: Pack, advises: bool = True) -> list[RenderableType]:
+    """Describe what was packed, how it was split, and what needs attention.
+
+    With `advises`, it also says which settings would fit a pack that the defaults do not.
+    """
     manifest = pack.manifest
     lines = _faults(manifest, manifest.audit)
     problems = (
         why_unfit(pack, split, DEFAULT_SHAPE) for split in SPLITS if manifest.splits[split].classes
     )
-    if problem := next(filter(None, problems), None):
+    if advises and (problem := next(filter(None, problems), None)):
         lines.append(f"The default {problem}")
     if lines:
         lines.append(f"The whole audit is in {pack.folder / MANIFEST}.")
