@@ -222,6 +222,8 @@ def _testing(record: ComparisonRecord) -> Iterable[str]:
             f"Only then were the test classes read, on {_joined(tasks, 'or')}, which were the same "
             "for all methods and seeds. No query's label depended on the other queries."
         )
+    if scores and all(score.grouped for score in scores):
+        yield "A class's examples and queries came from different groups of photographs."
     if record.transfer:
         yield (
             "For a transfer, the same models were tested on the other data set's test classes, "

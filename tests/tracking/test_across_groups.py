@@ -119,3 +119,5 @@ def test_a_comparison_goes_on_as_it_began(cli, use, in_process):
     old, new = compare("old", 2), compare("new", 1)
     assert CAVEAT in old and "different groups" not in old
     assert CAVEAT not in new and "different groups in: a, 1-shot" in new
+    told = ["different groups" in Path(name, "protocol.md").read_text() for name in ("old", "new")]
+    assert told == [False, True]
