@@ -65,8 +65,7 @@ def assert_traces(model, scores, int8=False):
         # An untrained head's scores differ little, so the tolerance follows their spread.
         tolerance = (0.2 if int8 else 0.01) * theirs.std(0).max().item()
         torch.testing.assert_close(ours.double(), theirs, rtol=0, atol=tolerance + 1e-7)
-    assert len(found.probabilities[:, 0].unique()) == 5
-    assert len(found.familiarity.unique()) == (5 if scores else 1)
+    assert len(found.probabilities[:, 0].unique()) == len(found.familiarity.unique()) == 5
 
 
 @pytest.mark.parametrize(("method", "settings"), [*((m, {}) for m in WITH_GALLERY), *VARIANTS])

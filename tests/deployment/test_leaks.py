@@ -160,9 +160,8 @@ def test_a_gallery_holds_no_path_and_no_picture(
     nearest = served.predict(pd.DataFrame({"image": [p.read_bytes() for p in asked]}))["nearest"]
     assert nearest[0] == "b/03.png" and nearest[1] != nearest[2]
     assert nearest[1].startswith("a/00.png (") and nearest[2].startswith("a/00.png (")
-    with pytest.raises(mlflow.MlflowException, match="Cannot read query 1") as refusal:
-        served.predict(pd.DataFrame({"image": [b"no picture"]}))
-    assert place.decode() not in refusal.value.serialize_as_json()
+    (error,) = served.predict(pd.DataFrame({"image": [b"no picture"]}))["error"]
+    assert "Cannot read query 1" in error and place.decode() not in error
 
     assert cli("predict", "out", asked[0], "--html", "page.html").code == 0
     page = Path("page.html").read_text()
