@@ -48,10 +48,9 @@ class CheckResult(Result):
     pretrained: str | None
     _counts: dict[str, int]
     _tally: checking.Tally
-    _left_one_out: bool
 
     def describe(self) -> Sequence[RenderableType]:
-        how = "examples" if self._left_one_out else "queries"
+        how = "examples" if self._tally.is_on_examples else "queries"
         low, high = self.interval
         accuracy = marked(f"{self.accuracy:.1%} ({100 * low:.1f} to {high:.1%})", self.pretrained)
         top5 = f" and top-5 {self.top5:.1%}" if len(self._counts) > checking.TOP else ""
@@ -80,7 +79,7 @@ class CheckResult(Result):
                 lines.append(f"And {more:,} more pairs, in --json.")
             lines.append("")
         if unscored := [printable(name) for name in self._counts if name not in self.recall]:
-            why = "with one example or one group" if self._left_one_out else "with no query"
+            why = "with one example or one group" if self._tally.is_on_examples else "with no query"
             lines.append(f"Not scored, {why}: {listing(unscored)}.")
         if self.needs:
             needy = ", ".join(map(printable, self.needs[:_SHOWN_NEEDY]))
@@ -90,7 +89,7 @@ class CheckResult(Result):
     def _holds_for(self) -> str:
         if self.grouped:
             return "Each was scored against examples from other groups, such as other visits."
-        if self._left_one_out:
+        if self._tally.is_on_examples:
             return (
                 "Each was labelled from the other examples, which may be from the same visit. So "
                 "this holds only for photographs like them. To check new ones, give --queries."
@@ -163,5 +162,4 @@ def check(
         pretrained=encoder.name if encoder else None,
         _counts=counts,
         _tally=tally,
-        _left_one_out=queries is None,
     )

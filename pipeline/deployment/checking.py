@@ -5,14 +5,14 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from ...models.errors import InputError, listing
 from ..data.groups import Origin, knows_visits
 from ..data.progress import ProgressCallback
 from ..training.training_record import trained_on, training_record
-from .class_files import Photographs, thumbnails
+from .class_files import Photograph, Photographs, thumbnails
 from .gallery import LoadedGallery, read_examples
 from .inference import Examples, Verdicts
 from .labelling import Labeller, batches, decoded
@@ -37,6 +37,7 @@ class Asked(NamedTuple):
     checksum: str
 
 
+Queries = list[tuple[Asked, Photograph]]
 Answers = Iterator[tuple[list[Asked], Verdicts]]  # a batch at a time
 
 
@@ -45,6 +46,7 @@ class Tally:
     """Counts of queries. Those of classes that the gallery lacks are strangers."""
 
     is_grouped: bool  # whether they are known to be from other visits than their examples
+    is_on_examples: bool  # whether they are the examples, each left out in turn
     asked: Counter[str] = field(default_factory=Counter)
     groups: Counter[tuple[str, str]] = field(default_factory=Counter)  # the same, in each group
     confused: Counter[tuple[str, str]] = field(default_factory=Counter)  # label, and prediction
@@ -91,12 +93,16 @@ def check(
     progress: ProgressCallback,
 ) -> Tally:
     """Score a gallery on labelled queries or, if there are none, on its own examples."""
-    classes, card = gallery.labeller.classes, gallery.labeller.model.card
-    if queries is None:
-        is_grouped, answers = _on_examples(gallery, no_groups, progress)
-    else:
-        is_grouped, answers = _on_queries(gallery.labeller, queries, no_groups, progress)
-    tally, places = Tally(is_grouped), {name: place for place, name in enumerate(classes)}
+    labeller, card = gallery.labeller, gallery.labeller.model.card
+    classes, places = labeller.classes, {name: n for n, name in enumerate(labeller.classes)}
+    is_grouped, usable = (
+        (False, []) if queries is None else _usable(labeller, queries, no_groups, progress)
+    )
+    answers = _on_queries(labeller, usable, progress)
+    if is_on_examples := not any(asked.label in places for asked, _ in usable):
+        is_grouped, own = _on_examples(gallery, no_groups, progress)
+        answers = chain(own, answers)
+    tally = Tally(is_grouped, is_on_examples)
     files = []
     for asked, verdicts in answers:
         known = verdicts.known(keep_known).tolist()
@@ -117,9 +123,9 @@ def check(
             tally.accepted += is_known
     fit, stored = gallery.manifest.fit, gallery.manifest.field.items()
     used = {each for given in stored for each in read_examples(gallery.folder, *given).checksums}
-    tally.set_threshold = bool(fit and (used & {*files} if fit.is_from_field else queries is None))
+    tally.set_threshold = bool(fit and (used & {*files} if fit.is_from_field else is_on_examples))
     # An example is taken out of a whitening that was fitted on the gallery, before it is asked.
-    if queries is not None or not training_record(card).whitening_rate:
+    if not is_on_examples or not training_record(card).whitening_rate:
         tally.seen_images = len(trained_on(card, files))
     if tally.seen_images:
         message = "The model trained on %s of the %s photographs, so new ones will score lower."
@@ -166,12 +172,13 @@ def _knows_visits(examples: Examples) -> bool:
     return knows_visits([Origin(*origin) for origin in examples.origins])
 
 
-def _on_queries(
+def _usable(
     labeller: Labeller, queries: Photographs, no_groups: bool, progress: ProgressCallback
-) -> tuple[bool, Answers]:
-    """Score the queries that were not taken together with their class's examples.
+) -> tuple[bool, Queries]:
+    """Pick the queries that were not taken together with their class's examples.
 
-    If most of them were, it leaves out only the examples' near-copies.
+    If most of them were, it leaves out only the examples' near-copies. It also says whether those
+    that remain are known to be from other visits.
     """
     model, examples = labeller.model, labeller.examples
     queries = spelled_as(queries, examples)
@@ -195,11 +202,8 @@ def _on_queries(
         if (apart.by_visit if by_visit else apart.by_pixels)
     ]
     if not usable:
-        raise InputError(
-            "The queries are the gallery's own examples, or near-copies of them. Give other "
-            "photographs, or leave out --queries to score each example against the rest."
-        )
-    if left_out := len(given) - len(usable):
+        log.warning("The queries are examples, so each example is scored against the rest.")
+    elif left_out := len(given) - len(usable):
         message = "%s of the queries are left out, as they are examples or were taken with them."
         log.warning(message, f"{left_out:,}")
     is_grouped = by_visit and all(
@@ -207,12 +211,14 @@ def _on_queries(
         for label in known
     )
     usable += [(Asked(label, "", e.sha256), e) for label in strangers for e in queries[label]]
+    return is_grouped, usable
 
-    def answers() -> Answers:
-        images, done = decoded(model, ((e.name, e.seen_by(model)) for _, e in usable)), 0
-        for _, pixels in batches(model, images):
-            rows = usable[done : (done := done + len(pixels))]
-            yield [asked for asked, _ in rows], labeller.recogniser(pixels)
-            progress("Scoring the gallery", done, len(usable))
 
-    return is_grouped, answers()
+def _on_queries(labeller: Labeller, queries: Queries, progress: ProgressCallback) -> Answers:
+    model, done = labeller.model, 0
+    for _, pixels in batches(
+        model, decoded(model, ((e.name, e.seen_by(model)) for _, e in queries))
+    ):
+        rows = queries[done : (done := done + len(pixels))]
+        yield [asked for asked, _ in rows], labeller.recogniser(pixels)
+        progress("Scoring the gallery", done, len(queries))

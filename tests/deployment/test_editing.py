@@ -104,7 +104,6 @@ def test_it_reads_the_layouts_that_pack_does(cli, calibrated_model, species, lay
         ("gallery sync g missing", "does not exist"),
         ("gallery sync g examples/c", "no class folders"),
         ("gallery calibrate g examples", "at least 10 photographs"),
-        ("gallery check g --queries examples", "the gallery's own examples"),
         ("gallery remove g 00.png", "Give the whole path"),
         ("gallery build MODEL examples new --size 64", "a size of its own"),
         ("gallery build hf:any/name examples new --pack p", "Leave --pack out"),

@@ -224,6 +224,7 @@ def test_check_warns_only_of_queries_that_the_model_trained_on(cli, calibrated_m
     new = {c: [Image.open(f).rotate(5) for f in files[4:]] for c, files in trained.items()}
     assert gallery.check(new).seen_images == 0
     assert gallery.check().seen_images == 12
+    assert gallery.check("g").to_dict() == gallery.check().to_dict()
     overlapping = gallery.check(trained)
     assert (overlapping.queries, overlapping.seen_images) == (12, 12)
 
