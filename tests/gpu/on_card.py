@@ -119,6 +119,8 @@ def run(cli, refusals, monkeypatch):
     first = Episodes.first
     monkeypatch.setattr(Episodes, "first", lambda series, count: first(series, min(count, 3)))
     monkeypatch.setattr("fewsweep.pipeline.deployment.calibration._MOST_DRAWS", 1)
+    for name in ("PICKING_EPISODES", "COMPARING_EPISODES"):
+        monkeypatch.setattr(f"fewsweep.pipeline.tracking.promotion.{name}", 3)
 
     def succeed(line):
         before, done = memory.allocations, cli(*line.split())
