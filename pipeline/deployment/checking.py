@@ -1,7 +1,6 @@
 """Scoring a gallery: on its own examples, each group left out in turn, or on labelled queries."""
 
 import logging
-import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from typing import NamedTuple
 from ...models.errors import InputError, listing
 from ..data.groups import Origin, knows_visits
 from ..data.progress import ProgressCallback
+from ..training.scores import wilson_interval
 from ..training.training_record import trained_on, training_record
 from .class_files import Photograph, Photographs, thumbnails
 from .gallery import LoadedGallery, read_examples
@@ -64,12 +64,9 @@ class Tally:
     @property
     def interval(self) -> list[float]:
         """Wilson's 95% limits of the accuracy, where a class's group is worth one photograph."""
-        asked, z = self.asked.total(), 1.96
+        asked = self.asked.total()
         worth = asked**2 / sum(size**2 for size in self.groups.values())
-        wrong = worth * self.confused.total() / asked
-        half = z * math.sqrt(wrong * (worth - wrong) / worth + z**2 / 4)
-        limits = ((worth - wrong + z**2 / 2 + side) / (worth + z**2) for side in (-half, half))
-        return [min(1, max(0, limit)) for limit in limits]
+        return wilson_interval(1 - self.confused.total() / asked, worth)
 
     def neediest(self, counts: dict[str, int]) -> list[str]:
         """Rank the classes with errors or one example by what another photograph would gain.

@@ -30,7 +30,12 @@ def class_interval(accuracy: float, by_class: Sequence[float], photographs: int)
     freedom = len(by_class) - 1 + _IMAGINED_CLASSES
     spread = (seen + _IMAGINED_CLASSES * _IMAGINED_SPREAD) / freedom
     student = 1.96 + 2.37 / freedom + 3.7 / freedom**2  # within 1% of its quantile, without SciPy
-    weight = student**2 / min(len(by_class) / spread, photographs)
+    return wilson_interval(accuracy, min(len(by_class) / spread, photographs), student)
+
+
+def wilson_interval(accuracy: float, answers: float, quantile: float = 1.96) -> list[float]:
+    """Compute Wilson's limits for an accuracy on so many independent answers."""
+    weight = quantile**2 / answers
     margin = math.sqrt(weight * accuracy * (1 - accuracy) + weight**2 / 4)
     low, high = ((accuracy + weight / 2 + side * margin) / (1 + weight) for side in (-1, 1))
     return [max(0.0, min(low, accuracy)), min(1.0, max(high, accuracy))]
