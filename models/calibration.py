@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from pydantic import BaseModel
 from torch import Tensor
 
+from .methods.prototypes import COSINE_SCALE
+
 EmbeddingScores = Literal["cosine", "adjusted_cosine"]
 Scores = Literal["head"] | EmbeddingScores
 
@@ -25,7 +27,6 @@ _DEVIATES = np.array([-1000, *NORMAL, 1000])
 
 _ROUGH_SIZES = [1, 2, 3, 5, 10, 20, 50, 1000]
 _ROUGH_SPREAD = 0.7  # of the log-odds of the cosine between two photographs of one class
-_COSINE_SCALE = 10  # of `prototypes`
 
 
 class SizeCorrection(BaseModel, frozen=True):
@@ -105,7 +106,7 @@ def rough_calibration(agreement: float) -> Calibration:
     The mean of more examples is shorter, and scaling it to length one raises each cosine to it.
     """
     agreement = min(max(agreement, 0.05), 1 - 1e-6)
-    gains = _COSINE_SCALE / np.sqrt(agreement + (1 - agreement) / np.array(_ROUGH_SIZES))
+    gains = COSINE_SCALE / np.sqrt(agreement + (1 - agreement) / np.array(_ROUGH_SIZES))
     cosines = 1 / (1 + (1 / agreement - 1) * np.exp(-_ROUGH_SPREAD * NORMAL))
     offsets = agreement * (gains - gains[0])
     correction = SizeCorrection(sizes=_ROUGH_SIZES, offsets=offsets.tolist())

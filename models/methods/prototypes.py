@@ -7,7 +7,7 @@ from ..encoders import EncoderName
 from ..heads.base import FeatureShape, Head, Support
 from .base import Method
 
-_SCALE = 10.0
+COSINE_SCALE = 10.0
 
 
 class Prototypes(Method):
@@ -29,4 +29,4 @@ class CosinePrototypeHead(Head):
         return F.normalize(features.mean((2, 3)))
 
     def compare(self, support: Tensor, queries: Tensor) -> Tensor:
-        return _SCALE * queries @ support.T
+        return COSINE_SCALE * queries @ support.T
