@@ -1,4 +1,4 @@
-"""Record learning curves of random points of `joint`: `python -m benchmarks.curves PACK CSV`.
+"""Record learning curves of points of `joint`: `python -m benchmarks.curves PACK CSV`.
 
 The CSV has a row for each run, with its settings and its eight validation accuracies in percent,
 `score_1` to `score_8`. The first rows are each method's defaults and listed points. A second
@@ -11,33 +11,52 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import optuna
 import torch
 
 from fewsweep.pipeline.data.pack import Pack
 from fewsweep.pipeline.data.storage import LocalFolder
-from fewsweep.pipeline.search.points import fit_preset, known_points, trial_config
+from fewsweep.pipeline.search.points import (
+    default_point,
+    fit_preset,
+    known_points,
+    start_points,
+    trial_config,
+)
 from fewsweep.pipeline.search.study import draw_value
 from fewsweep.pipeline.training.config import TrialConfig
 from fewsweep.pipeline.training.process import tune_process
 from fewsweep.pipeline.training.scoring import Diverged
 from fewsweep.pipeline.training.trainer import build_trainer
 from fewsweep.search_spaces.reader import read_space
-from fewsweep.search_spaces.space import Point, Space
+from fewsweep.search_spaces.space import Point, Space, distinct_points
 
 _SCORES = [f"score_{number}" for number in range(1, 9)]
+_CHANGED = 0.4  # the share of keys that are drawn again, in a draw near a listed point
 
 
 def points(space: Space, count: int) -> list[tuple[str, Point]]:
-    """List the known points, and then uniform draws for each method in turn."""
-    found, methods = known_points(space), list(space.methods)
+    """List the known points, the listed ones with a key put back to its default, and then draws.
+
+    Half of the draws are uniform. The others change some keys of a listed point, since few uniform
+    draws come close to the best scores.
+    """
+    listed = start_points(space)
+    found = known_points(space) + [
+        (method, point | {key: value})
+        for method, point in listed
+        for key, value in default_point(space, method).items()
+    ]
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=0))
-    while len(found) < count:
-        method, trial = methods[len(found) % len(methods)], study.ask()
-        searched = space.searched(method).items()
-        found.append(
-            (method, {key: draw_value(trial, f"{method}.{key}", d) for key, d in searched})
-        )
+    random = np.random.default_rng(0)
+    while len(found := distinct_points(found)) < count:
+        (method, point), trial = listed[len(found) % len(listed)], study.ask()
+        share = 1 if len(found) // len(listed) % 2 else _CHANGED
+        drawn = {
+            k: draw_value(trial, f"{method}.{k}", d) for k, d in space.searched(method).items()
+        }
+        found.append((method, point | {k: v for k, v in drawn.items() if random.random() < share}))
     return found[:count]
 
 
@@ -79,6 +98,6 @@ if __name__ == "__main__":
     parser.add_argument("pack", type=Path)
     parser.add_argument("csv", type=Path)
     parser.add_argument("--runs", type=int, default=100)
-    parser.add_argument("--images", type=int, default=24_000, help="that each run trains on")
+    parser.add_argument("--images", type=int, default=12_000, help="that each run trains on")
     given = parser.parse_args()
     main(Pack.open(given.pack), given.csv, given.runs, given.images)

@@ -8,10 +8,11 @@ settings:
   train_way: [5, 10, 15, 20]
   train_queries: [1, 2, 15]
   optimiser: [adam, muon]
-  decoupled_decay: {low: 0, high: 1}
+  decoupled_decay: [0, 0.1, 0.25, 0.5, 1, 2, 4, 8]  # a shorter run wants more
   schedule: [halving, cosine]
-  lr: {low: 5e-4, high: 1e-2, log: true}
+  lr: {low: 5e-4, high: 2e-2, log: true}
   class_loss: {low: 0, high: 3}
+  augment: [flip, none, affine]
   eval_view: [crop, resize]
 methods:
   lrpabn:
