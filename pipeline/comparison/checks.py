@@ -1,48 +1,32 @@
 """Trying every cell before any trial runs, and estimating its time from a step on this machine."""
 
-import math
-import time
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+import statistics
+from collections.abc import Sequence
 
 import torch
-from torch import Tensor
 
 from ...models.errors import InputError, is_out_of_gpu_memory
 from ...models.method_files import describe_failure
-from ...models.network import Network, checked_network, split_episode
+from ...models.network import checked_network
 from ...models.pretrained.backbones import release_backbones
 from ..data.episodes import require_fit
-from ..data.names import Split
 from ..data.pack import Pack, SplitImages
 from ..data.progress import ProgressCallback
-from ..data.sampling import EpisodeShape
 from ..search.checks import check_sweep, space_to_resume
+from ..search.estimate import SECONDS_BETWEEN_JOBS, SHARE_TRAINED
 from ..search.points import default_point, start_points, trial_config
 from ..search.resources import ClusterOptions
-from ..search.tuning_policy import fine_tuning_epochs
 from ..search.worker import local_device
 from ..training.config import TrialConfig, check_episodes
 from ..training.evaluation import final_task
-from ..training.optimiser import Optimisers
 from ..training.process import release_memory
-from ..training.scoring import query_labels
+from ..training.timing import Cost, threads, time_trial
 from ..workspace import Workspace
 from .plan import Plan
 from .records import Cell, CellProgress
 from .schedule import Schedule
 
-_SECONDS_BETWEEN_JOBS = 1.0
-_ENCODED = 8  # images, to time the encoder by
-# Of a drawn trial's budget, on average. The first two trials of a search are never pruned.
-_SHARE_TRAINED, _UNPRUNED = {"none": 1.0, "asha": 0.6, "strict": 0.4}, 2
-
-
-class Cost(NamedTuple):
-    """The seconds that one worker takes for a trial, and for a test score."""
-
-    trial: float
-    reading: float
+_UNPRUNED = 2  # the first trials of a search
 
 
 def require_resumable(workspace: Workspace, plan: Plan, schedule: Schedule) -> None:
@@ -82,7 +66,9 @@ def check_cells(
         progress(stage, len(costs), len(state.cells))
         try:
             configs = _check(workspace, plan, schedule, cell, device) if left.remaining else []
-            costs.append([_timed(each, plan.packs[cell.pack], cluster) for each in configs])
+            costs.append(
+                [_timed(each, plan.packs[cell.pack], workspace, cluster) for each in configs]
+            )
         except InputError as error:
             raise InputError(f"For {cell.method} on {cell.pack!r}: {error}") from None
     progress(stage, len(costs), len(costs))
@@ -91,12 +77,11 @@ def check_cells(
     return costs
 
 
-def _timed(config: TrialConfig, pack: Pack, cluster: ClusterOptions) -> Cost:
+def _timed(config: TrialConfig, pack: Pack, workspace: Workspace, cluster: ClusterOptions) -> Cost:
     """Time a trial with a worker's threads. This also first tries a user's head on wider ways."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(max(1, int(cluster.cpus_per_trial or 1)))
     try:
-        return _measure(config, pack, local_device(cluster))
+        with threads(cluster.cpus_per_trial or 1):
+            return time_trial(config, pack, workspace.cache, local_device(cluster))
     except Exception as error:
         if (code := config.method.method_code) is None or is_out_of_gpu_memory(error):
             raise
@@ -104,8 +89,6 @@ def _timed(config: TrialConfig, pack: Pack, cluster: ClusterOptions) -> Cost:
             f"at train_way={config.recipe.train_way}, {code.file} fails with "
             f"{describe_failure(error, code.file)} If it has one way, set train_way to that."
         ) from None
-    finally:
-        torch.set_num_threads(threads)
 
 
 def _check(
@@ -137,69 +120,11 @@ def _require_testable(config: TrialConfig, name: str, pack: Pack) -> None:
     config.method.require_way(shape.way)
 
 
-def _measure(config: TrialConfig, pack: Pack, device: torch.device) -> Cost:
-    network = Network(config.method, pack.manifest.size, config.pinned).to(device)
-    task, recipe, splits = config.task, config.recipe, pack.manifest.splits
-    size = pack.manifest.size
-    images = torch.rand(_ENCODED, 3, size, size, device=device)
-    with torch.no_grad():
-        features = network.eval().encode(images)
-        encoding = _seconds(lambda: network.encode(images).sum()) / _ENCODED
-
-    def scoring(split: Split, shape: EpisodeShape, episodes: int) -> float:
-        support, queries = split_episode(_repeated(features, shape.images), shape.counts)
-        head = network.eval().head
-        with torch.no_grad():
-            prepared = head.prepare_queries(queries)
-            each = _seconds(lambda: head.compare(head.prepare_support(support), prepared).sum())
-        is_stored = network.frozen_encoder and split == "val"
-        encoded = 0 if is_stored else min(sum(splits[split].counts), episodes * shape.images)
-        return episodes * each + encoded * encoding
-
-    episodes = recipe.budget(network.parameter_count())
-    shape, testing = final_task(task, recipe.protocol, pack)
-    reading = scoring("test", shape, testing.episodes * testing.repeats)
-    validation = scoring("val", task.shape(pack, "val"), task.val_episodes)
-    tuning = fine_tuning_epochs(recipe.model_dump()) * sum(splits["train"].counts) * encoding
-    inputs = _repeated(features if network.frozen_encoder else images, recipe.shape.images)
-    training = episodes * _step_seconds(network, config, inputs)
-    return Cost(tuning + training + math.ceil(episodes / recipe.eval_every) * validation, reading)
-
-
-def _step_seconds(network: Network, config: TrialConfig, inputs: Tensor) -> float:
-    if not network.parameter_count():
-        return 0.0
-    shape, device = config.recipe.shape, network.device
-    optimisers = Optimisers(list(network.train().parameters()), config.recipe, device, False)
-
-    def step() -> Tensor:
-        for objective in network.head.objectives():
-            features = inputs if network.frozen_encoder else network.encode(inputs)
-            loss = objective(*split_episode(features, shape.counts), query_labels(shape, device))
-            if loss.requires_grad:
-                loss.backward()
-            optimisers.step()
-        return loss
-
-    return _seconds(step)
-
-
-def _repeated(rows: Tensor, count: int) -> Tensor:
-    return rows[torch.arange(count, device=rows.device) % len(rows)]
-
-
-def _seconds(work: Callable[[], Tensor]) -> float:
-    """Time the second of two runs. Reading the result waits for a GPU."""
-    work().item()
-    began = time.perf_counter()
-    work().item()
-    return time.perf_counter() - began
-
-
 def seconds_left(cell: CellProgress, costs: Sequence[Cost], trials: int, pruning: str) -> float:
     """Estimate one worker's time for the rest of a cell, from the costs of a few settings."""
-    trial, reading = (sum(each) / len(costs) for each in zip(*costs, strict=True))
+    trial = statistics.fmean(cost.training + cost.tuning for cost in costs)
+    reading = statistics.fmean(cost.reading for cost in costs)
     drawn = min(cell.search.share, max(0, trials - _UNPRUNED))
-    searching = cell.search.share - drawn * (1 - _SHARE_TRAINED[pruning])
+    searching = cell.search.share - drawn * (1 - SHARE_TRAINED[pruning])
     trained = searching + cell.final_runs.share
-    return trained * trial + cell.readings * reading + cell.remaining * _SECONDS_BETWEEN_JOBS
+    return trained * trial + cell.readings * reading + cell.remaining * SECONDS_BETWEEN_JOBS

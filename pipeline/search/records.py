@@ -2,21 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import yaml
 from pydantic import BaseModel
 
 from ...models.pretrained.names import is_pretrained
 from ...models.settings import Value
-from ...search_spaces.space import Space
+from ...search_spaces.space import Point, Space
 from ..training.scores import Evaluation, Score, best_evaluation
 from ..workspace import DEFAULT_KEEP
+from .distinct import idle_keys
 from .resources import ClusterOptions
-from .tuning_policy import idle_keys
 
 State = Literal["complete", "pruned", "failed", "unfinished"]
 Defaults = dict[str, dict[str, Value]]  # by method
+RUNGS = (1 / 8, 1 / 4, 1 / 2)  # the shares of its budget at which a trial is judged
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +50,12 @@ class SweepSpec:
     keep: int | None = None
     comparison: str | None = None
     grouping: str | None = None
+    size: int | None = None
+
+
+class NewTrial(NamedTuple):
+    method: str
+    point: Point
 
 
 class TrialRecord(BaseModel, frozen=True):
@@ -61,7 +68,9 @@ class TrialRecord(BaseModel, frozen=True):
     reason: str | None = None
     traceback: str | None = None
     history: tuple[Evaluation, ...] = ()
-    paused: bool = False  # it is unfinished, and goes on only when the scheduler suggests it
+    # It goes on only when the scheduler suggests it. When its sweep ends it counts as pruned, until
+    # the sweep is extended.
+    paused: bool = False
 
     @property
     def method(self) -> str:
@@ -94,6 +103,30 @@ class TrialRecord(BaseModel, frozen=True):
         return self.episodes / self.budget
 
     @property
+    def progress(self) -> float:
+        """Return its share, or 1 if it is complete. With no weights to train, it ends at once."""
+        return 1.0 if self.state == "complete" else self.share
+
+    @property
+    def whole_seconds(self) -> float:
+        """Return the seconds of all its episodes and scores at its speed so far, or else 0."""
+        last = self.history[-1] if self.history else None
+        return (last.train_seconds + last.score_seconds) / self.progress if last else 0.0
+
+    @property
+    def rungs(self) -> dict[float, tuple[Evaluation, ...]]:
+        """Map each rung at which it was judged to the evaluations that it had made by then."""
+        rungs: dict[float, tuple[Evaluation, ...]] = {}
+        judged, budget = (
+            self.history[:-1] if self.state == "complete" else self.history,
+            self.budget,
+        )
+        for count, evaluation in enumerate(judged, 1):
+            if passed := [rung for rung in RUNGS if evaluation.episodes >= rung * budget]:
+                rungs.setdefault(passed[-1], judged[:count])
+        return rungs
+
+    @property
     def episode_images(self) -> int:
         """Count the images in one training episode, which is what an episode costs."""
         way, shot, queries = (int(self.params[f"train_{k}"]) for k in ("way", "shot", "queries"))
@@ -118,6 +151,7 @@ class SweepRecord(BaseModel, frozen=True):
     defaults: Defaults = {}  # of the keys that the space leaves out, as they were at the start
     pack: str
     pack_digest: str
+    size: int | None = None  # of the pack's images, which 0.1.0 did not record
     grouping: str | None = None  # the checksum of the groups that its episodes are drawn across
     target: int  # trials asked for
     storage: str | None = None  # where its checkpoints are, if not in the workspace
@@ -132,6 +166,19 @@ class SweepRecord(BaseModel, frozen=True):
 
 
 @dataclass(frozen=True)
+class Timings:
+    """A launch's workers, and one worker's seconds for its work as timed before it began."""
+
+    workers: int
+    known: int  # how many trials are the defaults and the listed points
+    trainings: dict[int, float] = field(default_factory=dict)  # of those trials, by number
+    drawn: list[float] = field(default_factory=list)  # of trials like those that will be drawn
+    encoding: float = 0  # for a pretrained encoder's features
+    tunings: dict[int, float] = field(default_factory=dict)  # by the first trial that needs each
+    new_tuning: float = 0  # for a fine-tuning that a drawn trial tries
+
+
+@dataclass(frozen=True)
 class Sweep:
     """A sweep at one moment."""
 
@@ -142,6 +189,7 @@ class Sweep:
     driver: str | None = None  # which process is running it, if any is
     is_storage_unreachable: bool = False  # if so, it may be running or further on
     stages: dict[int, str] = field(default_factory=dict)  # of trials that are before any episode
+    timings: Timings | None = None  # which only its driver knows
 
     @property
     def experiment(self) -> str:
@@ -168,8 +216,8 @@ class Sweep:
 
     @property
     def checkpointed(self) -> set[int]:
-        """Return the trials that keep checkpoints: the unfinished, the best and each method's."""
-        unfinished = [trial for trial in self.trials if trial.state == "unfinished"]
+        """Return the trials that keep checkpoints: any that may go on, and the best ones."""
+        unfinished = [t for t in self.trials if t.state == "unfinished" or t.paused]
         best = self.ranking[: self.record.keep]
         return {trial.number for trial in unfinished + best + self.best_by_method}
 
@@ -177,6 +225,8 @@ class Sweep:
         """Return a trial's state, or what an unfinished trial of a live sweep is doing."""
         if trial.state != "unfinished" or not self.driver:
             return trial.state
+        if trial.paused:
+            return "paused"
         return "running" if trial.number in self.running else "waiting"
 
     @property

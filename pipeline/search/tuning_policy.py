@@ -1,17 +1,15 @@
 """All that the search knows of fine-tuning an encoder, which costs as much as many heads do.
 
-Most drawn trials reuse the best trial's fine-tuning, which is stored, and search the other keys. A
-few take the other keys from the best trial, and try a fine-tuning next to its own. The last trials
-all reuse the best.
+Most drawn trials reuse an earlier trial's fine-tuning, which is stored. Now and then one tries a
+new fine-tuning instead. The last trials try none, and wait until all are known.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING
 
-from ...models.pretrained.names import is_pretrained
 from ...models.settings import Value
-from ...search_spaces.space import Point, Range, Space, extremes, nearest
+from ...search_spaces.space import Range, Space, extremes, nearest
 
 if TYPE_CHECKING:
     from .records import TrialRecord
@@ -32,17 +30,6 @@ def fine_tuned_blocks(params: Mapping[str, Value]) -> Value:
     return params.get("tune_blocks", 0)
 
 
-def fine_tuning_epochs(params: Mapping[str, Value]) -> int:
-    """Return the epochs for which these settings fine-tune their encoder, which may be 0."""
-    return int(params["tune_epochs"]) if params["tune_blocks"] else 0
-
-
-def idle_keys(params: Mapping[str, Value]) -> tuple[str, ...]:
-    """Name the settings that have no effect because the trial's pretrained encoder is frozen."""
-    is_frozen = is_pretrained(params.get("encoder")) and not params.get("tune_blocks")
-    return ("augment", "tune_epochs", "tune_lr") if is_frozen else ()
-
-
 def nearest_start(key: str, domain: list[Value] | Range, wanted: Value) -> Value:
     """Return the nearest value for a listed point. One that fine-tunes still does, if it can."""
     if key == "tune_blocks" and wanted and isinstance(domain, list) and wanted not in domain:
@@ -51,66 +38,39 @@ def nearest_start(key: str, domain: list[Value] | Range, wanted: Value) -> Value
     return nearest(domain, wanted)
 
 
-def searches_tuning(space: Space) -> bool:
-    """Say whether TPE searches a fine-tuning. A grid or a random search draws as it was asked."""
-    return space.sampler == "tpe" and any(
-        any(extremes(space.domains(method).get("tune_blocks", 0)))
-        and _keys() & space.searched(method).keys()
-        for method in space.methods
-    )
+def searched_tuning_keys(space: Space) -> set[str]:
+    """Name the searched keys on which a fine-tuning depends, if the space has one."""
+    tuning = (m for m in space.methods if any(extremes(space.domains(m).get("tune_blocks", 0))))
+    return {key for method in tuning for key in space.searched(method) if key in _keys()}
 
 
-def taken_from_best(
-    space: Space, trials: Collection["TrialRecord"], drawn: int, target: int
-) -> list[Point]:
-    """List the choices of settings that the next trial may take instead of drawing them.
+def tuning_of(params: Mapping[str, Value], keys: Iterable[str] = ()) -> tuple[Value | None, ...]:
+    """Return what trials have in common if they share a fine-tuning. It is empty without one.
 
-    `drawn` trials were drawn before it, and the sweep is to have `target` in all.
+    Within one space, it is enough to give the searched `keys`.
     """
-    complete = (trial for trial in trials if trial.state == "complete")
-    if (best := max(complete, key=lambda trial: trial.val_accuracy or 0, default=None)) is None:
-        return [{}]
-    is_due = drawn % _NEW_TUNING_EVERY == _NEW_TUNING_EVERY - 1 and not _is_late(trials, target)
-    if not is_due or not (untried := _untried_tunings(space, best, trials)):
-        return [_tuning(best)]
-    rest = {key: value for key, value in best.params.items() if key not in _keys()}
-    return [rest | tuning for tuning in untried]
+    return tuple(map(params.get, keys or _keys())) if fine_tuned_blocks(params) else ()
 
 
-def _untried_tunings(
-    space: Space, best: "TrialRecord", trials: Collection["TrialRecord"]
-) -> list[Point]:
-    """List the best fine-tuning with one key changed. A range's key is left for the sampler."""
-    searched = {key: d for key, d in space.searched(best.method).items() if key in _keys()}
-    own, found = {key: best.params[key] for key in searched}, []
-    for key, domain in searched.items():
-        if isinstance(domain, Range):
-            found.append({other: value for other, value in own.items() if other != key})
-        else:
-            changed = (own | {key: choice} for choice in domain)
-            found += [c for c in changed if not any(c.items() <= t.params.items() for t in trials)]
-    is_fixed = "tune_blocks" not in searched
-    return [each for each in found if is_fixed or each.get("tune_blocks") != 0]
+def tuning_turns(known: int, target: int) -> range:
+    """List the trials that try a new fine-tuning, in a sweep that begins with `known` points."""
+    return range(known + _NEW_TUNING_EVERY - 1, _first_late(target), _NEW_TUNING_EVERY)
 
 
-def must_wait(trials: Collection["TrialRecord"], target: int) -> bool:
+def must_wait(trials: Sequence["TrialRecord"], target: int) -> bool:
     """Say whether the last trials must wait for a fine-tuning that may turn out to be the best."""
-    ended = [_tuning(trial) for trial in trials if trial.state != "unfinished"]
-    return _is_late(trials, target) and any(
-        trial.params.get("tune_blocks") and _tuning(trial) not in ended for trial in trials
+    known = {tuning_of(t.params) for t in trials if t.history or t.state != "unfinished"}
+    return len(trials) >= _first_late(target) and any(
+        fine_tuned_blocks(trial.params) and tuning_of(trial.params) not in known for trial in trials
     )
 
 
-def _is_late(trials: Collection["TrialRecord"], target: int) -> bool:
-    return len(trials) >= target * (1 - _LAST_SHARE)
-
-
-def _tuning(trial: "TrialRecord") -> dict[str, Value]:
-    return {key: value for key, value in trial.params.items() if key in _keys()}
+def _first_late(target: int) -> int:
+    return target - int(target * _LAST_SHARE)
 
 
 @cache
-def _keys() -> set[str]:
+def _keys() -> tuple[str, ...]:
     from ..training.phases.tuning import TUNING_KEYS  # which loads PyTorch, as `status` must not
 
-    return {"encoder", *TUNING_KEYS}
+    return "encoder", *TUNING_KEYS

@@ -171,12 +171,12 @@ class EncoderStore:
         return sum(2 * math.prod(self._row_shape(depth)) for depth in depths)
 
     def missing_bytes(self, split: Split, depths: Collection[int], mirrored: bool) -> int:
-        counts = list(map(len, SplitImages(self.pack, split).shards))
+        return sum(self.missing_images(split, d, mirrored) * self.row_bytes([d]) for d in depths)
+
+    def missing_images(self, split: Split, depth: int = 0, mirrored: bool = False) -> int:
+        shards, paths = SplitImages(self.pack, split).shards, self._paths(split, depth, mirrored)
         return sum(
-            count * self.row_bytes([depth])
-            for depth in depths
-            for count, path in zip(counts, self._paths(split, depth, mirrored), strict=True)
-            if not path.exists()
+            len(shard) for shard, path in zip(shards, paths, strict=True) if not path.exists()
         )
 
     def _row_shape(self, depth: int) -> tuple[int, ...]:

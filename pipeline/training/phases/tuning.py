@@ -3,23 +3,34 @@
 import hashlib
 import json
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import numpy as np
+import torch
 from pydantic import Field
+from torch import Tensor
 
 from ....models.errors import InputError, listing
 from ....models.methods.base import Method
-from ....models.pretrained.blocks import Depth
+from ....models.pretrained.blocks import Blocks, Depth
 from ....models.pretrained.names import is_pretrained
 from ....models.settings import Settings
 from ...data.augment import build_augmentation
 from ...data.names import Split
-from ...data.pack import SplitImages
+from ...data.pack import SplitImages, SplitRows
 from ...data.progress import Stage
 from ..encoder_store import mark_used, mean_features
-from ..fine_tuning import CosineTraining, TuningProgress, from_pixels, from_store, stored_depths
+from ..fine_tuning import (
+    CosineTraining,
+    Embed,
+    TuningProgress,
+    from_pixels,
+    from_store,
+    stored_depths,
+)
 from ..process import uses_bf16
 from ..scoring import Diverged
 from ..settings import ViewSettings, count_or_all
@@ -31,6 +42,7 @@ if TYPE_CHECKING:
 # Raise it with any change to what is learned, so that cached results are not taken for new ones.
 TUNING_VERSION = 2
 SAVE_SECONDS = 60.0
+_TIMED = 8  # images
 _SPLITS: tuple[Split, ...] = ("train", "val")
 
 
@@ -143,20 +155,52 @@ class FineTuningPhase(Phase):
         TuningProgress(training.steps, training.weights, {}).write(path)
         self._store.encoder.set_tuned(training.weights)
 
+    def missing_mirror_images(self) -> int:
+        is_read = self._start and self._recipe.augment != "none"
+        return self._store.missing_images("train", self._start, mirrored=True) if is_read else 0
+
+    def seconds(self, time_of: Callable[[Callable[[], Tensor]], float]) -> float:
+        """Estimate the time of `prepare` from one small batch, once its inputs are stored."""
+        store, start = self._store, self._start
+        if (progress := TuningProgress.read(self._path())) and not progress.state:
+            return 0.0
+        blocks = store.private_blocks(store.device)
+        batch = blocks.probe.repeat(_TIMED // len(blocks.probe), 1, 1, 1)
+        entering = blocks.entering(start, batch) if start else batch
+        with torch.no_grad():
+            encode = partial(blocks.resume, start) if start else blocks.backbone
+            encoding = time_of(lambda: encode(entering)[0].sum())
+        embed = self._embedder(blocks, [SplitRows([entering.cpu().numpy()])])
+        for weight in blocks.weights(self._depth).values():
+            weight.requires_grad_()
+        positions = np.arange(_TIMED, dtype=np.int32) % len(SplitImages(store.pack, "train"))
+
+        def step() -> Tensor:
+            loss = embed(positions, np.random.default_rng(0)).sum()
+            loss.backward()
+            return loss
+
+        train, val = (sum(store.pack.manifest.splits[split].counts) for split in _SPLITS)
+        return (
+            self._recipe.tune_epochs * train * time_of(step) + (train + val) * encoding
+        ) / _TIMED
+
+    def _embedder(self, blocks: Blocks, views: Sequence[SplitRows]) -> Embed:
+        if self._start:
+            return from_store(blocks, self._start, views)
+        store = self._store
+        augmentation = build_augmentation(self._recipe.augment, store.preprocessing)
+        bf16 = uses_bf16(self._runtime, store.device)
+        return from_pixels(blocks, SplitImages(store.pack, "train"), augmentation, bf16)
+
     def build_training(self) -> CosineTraining:
         store, recipe = self._store, self._recipe
         blocks = store.private_blocks(store.device)
-        if self._start:
-            mirrors = [False] if recipe.augment == "none" else [False, True]
-            views = [store.rows("train", self._start, mirrored) for mirrored in mirrors]
-            embed = from_store(blocks, self._start, views)
-        else:
-            augmentation = build_augmentation(recipe.augment, store.preprocessing)
-            bf16 = uses_bf16(self._runtime, store.device)
-            embed = from_pixels(blocks, SplitImages(store.pack, "train"), augmentation, bf16)
+        mirrors = [False] if recipe.augment == "none" else [False, True]
+        views = [store.rows("train", self._start, mirrored) for mirrored in mirrors if self._start]
         return CosineTraining(
             blocks.weights(self._depth),
-            embed,
+            self._embedder(blocks, views),
             mean_features(store.rows("train")).to(store.device),
             store.pack.manifest.splits["train"].counts,
             epochs=recipe.tune_epochs,
