@@ -17,6 +17,7 @@ import torch
 
 from fewsweep.pipeline.data.pack import Pack
 from fewsweep.pipeline.data.storage import LocalFolder
+from fewsweep.pipeline.search.distinct import distinct_points
 from fewsweep.pipeline.search.points import (
     default_point,
     fit_preset,
@@ -30,7 +31,7 @@ from fewsweep.pipeline.training.process import tune_process
 from fewsweep.pipeline.training.scoring import Diverged
 from fewsweep.pipeline.training.trainer import build_trainer
 from fewsweep.search_spaces.reader import read_space
-from fewsweep.search_spaces.space import Point, Space, distinct_points
+from fewsweep.search_spaces.space import Point, Space
 
 _SCORES = [f"score_{number}" for number in range(1, 9)]
 _CHANGED = 0.4  # the share of keys that are drawn again, in a draw near a listed point
@@ -50,7 +51,7 @@ def points(space: Space, count: int) -> list[tuple[str, Point]]:
     ]
     study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=0))
     random = np.random.default_rng(0)
-    while len(found := distinct_points(found)) < count:
+    while len(found := [*distinct_points(space, found)]) < count:
         (method, point), trial = listed[len(found) % len(listed)], study.ask()
         share = 1 if len(found) // len(listed) % 2 else _CHANGED
         drawn = {

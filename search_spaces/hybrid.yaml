@@ -1,5 +1,5 @@
 # One model that combines LRPABN's and NDPNet's settings.
-sampler: tpe
+sampler: gp
 settings:
   shot: 1
   episodes: 20000

@@ -1,7 +1,6 @@
 # Both methods: the training recipe and the encoder, which move accuracy most, and the papers' own
 # axes: bilinear dimension, alignment loss, nearest neighbours and projection factors.
-sampler: tpe
-pruning: strict
+sampler: gp
 settings:
   shot: 1
   images: 1600000

@@ -1,5 +1,5 @@
 # LRPABN: the bilinear dimension, and the alignment loss with its weight.
-sampler: tpe
+sampler: gp
 settings:
   shot: 1
   episodes: 20000

@@ -1,5 +1,5 @@
 # NDPNet: nearest neighbours and projection factors.
-sampler: tpe
+sampler: gp
 settings:
   shot: 1
   episodes: 20000

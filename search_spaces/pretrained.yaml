@@ -1,6 +1,6 @@
 # A pretrained encoder, frozen and fine-tuned, under three heads. Pack at --size 224.
 # `--set encoder=...` takes another. Trial 0 is plain cosine prototypes, the score to beat.
-sampler: tpe
+sampler: gp
 settings:
   encoder: hf:facebook/dinov2-small
   way: all

@@ -4,10 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import yaml
-from pydantic import NonNegativeInt
+from pydantic import Field, NonNegativeInt
 
 from ..models.errors import InputError, listing, suggest
 from ..models.methods.base import Method
@@ -22,7 +22,7 @@ from ..pipeline.training.config import (
     with_our_keys,
 )
 from ..pipeline.training.settings import overridden
-from .space import Domain, Range, Space, is_ordered
+from .space import Domain, Pruning, Range, Sampler, Space, is_ordered
 from .spellings import (
     MAX_BYTES,
     WANDB_SECTIONS,
@@ -41,8 +41,10 @@ Methods = list[type[Method]]
 
 
 class _Options(Settings):
-    sampler: Literal["tpe", "random", "grid"] = "tpe"
-    pruning: Literal["asha", "strict", "none"] = "asha"
+    sampler: Sampler = "tpe"
+    pruning: Pruning = Field(
+        default_factory=lambda given: "pause" if given["sampler"] == "gp" else "asha"
+    )
 
 
 class _RunCap(Settings):
@@ -98,6 +100,10 @@ def parse_space(document: Any, overrides: dict[str, Value], folder: Path) -> Spa
         raise InputError("it is empty. Give it a `settings` or a `methods` section.")
     require_known_sections(sections, _SECTIONS)
     options = _Options.parse({k: as_scalar(k, sections[k]) for k in _SECTIONS[:2] if k in sections})
+    if options.pruning == "pause" and options.sampler != "gp":
+        raise InputError(
+            "`pruning: pause` works only with `sampler: gp`. Choose asha, strict or none."
+        )
     shared = as_mapping(sections.get("settings"), "settings")
     own: dict[type[Method], dict[str, Any]] = {}
     for name, section in as_mapping(sections.get("methods"), "methods").items():

@@ -1,7 +1,5 @@
 """A search space: for each key, a fixed value, a list of choices or a range."""
 
-import itertools
-import json
 import math
 from collections.abc import Mapping
 from typing import Literal, Self
@@ -14,6 +12,8 @@ from ..models.pretrained.names import is_pretrained
 from ..models.settings import Value
 
 Point = dict[str, Value]  # a value for each of a method's searched keys
+Sampler = Literal["gp", "tpe", "random", "grid"]
+Pruning = Literal["pause", "asha", "strict", "none"]
 
 
 class Range(BaseModel, frozen=True):
@@ -28,8 +28,8 @@ Domain = Value | list[Value] | Range
 
 
 class Space(BaseModel, frozen=True):
-    sampler: Literal["tpe", "random", "grid"] = "tpe"
-    pruning: Literal["asha", "strict", "none"] = "asha"
+    sampler: Sampler = "tpe"
+    pruning: Pruning = "asha"
     settings: dict[str, Domain]  # for every method that does not give its own
     methods: dict[str, dict[str, Domain]]
     code: dict[str, MethodCode] = {}  # of the methods that are users' own
@@ -64,17 +64,21 @@ class Space(BaseModel, frozen=True):
         }
         return self.model_copy(update={"settings": {**self.settings, **values}, "methods": methods})
 
+    def with_budget(self, images: int) -> Self:
+        """Return a copy whose trials each train on so many images."""
+        shared = {key: domain for key, domain in self.settings.items() if key != "episodes"}
+        return self.model_copy(update={"settings": shared | {"images": images}})
+
     @property
     def is_pretrained(self) -> bool:
         """Say whether all of its trials are on pretrained encoders."""
         encoders = (extremes(self.domains(method).get("encoder", "")) for method in self.methods)
         return all(is_pretrained(name) for names in encoders for name in names)
 
-    def grid(self, method: str) -> list[Point]:
-        """List every combination of a method's choices."""
-        searched = self.searched(method)
-        points = itertools.product(*map(extremes, searched.values()))
-        return [dict(zip(searched, point, strict=True)) for point in points]
+    @property
+    def is_modelled(self) -> bool:
+        """Say whether its draws follow from earlier trials' scores."""
+        return self.sampler in ("gp", "tpe")
 
     def grid_size(self) -> int:
         return sum(
@@ -105,8 +109,3 @@ def nearest(domain: list[Value] | Range, wanted: Value) -> Value:
     if is_ordered(domain):
         return min(domain, key=lambda choice: abs(float(choice) - float(wanted)))
     return wanted if wanted in domain else domain[0]
-
-
-def distinct_points(points: list[tuple[str, Point]]) -> list[tuple[str, Point]]:
-    """Drop the repeats from a list of methods and their points."""
-    return list({json.dumps(each, sort_keys=True): each for each in points}.values())

@@ -219,7 +219,8 @@ class Sweeping(Cluster, total=False):
     time_budget: Annotated[
         str | timedelta | None,
         Option(
-            "Stop after this long, such as 90m or 2h.",
+            "Stop after this long, such as 90m or 2h. With `sampler: gp`, the leading trial "
+            "is trained to its end by then.",
             "DURATION",
             in_python="In Python, it may also be a timedelta or a number of seconds.",
         ),

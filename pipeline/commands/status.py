@@ -111,6 +111,7 @@ class TrialSummary:
     grouped: bool | None
     episodes_trained: int
     running: bool
+    paused: bool  # it was stopped with its checkpoint kept, and may go on if the sweep does
     reason: str | None  # why it was pruned or failed
     traceback: str | None
 
@@ -128,6 +129,7 @@ class TrialSummary:
             grouped=score.grouped if score else None,
             episodes_trained=sweep.running.get(trial.number, trial.episodes),
             running=trial.number in sweep.running,
+            paused=trial.paused,
             reason=trial.reason,
             traceback=trial.traceback,
         )

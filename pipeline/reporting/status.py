@@ -137,8 +137,11 @@ def tally(sweep: Sweep) -> str:
     """Count the trials that have ended, as in "5 of 8 trials ended (2 complete, 3 pruned)"."""
     counts = {state: sweep.count(state) for state in ("complete", "pruned", "failed")}
     parts = ", ".join(f"{count} {state}" for state, count in counts.items() if count)
-    ended = f"{sum(counts.values())} of {sweep.record.target} trials ended"
-    return f"{ended} ({parts})" if parts else ended
+    text = f"{sum(counts.values())} of {sweep.record.target} trials ended"
+    if parts:
+        text += f" ({parts})"
+    paused = sum(trial.paused and trial.state == "unfinished" for trial in sweep.trials)
+    return f"{text}, {paused} paused" if paused else text
 
 
 def best_line(sweep: Sweep) -> str:

@@ -24,6 +24,7 @@ from ..training.config import (
 )
 from ..training.settings import Runtime
 from ..workspace import Workspace
+from .distinct import reachable_trials
 from .lookup import find_sweep
 from .points import edge_points, runtime_settings, trial_config, with_defaults
 from .records import Defaults, Sweep, SweepSpec
@@ -47,9 +48,11 @@ def check_sweep(
         space = with_defaults(*space_to_resume(workspace, before, spec))
     encoders, frozen = check_space(space, pack, device)
     spec = replace(spec, space=spec.space.model_copy(update={"encoders": encoders}))
-    if space.sampler == "grid" and spec.trials > space.grid_size():
-        spec = replace(spec, trials=space.grid_size())
-        log.warning("The grid has %d points, so the sweep has that many trials.", spec.trials)
+    if (
+        most := reachable_trials(space, before.trials if before else (), spec.trials)
+    ) < spec.trials:
+        spec, kind = replace(spec, trials=most), "grid" if space.sampler == "grid" else "space"
+        log.warning("The %s has %d points, so the sweep has that many trials.", kind, most)
     return CheckedSweep(spec, frozen)
 
 

@@ -1,7 +1,9 @@
 """The driver of a sweep, which records its trials and carries out its scheduler's decisions."""
 
 import logging
+import math
 import re
+import time
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
@@ -10,8 +12,8 @@ from ...models.errors import FewsweepError
 from .jobs import JobSource, TrialJob, TrialReport, WorkerInfo
 from .node import NodeRequirements
 from .points import known_points, runtime_settings, trial_config, with_defaults
-from .records import Observer, State, TrialRecord
-from .scheduler import Decision, DefaultScheduler, Scheduler
+from .records import Observer, State, Timings, TrialRecord
+from .scheduler import Decision, Scheduler
 from .study import Study
 from .tuning_policy import fine_tuned_depths
 
@@ -37,8 +39,11 @@ class Driver(JobSource):
         trials = study.trials.values()
         super().__init__(t.number for t in trials if t.state == "unfinished" and not t.paused)
         self.study, self.observe, self.requirements = study, observe, requirements
-        self._holder, self._space = holder, with_defaults(study.record.space, study.record.defaults)
-        self._scheduler = scheduler or DefaultScheduler(self._space, known_points(self._space))
+        self._holder, space = holder, with_defaults(study.record.space, study.record.defaults)
+        self.space, self.known = space, known_points(space)
+        self._scheduler = scheduler or Scheduler(space, self.known, self._seconds_left)
+        self.deadline: float | None = None  # by time.monotonic
+        self.timings: Timings | None = None
         self._latest: dict[int, TrialReport] = {}  # of each running trial
         self._gpu_errors: Counter[str] = Counter()  # in a row, on each node
         self._failed: list[TrialRecord] = []  # in this launch, so that a rerun tries again
@@ -51,13 +56,15 @@ class Driver(JobSource):
             trial = self.study.trials[self._queue.popleft()]
         elif self._is_failing_throughout():
             return None  # wait to see whether a running trial gets further
-        elif (suggested := self._scheduler.suggest(self.study)) is None:
+        elif (suggested := self._scheduler.suggest(self.study.snapshot())) is None:
+            if not self.assigned:
+                self._end_paused()
             return None
         elif isinstance(suggested, int):
             assert self.study.trials[suggested].paused
             trial = self.study.update(suggested, paused=False)
         else:
-            trial = self.study.add(suggested, lambda *at: trial_config(self._space, *at).flat())
+            trial = self.study.add(suggested, lambda *at: trial_config(self.space, *at).flat())
         self.assigned[trial.number] = None
         self._changed()
         return trial
@@ -75,6 +82,10 @@ class Driver(JobSource):
             fine_tuned_depths=fine_tuned_depths(space),
             requirements=self.requirements,
         )
+
+    def show_plan(self, timings: Timings) -> None:
+        self.timings = timings
+        self._changed()
 
     def on_report(self, report: TrialReport) -> bool:
         self._latest[report.number] = report
@@ -107,7 +118,7 @@ class Driver(JobSource):
             if report.is_last or evaluation.episodes >= trial.budget:
                 self._end(number, "complete")
             elif is_new:
-                self._carry_out(trial, self._scheduler.decide(self.study, trial))
+                self._carry_out(trial, self._scheduler.decide(self.study.snapshot(), trial))
 
     def _carry_out(self, trial: TrialRecord, decision: Decision) -> None:
         if decision == "stop":
@@ -125,6 +136,17 @@ class Driver(JobSource):
         del self.assigned[number]
         return trial
 
+    def _end_paused(self) -> None:
+        """Count the paused trials as pruned. They stay paused, in case the sweep is extended."""
+        for trial in list(self.study.trials.values()):
+            if trial.paused and trial.state == "unfinished":
+                reason = f"paused at {trial.episodes:,} episodes. More --trials may continue it."
+                self.study.update(trial.number, state="pruned", reason=reason)
+                self._changed()
+
+    def _seconds_left(self) -> float:
+        return math.inf if self.deadline is None else self.deadline - time.monotonic()
+
     def _count_gpu_error(self, start: WorkerInfo, reason: str) -> None:
         """Stop after a few GPU errors in a row, or a broken GPU would fail all remaining trials."""
         self._gpu_errors[start.node] += 1
@@ -136,7 +158,7 @@ class Driver(JobSource):
 
     def _is_failing_throughout(self) -> bool:
         """Say whether the trials of every method fail in one way, and none has got further."""
-        if len(self._failed) < max(_MAX_SAME_FAILURES, len(self._space.methods)):
+        if len(self._failed) < max(_MAX_SAME_FAILURES, len(self.space.methods)):
             return False
         # Reasons are alike if they differ only in numbers, such as an episode or a size.
         reasons = {re.sub(r"\d[\d,.]*", "", trial.reason or "") for trial in self._failed}
@@ -151,4 +173,6 @@ class Driver(JobSource):
         latest, trials = self._latest.items(), self.study.trials
         running = {n: max(report.episodes, trials[n].episodes) for n, report in latest}
         stages = {n: report.stage for n, report in latest if report.stage}
-        self.observe(replace(self.study.snapshot(running, self._holder), stages=stages))
+        self.observe(
+            replace(self.study.snapshot(running, self._holder), stages=stages, timings=self.timings)
+        )

@@ -6,12 +6,13 @@ from ...models.errors import InputError
 from ...models.pretrained.names import is_pretrained
 from ...models.registry import stored_method
 from ...models.settings import Value
-from ...search_spaces.space import Domain, Point, Space, distinct_points, extremes, nearest
+from ...search_spaces.space import Domain, Point, Space, extremes, nearest
 from ..data.names import Split
 from ..data.pack import Pack
 from ..training.config import TrialConfig, known_settings
 from ..training.enough_data import require_enough_data
 from ..training.settings import Runtime
+from .distinct import distinct_points
 from .records import Defaults
 from .tuning_policy import nearest_start
 
@@ -60,7 +61,7 @@ def start_points(space: Space) -> list[tuple[str, Point]]:
 def known_points(space: Space) -> list[tuple[str, Point]]:
     """List the first trials, each as a method and a point: the defaults, then the listed ones."""
     defaults = [(method, default_point(space, method)) for method in space.methods]
-    return distinct_points(defaults + start_points(space))
+    return list(distinct_points(space, defaults + start_points(space)))
 
 
 def _pretrained_choices(space: Space, method: str) -> list[Point]:

@@ -3,11 +3,13 @@
 A scheduler writes nothing and runs nothing, and this module loads neither Ray nor PyTorch.
 """
 
+import math
 import statistics
 import warnings
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from typing import Literal, Protocol
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from itertools import chain
+from typing import Literal
 
 import numpy as np
 import optuna
@@ -15,102 +17,100 @@ from optuna.exceptions import ExperimentalWarning
 from optuna.samplers import BaseSampler, RandomSampler, TPESampler
 from optuna.trial import TrialState
 
-from ...search_spaces.space import Point, Space, distinct_points
-from ..training.scores import Evaluation, best_evaluation
-from .records import TrialRecord
-from .study import (
-    NewTrial,
-    Study,
-    distribution,
-    draw,
-    draw_value,
-    fixing,
-    quiet_optuna,
-    stored_value,
-)
-from .tuning_policy import must_wait, searches_tuning, taken_from_best
+from ...search_spaces.space import Point, Space
+from ..training.scores import best_evaluation
+from .distinct import distinct_points, every_point, identity
+from .records import NewTrial, Sweep, TrialRecord
+from .searcher import Searcher
+from .study import distribution, draw, draw_value, quiet_optuna, stored_value
+from .tuning_policy import searched_tuning_keys
 
 Decision = Literal["continue", "pause", "stop"]
 _RANDOM_STARTUP_TRIALS = 8
 _FEWEST_MODELLED = 4  # of a method's trials. Until they have ended, it is drawn at random.
-_RUNGS = (1 / 8, 1 / 4, 1 / 2)  # shares of a trial's budget
+_TPE_TRIES, _TRIES = 3, 30  # for a point that has not run: by TPE, and in all
 _CUTOFFS = {"asha": 50, "strict": 75}  # the percentile of a rung's scores that a trial must reach
 
 
-class Scheduler(Protocol):
-    def suggest(self, study: Study) -> NewTrial | int | None:
+class Scheduler:
+    """Suggests the known points and then a grid or draws, and stops or pauses trials at rungs.
+
+    `seconds_left` gives what is left of a time budget.
+    """
+
+    def __init__(
+        self,
+        space: Space,
+        known_points: Sequence[tuple[str, Point]],
+        seconds_left: Callable[[], float] = lambda: math.inf,
+    ) -> None:
+        self._space, self._known = space, len(known_points)
+        grid = every_point(space) if space.sampler == "grid" else ()
+        self._planned = deque(chain(known_points, grid))
+        self._tried: set[Hashable] = set()
+        self._counted = 0  # the trials that are in `_tried`
+        # TPE would begin a new fine-tuning with nearly every draw.
+        is_ours = space.sampler == "gp" or (space.is_modelled and searched_tuning_keys(space))
+        self._searcher = Searcher(space, self._known, seconds_left) if is_ours else None
+
+    def suggest(self, sweep: Sweep) -> NewTrial | int | None:
         """Name the next work: a new trial, the number of a paused one, or None for now.
 
-        A launch ends when this gives None and no trial is running.
+        A sweep ends when this gives None and no trial is running.
         """
+        space, trials = self._space, sweep.trials
+        self._tried |= {identity(space, t.method, t.params) for t in trials[self._counted :]}
+        self._counted, may_begin = len(trials), len(trials) < sweep.record.target
+        while self._planned and identity(space, *self._planned[0]) in self._tried:
+            self._planned.popleft()
+        if may_begin and self._planned:
+            return NewTrial(*self._planned.popleft())
+        if self._searcher:
+            chosen = self._searcher.choose(sweep)
+            if not isinstance(chosen, Iterable):
+                return chosen
+        elif may_begin:
+            chosen = (self._stock_draw(trials, attempt) for attempt in range(_TRIES))
+        else:
+            return None
+        untried = distinct_points(space, chain(chosen, every_point(space)), self._tried)
+        return next((NewTrial(*each) for each in untried), None)
 
-    def decide(self, study: Study, trial: TrialRecord) -> Decision:
+    def decide(self, sweep: Sweep, trial: TrialRecord) -> Decision:
         """Decide on a trial that has made a new evaluation, and has some of its budget left."""
-
-
-class DefaultScheduler:
-    """Suggests the known points and then a grid or a sampler's draws, and prunes as ASHA does."""
-
-    def __init__(self, space: Space, known_points: list[tuple[str, Point]]) -> None:
-        self._space, self._known = space, len(known_points)
-        gridded = space.methods if space.sampler == "grid" else {}
-        grid = [(method, point) for method in gridded for point in space.grid(method)]
-        self._planned = distinct_points(known_points + grid)
-
-    def suggest(self, study: Study) -> NewTrial | None:
-        space, number = self._space, len(study.trials)
-        if number >= study.record.target:
-            return None
-        if number < len(self._planned):
-            return NewTrial(*self._planned[number])
-        # Seeded for each trial: with one seed, a reopened study repeats its start-up points.
-        entropy = [int(str(space.settings.get("seed", 0))), number]
-        seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
-        with quiet_optuna(), warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
-            if searches_tuning(space):
-                return self._draw_near_best(study, seed)
-            if space.sampler == "random" or number < _RANDOM_STARTUP_TRIALS:
-                return draw(_ask(RandomSampler(seed), []), space)
-            return _draw_for_next_method(space, study.trials.values(), seed)
-
-    def _draw_near_best(self, study: Study, seed: int) -> NewTrial | None:
-        """Draw by one TPE over all trials, since all methods share an encoder's fine-tuning."""
-        space, trials, target = self._space, study.trials.values(), study.record.target
-        if must_wait(trials, target):
-            return None
-        choices = taken_from_best(space, trials, len(trials) - len(self._planned), target)
-        taken = choices[np.random.default_rng(seed).integers(len(choices))]
-        tpe = TPESampler(
-            seed=seed, n_startup_trials=_RANDOM_STARTUP_TRIALS, multivariate=True, group=True
-        )
-        return draw(_ask(fixing(space, taken, tpe), study.optuna_trials()), space)
-
-    def decide(self, study: Study, trial: TrialRecord) -> Decision:
-        """Stop a trial that has just reached a rung, and is behind the others that reached it."""
-        # The defaults and the listed points run to their end: one that ends well may start slowly.
-        if self._space.pruning == "none" or trial.number < self._known:
+        pruning = self._space.pruning
+        rung = next((r for r, seen in trial.rungs.items() if len(seen) == len(trial.history)), None)
+        if pruning == "none" or rung is None:
             return "continue"
-        rung = next((r for r, seen in _rungs(trial).items() if len(seen) == len(trial.history)), 0)
+        if pruning == "pause" and self._searcher:
+            if self._searcher.goes_on(sweep, trial):
+                return "continue"
+            is_drawn = trial.number >= self._known
+            return "stop" if is_drawn and self._searcher.is_hopeless(sweep, trial) else "pause"
+        # The defaults and the listed points run to their end: one that ends well may start slowly.
+        if trial.number < self._known:
+            return "continue"
         # Only those of the same method and pretrained encoder, since others learn at other speeds.
         scores = [
             best_evaluation(seen).score.accuracy
-            for other in study.trials.values()
+            for other in sweep.trials
             if other.number != trial.number
             and (other.method, other.pretrained) == (trial.method, trial.pretrained)
-            and (seen := _rungs(other).get(rung))
+            and (seen := other.rungs.get(rung))
         ]
-        cutoff = np.percentile(scores, _CUTOFFS[self._space.pruning]) if scores else 0
+        cutoff = np.percentile(scores, _CUTOFFS[pruning]) if scores else 0
         return "stop" if (trial.val_accuracy or 0) < cutoff else "continue"
 
-
-def _rungs(trial: TrialRecord) -> dict[float, tuple[Evaluation, ...]]:
-    """Map each rung at which a trial was judged to the evaluations that it had made by then."""
-    rungs: dict[float, tuple[Evaluation, ...]] = {}
-    judged = trial.history[:-1] if trial.state == "complete" else trial.history
-    for count, evaluation in enumerate(judged, 1):
-        if passed := [rung for rung in _RUNGS if evaluation.episodes >= rung * trial.budget]:
-            rungs.setdefault(passed[-1], judged[:count])
-    return rungs
+    def _stock_draw(self, trials: Sequence[TrialRecord], attempt: int) -> NewTrial:
+        """Draw with one of Optuna's samplers."""
+        space, number = self._space, len(trials)
+        # Seeded for each trial: with one seed, a reopened study repeats its start-up points.
+        entropy = [int(str(space.settings.get("seed", 0))), number]
+        seed = int(np.random.SeedSequence(entropy).generate_state(attempt + 1)[-1])
+        with quiet_optuna(), warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
+            if space.sampler != "tpe" or number < _RANDOM_STARTUP_TRIALS or attempt >= _TPE_TRIES:
+                return draw(_ask(RandomSampler(seed), []), space)
+            return _draw_for_next_method(space, trials, seed)
 
 
 def _ask(sampler: BaseSampler, history: Iterable[optuna.trial.FrozenTrial]) -> optuna.Trial:

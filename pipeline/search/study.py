@@ -1,13 +1,14 @@
 """The Optuna study, which is the one record of a sweep, and a space as Optuna draws from it."""
 
 import shutil
+import sqlite3
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 import optuna
 from optuna.distributions import (
@@ -28,14 +29,9 @@ from ...models.settings import Value
 from ...search_spaces.space import Point, Range, Space, is_ordered, nearest
 from ..workspace import sqlite_uri
 from .lookup import RECORD, read_study, remove_study
-from .records import Sweep, SweepRecord, TrialRecord
+from .records import NewTrial, Sweep, SweepRecord, TrialRecord
 
 _STUDY = "fewsweep"
-
-
-class NewTrial(NamedTuple):
-    method: str
-    point: Point
 
 
 class Study:
@@ -64,6 +60,8 @@ class Study:
     def open(cls, path: Path, record: SweepRecord) -> Iterator[Self]:
         """Open a study's file as its only writer, and replace its sweep's record."""
         stored = replace(read_study(path, thorough=True), record=record)
+        if record.target > len(stored.trials):
+            stored = replace(stored, trials=tuple(_reopened(path, t) for t in stored.trials))
         storage = RDBStorage(sqlite_uri(path))
         try:
             study = cls(stored, storage, path)
@@ -80,10 +78,6 @@ class Study:
     def snapshot(self, running: dict[int, int] | None = None, driver: str | None = None) -> Sweep:
         trials = tuple(self.trials.values())
         return Sweep(self.name, self.record, trials, dict(running or {}), driver)
-
-    def optuna_trials(self) -> list[optuna.trial.FrozenTrial]:
-        """List the trials as Optuna holds them, for one of its samplers to model."""
-        return self._study.get_trials(deepcopy=False)[: len(self.trials)]
 
     def add(self, new: NewTrial, settings: Callable[[str, Point], dict[str, Value]]) -> TrialRecord:
         """Begin a trial. `settings` gives all of its settings, from its method and its point."""
@@ -124,6 +118,17 @@ class Study:
         return record
 
 
+def _reopened(path: Path, trial: TrialRecord) -> TrialRecord:
+    """Make a paused trial unfinished again, if the end of its sweep had counted it as pruned."""
+    if not trial.paused or trial.state == "unfinished":
+        return trial
+    # Optuna has no call that reopens a trial.
+    query = "UPDATE trials SET state = 'RUNNING', datetime_complete = NULL WHERE number = ?"
+    with _writing(path), closing(sqlite3.connect(path, timeout=30)) as database, database:
+        database.execute(query, [trial.number])
+    return trial.model_copy(update={"state": "unfinished", "reason": None, "ended": None})
+
+
 def create_study(path: Path, record: SweepRecord) -> None:
     """Write an empty study's file, in place of any that is there."""
     partial = partial_name(path)
@@ -151,9 +156,9 @@ def quiet_optuna() -> Iterator[None]:
 def _writing(path: Path | None) -> Iterator[None]:
     try:
         yield
-    except (StorageInternalError, DatabaseError) as error:
+    except (StorageInternalError, DatabaseError, sqlite3.DatabaseError) as error:
         assert path  # a study in memory raises neither
-        cause = getattr(error.__cause__, "orig", error.__cause__)
+        cause = getattr(error.__cause__, "orig", error.__cause__ or error)
         free = shutil.disk_usage(path.parent).free / 1e6
         raise StorageError(
             f"Cannot write {path}: {cause}, with {free:,.0f} MB of space left. {FREE_SPACE}"

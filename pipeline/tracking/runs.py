@@ -28,6 +28,7 @@ from .store import (
 from .ui import save_comparison_views, save_sweep_views
 
 _REPORTED_TAG = "fewsweep.trials_in_report"
+_REASON_TAG = "fewsweep.reason"
 
 TRIAL_TAG = "fewsweep.trial"
 STATE_TAG = "fewsweep.state"
@@ -40,6 +41,7 @@ _STATUS = {
     "unfinished": "KILLED",
     "running": "RUNNING",
     "waiting": "SCHEDULED",
+    "paused": "SCHEDULED",
 }
 _ENDED = ("FINISHED", "FAILED")
 _SHORT_KEYS = {"bilinear_dim": "d", "k": "k", "alpha": "a", "beta": "b", "alignment_loss": ""}
@@ -113,8 +115,12 @@ class SweepRuns:
             else:
                 number = int(tag)
                 self._run_ids[number] = run.info.run_id
-                if run.info.status in _ENDED:
-                    self._shown[number] = (run.info.status, len(sweep.trials[number].history))
+                trial = sweep.trials[number]
+                if _was_reopened(run, trial):
+                    self.client.delete_tag(run.info.run_id, _REASON_TAG)
+                    self.client.update_run(run.info.run_id, "SCHEDULED")
+                elif run.info.status in _ENDED:
+                    self._shown[number] = (run.info.status, len(trial.history))
         self._parent = parent or self._create(sweep.name, sweep.record.started, {})
         self._parent_shown: tuple[str, int | None] | None = None
         self.parent = ParentRun(self.client, self._parent, self.artifacts)
@@ -143,7 +149,7 @@ class SweepRuns:
         run_id = self._run_ids[trial.number]
         tags = {STATE_TAG: activity}
         if trial.reason:
-            tags["fewsweep.reason"] = trial.reason[:1000]
+            tags[_REASON_TAG] = trial.reason[:1000]
         if trial.pretrained:
             tags[PRETRAINED_TAG] = trial.pretrained
         if trial.is_default:
@@ -209,8 +215,15 @@ def _is_stale(run: Run, sweep: Sweep, number: int) -> bool:
         return True
     trial = sweep.trials[number]
     return run.info.start_time != _millis(trial.started) or (
-        run.info.status in _ENDED and trial.state == "unfinished"
+        run.info.status in _ENDED and trial.state == "unfinished" and not _was_reopened(run, trial)
     )
+
+
+def _was_reopened(run: Run, trial: TrialRecord) -> bool:
+    """Whether the run shows the trial as pruned, and an extension of its sweep has reopened it."""
+    shown, tags = run.data.metrics.get("episodes_trained", 0), run.data.tags
+    is_further = shown < trial.episodes or (shown == trial.episodes and trial.state != "pruned")
+    return tags.get(STATE_TAG) == "pruned" and _REASON_TAG in tags and is_further
 
 
 def _find_runs(client: MlflowClient, experiment: str, sweep_id: str) -> list[Run]:

@@ -12,12 +12,19 @@ from fewsweep.pipeline.search.driver import Driver
 from fewsweep.pipeline.search.jobs import TrialReport, WorkerInfo
 from fewsweep.pipeline.search.launch import lock_study
 from fewsweep.pipeline.search.lookup import read_sweep
-from fewsweep.pipeline.search.records import SweepSpec
-from fewsweep.pipeline.search.study import NewTrial
+from fewsweep.pipeline.search.records import NewTrial, SweepSpec
 from fewsweep.pipeline.workspace import Workspace, sqlite_uri
 from fewsweep.search_spaces.reader import read_space
-from helpers import TINY, evaluation
-from sweeps import HERE, assert_as_if_undisturbed, opened, run_here, study_in_memory
+from helpers import TINY, evaluation, sets
+from sweeps import (
+    HERE,
+    assert_accounted_for,
+    assert_as_if_undisturbed,
+    opened,
+    run_here,
+    study_in_memory,
+    trial_runs,
+)
 
 
 def home():
@@ -25,7 +32,9 @@ def home():
 
 
 def joint(**overrides):
-    return read_space("joint", {"episodes": 8} | overrides).model_copy(update={"start": []})
+    return read_space("joint", {"episodes": 8} | overrides).model_copy(
+        update={"start": [], "sampler": "tpe", "pruning": "strict"}
+    )
 
 
 @contextmanager
@@ -88,12 +97,15 @@ def test_rungs_are_per_method_and_outlive_a_launch():
     assert told.intermediate_values == {1: first["ndpnet"].val_accuracy}
 
 
-def test_defaults_and_listed_points_are_never_pruned():
-    driver = in_memory(4, read_space("joint", {"episodes": 8, "method": "ndpnet"}))
+@pytest.mark.parametrize(("sampler", "pruning"), [("gp", "pause"), ("tpe", "strict")])
+def test_defaults_and_listed_points_are_never_pruned(sampler, pruning):
+    space = read_space("joint", {"episodes": 8, "method": "ndpnet"})
+    driver = in_memory(4, space.model_copy(update={"sampler": sampler, "pruning": pruning}))
     *others, best = iter(driver.next_trial, None)
     play(driver, best, 0.9)
     for trial in others:
         play(driver, trial, 0.1)
+    assert driver.next_trial() is None
     states = [trial.state for trial in driver.study.snapshot().trials]
     assert states == ["complete", "complete", "pruned", "complete"]
 
@@ -227,7 +239,7 @@ class TakingTurns:
     def suggest(self, study):
         if (number := len(study.trials)) < study.record.target:
             return NewTrial("protonet", {"lr": 1e-3 * (number + 1)})
-        return max((t.number for t in study.trials.values() if t.paused), default=None)
+        return max((t.number for t in study.trials if t.paused), default=None)
 
     def decide(self, study, trial):
         return "pause" if trial.episodes == 3 else "continue"
@@ -254,11 +266,9 @@ def test_a_paused_trial_keeps_its_checkpoint_and_goes_on_only_when_it_is_suggest
             run_here(Driver(usual.study, observe, "me", usual.requirements, scheduler))
         return read_sweep(Workspace(HERE), "s")
 
-    for _ in range(2):  # a new launch does not take a paused trial for one that was cut off
+    for _ in range(2):  # only an extension opens them again
         paused = launch_with(NeverResuming(), 2)
-        assert [(t.state, t.paused, t.episodes) for t in paused.trials] == [
-            ("unfinished", True, 3)
-        ] * 2
+        assert [(t.state, t.paused, t.episodes) for t in paused.trials] == [("pruned", True, 3)] * 2
     assert len(list(HERE.glob("sweeps/s/trials/*/resume.safetensors"))) == 2
 
     done = launch_with(TakingTurns(), 3)
@@ -268,3 +278,33 @@ def test_a_paused_trial_keeps_its_checkpoint_and_goes_on_only_when_it_is_suggest
     ]
     assert done.count("complete") == 3 and done.trials[0].history[:3] == paused.trials[0].history
     assert_as_if_undisturbed(HERE, done, 0, pack, tmp_path / "plain")
+
+
+def test_an_extension_continues_paused_trials_in_their_own_mlflow_runs(cli, pack, in_process):
+    given = sets(**TINY, method="protonet")
+    command = ["sweep", "ndpnet", "--pack", pack.folder, "--name", "s", *given]
+    assert "paused. " in cli(*command, "--trials", "5").err
+    first = assert_accounted_for(HERE, "s", 5)
+    paused = [trial for trial in first.trials if trial.paused]
+    assert paused and {trial.state for trial in paused} == {"pruned"}
+    runs = [run.info.run_id for run in trial_runs(HERE, "s")[1]]
+
+    # Nothing but the extension makes it certain that one of them goes on.
+    spec = SweepSpec("s", first.record.space, str(pack.folder), pack.manifest.digest, 6)
+    with opened(HERE, spec, pack) as (usual, _):
+        run_here(Driver(usual.study, usual.observe, "me", usual.requirements, Finishing()))
+    cli(*command, "--trials", "6")
+    second = assert_accounted_for(HERE, "s", 6)
+    assert all(second.trials[trial.number].state == "complete" for trial in paused)
+    after = trial_runs(HERE, "s")[1][:5]
+    assert [run.info.run_id for run in after] == runs
+    assert {run.data.tags["fewsweep.state"] for run in after} == {"complete"}
+    assert not any("fewsweep.reason" in run.data.tags for run in after)
+
+
+class Finishing:
+    def suggest(self, study):
+        return next((trial.number for trial in study.trials if trial.paused), None)
+
+    def decide(self, study, trial):
+        return "continue"

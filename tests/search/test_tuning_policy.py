@@ -36,11 +36,21 @@ def test_cheap_trials_come_first_and_the_last_wait_for_the_best_tuning():
     assert costs == sorted(costs) and costs[:4] == [0] * 4 and costs[4]
     for new in (9, 13):
         assert tuning(trials[new])[0] and tuning(trials[new]) not in map(tuning, trials[:new])
-    assert len({tuning(trial) for trial in trials[6:]}) <= 3
+    assert len({tuning(trial) for trial in trials if trial.params["tune_blocks"]}) == 4
     for trial in slow:
         end(driver, trial)
     last = list(iter(driver.next_trial, None))
-    assert [tuning(trial) for trial in last] == [tuning(slow[0])] * 6
+    assert len(last) == 6 and {tuning(trial) for trial in last} <= set(map(tuning, trials))
+    assert [trial.params["tune_blocks"] for trial in last] == [4] * 6
+
+
+def test_listed_points_that_a_fixed_key_makes_equal_run_once():
+    driver = Driver(
+        study_in_memory(read_space("pretrained", {"tune_blocks": 0, "method": "prototypes"}), 4),
+        lambda sweep: None,
+    )
+    whitenings = [trial.params["whitening"] for trial in iter(driver.next_trial, None)]
+    assert whitenings[:3] == [0, 0.8, 0.5] and len(set(whitenings)) == 4
 
 
 def test_listed_points_are_brought_into_the_space():
