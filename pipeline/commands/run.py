@@ -18,7 +18,9 @@ from ..reporting.audit import describe_pack
 from ..reporting.console import progress_console, say
 from ..reporting.progress import progress_bars
 from ..reporting.status import describe_sweep
+from ..search.lookup import find_sweep
 from ..search.points import require_enough_for_space, trial_config
+from ..search.sizing import fitted_space, fitting_size, should_fit
 from ..tracking.challenge import Champion, split_to_keep
 from ..tracking.store import require_supported_stores
 from ..training.settings import overridden
@@ -35,6 +37,10 @@ from .sweep import require_success, run_and_show_sweep, sweep_request
 _SPACE, _SIZE = "joint", 32
 _SETTINGS = {"images": 6400, "train_queries": 3, "queries": 5, "val_episodes": 200}
 _EXAMPLE_CLASSES = 5
+_FITTED = (
+    "With no GPU, this run uses --size {} and --set images={}, so that it ends in good time. "
+    "Larger values train better models, and take longer."
+)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -61,13 +67,19 @@ def run(
     name: Annotated[str | None, Option("The sweep. By default, the folder's name.")] = None,
     size: Annotated[
         int | None,
-        Option("The side of the input. By default 84, or 224 for a pretrained encoder.", "N"),
+        Option(
+            "The side of the input. By default 84 (less with no GPU), or 224 if pretrained.",
+            "N",
+        ),
     ] = None,
     device: opt.Device = None,
     workspace: opt.Workspace = None,
     **options: Unpack[opt.Run],
 ) -> RunResult:
     """Pack a folder of images, sweep it and promote the best trial. The same command resumes it.
+
+    With no GPU, and neither a size nor `images` or `episodes`, it picks a size and a number of
+    images with which a preset's search ends in about an hour, or within `time_budget`.
 
     If the model has a champion, its classes stay in their splits, so that the two can be compared.
     """
@@ -77,10 +89,20 @@ def run(
     require_supported_stores()
     if device:  # so that a wrong one is refused before the sweep
         choose_device(device)
-    if size is None:
-        size = PRETRAINED_SIZE if searched.is_pretrained else PackOptions.size
     champion = Champion.find(work_dir, model, options["force"])
     earlier = split_to_keep(work_dir, request, champion)
+    stored = find_sweep(work_dir, request.name, request.storage)
+    begun = stored.record if stored and stored.trials else None
+    is_fitted = size is None and not begun and should_fit(searched, request.cluster)
+    if is_fitted:
+        # A champion cannot be scored on images smaller than its own.
+        size = max(
+            fitting_size(searched, request), champion.card.preprocessing.size if champion else 0
+        )
+    elif size is None:
+        usual = PRETRAINED_SIZE if searched.is_pretrained else PackOptions.size
+        size = (begun and begun.size) or usual
+    assert size is not None
 
     with progress_bars() as progress, planned(images, size, options, progress, earlier) as plan:
         pack = write_pack(plan, work_dir.pack(request.name, plan.digest), progress)
@@ -91,6 +113,9 @@ def run(
         task = trial_config(searched, next(iter(searched.methods)), {}).task
         champion.require_comparable(task, pack)
 
+    if is_fitted:
+        searched = fitted_space(searched, request, pack, work_dir.cache)
+        say(progress_console(), _FITTED.format(size, searched.settings.get("images")))
     request = replace(
         request, space=searched, settings={}, pack=packed.pack, pack_digest=packed.digest
     )

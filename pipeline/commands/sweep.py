@@ -50,7 +50,7 @@ def run_driver(
 def run_and_show_sweep(workspace: Workspace, request: SweepRequest) -> Sweep:
     """Run a sweep with its live display, and say so if its time ran out."""
     console = progress_console()
-    with SweepDisplay(console) as display:
+    with SweepDisplay(console, request.deadline) as display:
         sweep = run_driver(partial(_drive, workspace, request), display, display.progress)
     if sweep.remaining and not sweep.all_failed:
         say(console, f"The time budget is spent. {_RESUME}")

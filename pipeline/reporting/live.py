@@ -1,5 +1,6 @@
 """A running sweep or comparison: a live table on a terminal or in a notebook, or lines in a log."""
 
+import math
 import time
 from abc import ABC, abstractmethod
 from itertools import islice, zip_longest
@@ -11,8 +12,8 @@ from rich.text import Text
 
 from ..comparison.records import Progress
 from ..data.progress import duration
+from ..search.estimate import seconds_left
 from ..search.records import Sweep, TrialRecord
-from ..search.tuning_policy import fine_tuned_depths
 from .comparison_table import cell_name, cells_table, stage, work_left
 from .console import NotebookDisplay, in_notebook, say
 from .progress import PlainProgress
@@ -20,6 +21,10 @@ from .status import best_line, tally, trials_table
 from .tables import counted, settings_text
 
 _TRIALS_IN_A_LINE = 8
+_LONG_SECONDS = 3 * 3600
+_SHORTEN = (
+    "To end sooner, lower --trials or give --time-budget, or start again with --set images=N."
+)
 
 _PRIOR_SECONDS = 60.0  # the weight of a comparison's first estimate, against its pace so far
 
@@ -79,18 +84,18 @@ class SweepDisplay(LiveDisplay):
 
     silence_seconds = 30.0
 
-    def __init__(self, console: Console) -> None:
+    def __init__(self, console: Console, deadline: float | None = None) -> None:
         self._sweep: Sweep | None = None
+        self._deadline = deadline  # by time.monotonic
         self._printed: dict[int, tuple[str, int]] = {}
-        self._start: tuple[float, int] | None = None  # when training began, and images by then
         super().__init__(console)
 
     def __call__(self, sweep: Sweep) -> None:
         if self._sweep is None:
-            self._printed = {t.number: (t.state, t.episodes) for t in sweep.trials}
-        elif self._start is None and _trained(sweep) > _trained(self._sweep):
-            self._start = time.monotonic(), _trained(sweep)
+            self._printed = {trial.number: _standing(trial) for trial in sweep.trials}
         before, self._sweep = self._sweep, sweep
+        if sweep.timings and not (before and before.timings):
+            self._say(sweep_plan(sweep, self._time_budget))
         self._refresh()
         if not self._is_piped:
             return
@@ -98,10 +103,10 @@ class SweepDisplay(LiveDisplay):
             # A record is replaced when it changes, so most of a long sweep is skipped at once.
             if trial is was and trial.state != "unfinished":
                 continue
-            is_news = self._printed.get(trial.number) != (trial.state, trial.episodes)
+            is_news = self._printed.get(trial.number) != _standing(trial)
             if is_news and sweep.activity(trial) not in ("waiting", "unfinished"):
                 self._say(self._line(sweep, trial))
-                self._printed[trial.number] = (trial.state, trial.episodes)
+                self._printed[trial.number] = _standing(trial)
         if sweep.running and self._is_line_due:
             self._say(self._running_line(sweep))
 
@@ -118,7 +123,9 @@ class SweepDisplay(LiveDisplay):
         is_running = trial.state == "unfinished"
         shown = trial.history[-1].score if is_running and trial.history else trial.score
         score = f"{trial.episodes:,} episodes, validation {shown.brief}" if shown else ""
-        if is_running:
+        if trial.paused:
+            news = f"paused. {self._tally(sweep)}"
+        elif is_running:
             news = score or f"started, {trial.method} {settings_text(sweep.searched(trial))}"
         else:
             detail = str(trial.reason).rstrip(".") if trial.state == "failed" else score
@@ -146,39 +153,40 @@ class SweepDisplay(LiveDisplay):
 
     def _tally(self, sweep: Sweep) -> str:
         """Count the trials that have ended, and add the time left if it can be estimated."""
-        # Training images say little of a sweep that spends its time on fine-tuning.
-        if self._start is None or not sweep.remaining or fine_tuned_depths(sweep.record.space):
+        seconds = seconds_left(sweep) if sweep.remaining else None
+        if seconds is None:
             return tally(sweep)
-        seconds, images = time.monotonic() - self._start[0], _trained(sweep) - self._start[1]
-        if images <= 0 or seconds < 5:
-            return tally(sweep)
-        return f"{tally(sweep)}, about {duration(images_left(sweep) * seconds / images)} left"
+        return f"{tally(sweep)}, about {duration(min(seconds, self._time_budget))} left"
+
+    @property
+    def _time_budget(self) -> float:
+        return math.inf if self._deadline is None else max(0, self._deadline - time.monotonic())
 
 
-def _trained(sweep: Sweep) -> int:
-    return sum(sweep.running.get(t.number, t.episodes) * t.episode_images for t in sweep.trials)
+def _standing(trial: TrialRecord) -> tuple[str, int]:
+    return "paused" if trial.paused else trial.state, trial.episodes
 
 
-def images_left(sweep: Sweep) -> float:
-    """Estimate how many training images a sweep still has to go through.
-
-    Running trials are expected to finish, and new ones to be pruned as often as earlier ones were.
-    """
-    budget = sum(trial.budget * trial.episode_images for trial in sweep.trials) / len(sweep.trials)
-    used = [
-        trial.share
-        for trial in sweep.trials
-        if trial.state != "unfinished" and not trial.is_default
-    ]
-    # One imagined trial stands in until there are real ones.
-    prior = 1.0 if sweep.record.space.pruning == "none" else 0.5
-    share = (sum(used) + prior) / (len(used) + 1)
-    unfinished = sum(
-        (trial.budget - sweep.running.get(trial.number, trial.episodes)) * trial.episode_images
-        for trial in sweep.trials
-        if trial.state == "unfinished"
-    )
-    return unfinished + (sweep.record.target - len(sweep.trials)) * budget * share
+def sweep_plan(sweep: Sweep, time_budget: float) -> str:
+    """Say what a launch is about to run, and how long that will take."""
+    assert sweep.timings
+    record, space = sweep.record, sweep.record.space
+    trials = counted(sweep.remaining, "more trial" if sweep.remaining < record.target else "trial")
+    for unit in ("images", "episodes"):
+        if isinstance(budget := space.settings.get(unit), int) and budget:
+            trials += f" of up to {budget:,} training {unit}"
+            break
+    parts = [f"Plan: {trials} at {record.size} px, on {counted(sweep.timings.workers, 'worker')}."]
+    if space.pruning != "none" and record.target > sweep.timings.known:
+        parts.append("Trials that fall behind stop early.")
+    if (seconds := seconds_left(sweep)) is None:
+        return " ".join([*parts, "Its time will be estimated from the first scores."])
+    parts.append(f"That takes about {duration(seconds)}.")
+    if seconds > time_budget:
+        parts.append(f"The time budget stops it after {duration(time_budget)}.")
+    elif seconds > _LONG_SECONDS:
+        parts.append(_SHORTEN)
+    return " ".join(parts)
 
 
 class ComparisonDisplay(LiveDisplay):

@@ -27,16 +27,18 @@ from ..training.fine_tuning import store_bytes, stored_depths
 from ..training.process import release_memory
 from ..workspace import DEFAULT_KEEP, STUDY, TRIALS, Workspace
 from .checks import CheckedSweep, check_sweep, space_entries, space_to_resume
+from .distinct import reachable_trials
 from .driver import Driver
 from .jobs import Executor, Pool
 from .lease import Lease, LeaseKeeper, become_driver
 from .lookup import SweepLocation, latest_study, locate_sweep, remove_study, study_bytes
 from .node import NodeRequirements, installed_versions
-from .points import method_defaults, runtime_settings
+from .points import method_defaults, runtime_settings, with_defaults
 from .ray_cluster import connect
-from .records import Observer, Sweep, SweepRecord, SweepSpec, TrialRecord
+from .records import Observer, Sweep, SweepRecord, SweepSpec, Timings, TrialRecord
 from .resources import ClusterOptions, is_in_process
 from .signals import StopRequest
+from .sizing import time_sweep
 from .study import Study, create_study, quiet_optuna
 from .tuning_policy import fine_tuned_depths
 from .worker import InProcessExecutor, local_device
@@ -57,13 +59,27 @@ def run_sweep(
     checked = check_sweep(workspace, spec, pack, local_device(cluster))
     with open_sweep(workspace, checked.spec, pack, cluster, observe, progress) as (driver, sync):
         if (sweep := driver.study.snapshot()).remaining:
-            _store_features(checked, pack, cluster, workspace.cache, progress)
-            pool = Pool(driver)
+            target, cache, driver.deadline = sweep.record.target, workspace.cache, deadline
+            if cluster.is_private:
+                driver.show_plan(time_sweep(driver.space, pack, target, cluster, cache))
+            _store_features(checked, pack, cluster, cache, progress)
+            pool = _SweepPool(driver)
             # So that storage and MLflow catch up while Ray stops.
             pool.callback(lambda: driver.observe(driver.study.snapshot()))
             assert driver.requirements
-            run_pool(pool, cluster, [driver.requirements], sweep.record.target, [sync], deadline)
+            run_pool(pool, cluster, [driver.requirements], target, [sync], deadline)
     return driver.study.snapshot()
+
+
+class _SweepPool(Pool):
+    def __init__(self, driver: Driver) -> None:
+        super().__init__(driver)
+        self._driver = driver
+
+    def on_start(self, workers: int) -> None:
+        """Show a cluster's plan. Its workers may be unlike this machine, so nothing is timed."""
+        if self._driver.timings is None:
+            self._driver.show_plan(Timings(workers, len(self._driver.known)))
 
 
 def run_pool(
@@ -161,7 +177,7 @@ def _take_over(
     # A sweep without trials may still change its space or pack, in case they were mistyped.
     if before and before.trials:
         space, defaults = space_to_resume(workspace, before, spec)
-        if space_entries(space) != space_entries(spec.space):
+        if _searched(space) != _searched(spec.space):
             message = "The sweep %r keeps the space that it began with, which differs from %s now."
             log.warning(message, spec.name, spec.space.preset)
         _warn_of_another_runtime(before.record.space, space)
@@ -176,8 +192,11 @@ def _take_over(
         defaults=defaults,
         pack=spec.pack,
         pack_digest=spec.pack_digest,
+        size=spec.size,
         grouping=spec.grouping,
-        target=max(spec.trials, len(before.trials) if before else 0),
+        target=reachable_trials(
+            with_defaults(space, defaults), before.trials if before else (), spec.trials
+        ),
         storage=location.storage,
         keep=spec.keep or (before.record.keep if before else DEFAULT_KEEP),
         comparison=before.record.comparison if before else spec.comparison,
@@ -190,6 +209,11 @@ def _take_over(
     elif before is None:
         create_study(path, record)
     return record
+
+
+def _searched(space: Space) -> dict[tuple[str, str], object]:
+    """List what identifies a space, apart from its budget, which `run` may have chosen."""
+    return space_entries(space.with_budget(0))
 
 
 def _warn_of_another_runtime(stored: Space, space: Space) -> None:

@@ -49,7 +49,7 @@ def resolve_request(workspace: Workspace, request: SweepRequest) -> tuple[SweepS
     if (request.start_from or space.is_own_file) and not begun:
         _note_too_few_trials(space, trials)
     spec = SweepSpec(request.name, space, location, digest, trials, request.storage, request.keep)
-    return replace(spec, grouping=pack.manifest.grouping), pack
+    return replace(spec, grouping=pack.manifest.grouping, size=pack.manifest.size), pack
 
 
 def _space(workspace: Workspace, request: SweepRequest, stored: Sweep | None) -> tuple[Space, int]:

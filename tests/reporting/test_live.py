@@ -1,10 +1,9 @@
 import io
 import re
 
-import pytest
 from rich.console import Console
 
-from fewsweep.pipeline.reporting.live import SweepDisplay, duration, images_left
+from fewsweep.pipeline.reporting.live import SweepDisplay, duration
 from fewsweep.pipeline.reporting.status import describe_sweep
 from fewsweep.pipeline.search.records import Sweep, SweepRecord, TrialRecord
 from fewsweep.pipeline.workspace import Workspace
@@ -46,9 +45,7 @@ def test_the_live_table_fits_the_terminal_and_keeps_the_best_and_the_running():
     assert lines[-1].startswith("Best: trial 0 (ndpnet), validation 62.5% ± 1.0 (5-way 1-shot")
 
 
-def test_time_left_allows_for_pruning():
-    assert images_left(sweep(ended=4, target=5)) == 600 * 80
-    assert images_left(sweep(ended=4, target=15)) == pytest.approx(80 * (600 + 8000 * 0.875 / 4))
+def test_a_duration_has_a_unit_that_suits_it():
     assert [duration(seconds) for seconds in (40, 600, 9000)] == ["40 s", "10 min", "2.5 h"]
 
 
