@@ -2,6 +2,7 @@
 
 import csv
 import io
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from fewsweep.models.network import Network
 from fewsweep.pipeline.data.manifest import SplitOrigin
 from fewsweep.pipeline.reporting.report import paper_table
 from fewsweep.pipeline.reporting.report.drawing import label
-from fewsweep.pipeline.reporting.report.importance import SURE, additive_effects, importance
+from fewsweep.pipeline.reporting.report.importance import effects_of, importance, importances
 from fewsweep.pipeline.reporting.report.leaderboards import findings, leaderboards, saved_by_pruning
 from fewsweep.pipeline.reporting.report.model_figures import (
     comparative_features,
@@ -23,11 +24,16 @@ from fewsweep.pipeline.reporting.report.model_figures import (
     matches,
 )
 from fewsweep.pipeline.reporting.report.parts import Table, comma_separated, latex, markdown
-from fewsweep.pipeline.reporting.report.search_figures import against_settings, compute_at_ends
+from fewsweep.pipeline.reporting.report.search_figures import (
+    against_settings,
+    compute_at_ends,
+    factor_plane,
+)
+from fewsweep.pipeline.search.distinct import distinct_points, every_point
+from fewsweep.pipeline.search.points import default_point
 from fewsweep.pipeline.search.scheduler import final_score
 from fewsweep.pipeline.training.config import TrialConfig
 from fewsweep.search_spaces.reader import read_space
-from fewsweep.search_spaces.space import Range
 from helpers import evaluation
 from sweeps import made_up_sweep
 
@@ -69,10 +75,12 @@ def test_each_method_gets_a_sentence_on_its_defaults():
 
     steady, lucky = ENDINGS[0][1], ENDINGS[2][1]
     assert finding(steady, BEST) == (
-        "ndpnet: the search beat its defaults by 1.0 points. Trial 1, the best of 2, scores 70.0% "
-        "on validation, and the defaults 69.0%."
+        "ndpnet: the search beat its defaults by 1.0 points (96% interval 0.9 to 1.1, over 5 "
+        "classes). Trial 1, the best of 2, scores 70.0% ± 1.0 on validation, and the defaults "
+        "69.0% ± 1.0."
     )
-    assert "4.0 points above its defaults, which is within noise" in finding(lucky, BEST)
+    assert "gain on its defaults is 4.0 points (96% interval -" in finding(lucky, BEST)
+    assert "classes), which is within noise" in finding(lucky, BEST)
     assert "did not beat its defaults, which score 70.0%" in finding(BEST, steady)
     assert "only its defaults have run" in finding(BEST)
 
@@ -92,59 +100,62 @@ def test_only_pruning_saves_episodes_and_all_trials_cost_compute():
     assert compute_at_ends(sweep) == {0: 1, 1: 2, 2: 3, 6: 6}
 
 
-def test_importance_goes_by_the_size_of_an_effect():
-    def sizes(score):
-        grid = read_space("alignment").grid("lrpabn")
-        endings = [("complete", (score(point),), 8, {"method": "lrpabn"} | point) for point in grid]
-        (part,) = importance(made_up_sweep(endings, "alignment"))
-        if isinstance(part, str):
-            return {}
-        (panel,) = part.drawing.axes
-        keys = (text.get_text() for text in panel.get_yticklabels())
-        return dict(zip(keys, (bar.get_width() for bar in panel.patches), strict=True))
+def test_importance_is_what_the_best_trial_loses_with_a_key_put_back():
+    space = read_space("alignment")
+    default = default_point(space, "lrpabn")
+    points = distinct_points(space, [("lrpabn", default), *every_point(space)])
 
     def score(point):
-        return (
-            0.6
-            - 0.3 * (point["alignment_loss"] == "cos")
-            + 0.002 * (point["transform"] == "shared")
+        return 0.6 + 0.1 * (point["alignment_loss"] == "niv") - 0.3 * (point["transform"] == "none")
+
+    endings = [("complete", (score(p),), 8, {"method": method} | p) for method, p in points]
+    sweep = made_up_sweep(endings, "alignment")
+    assert sweep.best.params["transform"] == default["transform"]
+    worst, put_back = importances(sweep, sweep.best)
+    assert worst[:3] == ("transform", "none", pytest.approx(0.3, abs=0.02))
+    assert put_back[:3] == ("alignment_loss", "cpt", pytest.approx(0.1, abs=put_back.margin))
+    assert 0 < put_back.margin < put_back.loss
+    (panel,) = importance(sweep)[0].drawing.axes
+    assert [bar.get_facecolor()[3] for bar in panel.patches] == [0, 1]  # hollow, and then filled
+    assert isinstance(importance(made_up_sweep(endings[:7], "alignment"))[0], str)
+
+
+def test_a_setting_that_only_starts_faster_is_worth_nothing():
+    """Adam's trials are far behind at first, and most are stopped there. They end as well."""
+    random, trials = np.random.default_rng(0), []
+    for number in range(24):
+        optimiser, loss = ["adam", "muon"][number % 2], random.uniform(0, 3) if number else 0
+        ending = ("complete", (0.5,), 8, {"optimiser": optimiser, "class_loss": loss})
+        (trial,) = made_up_sweep([ending]).trials
+        lag = 0.2 * (optimiser == "adam")
+        history = tuple(
+            evaluation(
+                done, 0.3 + done / 40 + loss / 30 - lag * (1 - done / 8) + random.normal(0, 0.003)
+            )
+            for done in ((1, 2, 4, 8) if number < 8 or not lag else (1,))
         )
-
-    largest, *others = sizes(score).items()
-    assert largest == ("alignment_loss", pytest.approx(30, abs=0.5))
-    assert max(points for _, points in others) < 0.5
-    assert sizes(lambda point: 0.5) == {}
-
-
-def test_only_a_setting_that_the_trials_tell_apart_is_sure():
-    """Twins always change together, and `lr` is best in the middle of its range."""
-    random = np.random.default_rng(0)
-    domains = {key: ["on", "off"] for key in ("real", "twin", "other_twin", "idle", "partial")}
-    domains |= {"lr": Range(low=1e-4, high=1e-2, log=True), "k": [1, 3, 5]}
-    points, scores = [], []
-    for _ in range(20):
-        real, twin, idle, partial = map(str, random.choice(["on", "off"], 4))
-        power = random.uniform(-1, 1)
-        point = {"real": real, "twin": twin, "other_twin": twin, "idle": idle, "k": 3}
-        points.append(
-            point | {"lr": 1e-3 * 10**power} | ({"partial": partial} if power > 0 else {})
+        state = "complete" if len(history) > 1 else "pruned"
+        trials.append(
+            trial.model_copy(update={"number": number, "history": history, "state": state})
         )
-        scores.append(
-            4 * (real == "on") + 6 * (twin == "on") - 5 * power**2 + random.normal(0, 0.5)
-        )
-    effects = additive_effects(domains, points, scores)
-    assert {key for key, effect in effects.items() if effect.chance >= SURE} == {"real", "lr"}
-    assert effects["real"].size == pytest.approx(4, abs=0.6)
-    assert effects["twin"].size + effects["other_twin"].size == pytest.approx(6, abs=0.6)
-    assert max(effects[key].size for key in ("idle", "partial", "k")) < 0.3
+    sweep = replace(made_up_sweep([]), trials=tuple(trials))
+    best = trials[1].params | {"class_loss": 3}
+    fast, real = effects_of(sweep, best, [("optimiser", "adam"), ("class_loss", 0)])
+    assert abs(fast.loss) < min(0.02, fast.margin)
+    assert real.margin < real.loss == pytest.approx(0.1, abs=real.margin)
 
 
-def test_a_grid_shows_an_effect_that_is_no_parabola_and_a_small_one_beside_it():
-    domains = {"k": [1, 3, 5, 7, 9], "learn_factors": [False, True]}
-    points = [{"k": k, "learn_factors": learn} for k in domains["k"] for learn in (False, True)]
-    scores = [10 * (point["k"] == 3) + 3 * point["learn_factors"] for point in points]
-    sizes, chances = zip(*additive_effects(domains, points, scores).values(), strict=True)
-    assert sizes == pytest.approx((10, 3), abs=0.1) and min(chances) >= SURE
+def test_no_dot_hides_another_methods_or_a_better_trials():
+    endings = [
+        ("complete", (0.5,), 8, {"method": name, "lr": 0.004}) for name in ("lrpabn", "ndpnet")
+    ]
+    sweep = made_up_sweep([*endings, ("complete", (0.3,), 8, {"lr": 0.001})])
+    (panel,) = (p for p in against_settings(sweep)[0].drawing.axes if p.get_xlabel() == "lr")
+    filled = [line for line in panel.lines if line.get_markerfacecolor() != "none"]
+    ours, theirs = (line.get_transform().transform(line.get_xydata())[0] for line in filled)
+    assert theirs[0] - ours[0] >= filled[0].get_markersize() * panel.figure.dpi / 72 - 1e-6
+    (dots,) = factor_plane(sweep)[0].drawing.axes[0].collections
+    assert dots.get_array().tolist() == [30, 50]  # both at alpha = beta = 1, and the last on top
 
 
 def test_a_pruned_trial_is_credited_with_what_others_went_on_to_gain():
@@ -175,7 +186,7 @@ def test_each_trial_is_drawn_at_its_own_setting():
     (figure,) = against_settings(sweep)
     found = {}
     for panel in figure.drawing.axes[:3]:
-        ((x, y),) = np.concatenate([line.get_xydata() for line in panel.lines])
+        ((x, y),) = np.unique(np.concatenate([line.get_xydata() for line in panel.lines]), axis=0)
         found[panel.get_xlabel()] = panel.get_xticklabels()[round(x)].get_text(), round(y)
     assert found == {"bilinear_dim": ("64", 40), "alignment_loss": ("cos", 40), "k": ("5", 30)}
 

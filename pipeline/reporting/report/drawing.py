@@ -175,5 +175,5 @@ def _files(folder: str, part: Part, kinds: Sequence[str]) -> dict[str, bytes]:
 
 
 def without_links(page: bytes) -> str:
-    """Remove the links to files, for a copy of the page that has none beside it."""
-    return re.sub(r'<p class="files">.*\n', "", page.decode())
+    """Remove a page's links, for MLflow: it has no files there, and its frame follows no link."""
+    return re.sub(r'<p class="files">.*?\n|<nav>.*?</nav>', "", page.decode(), flags=re.DOTALL)

@@ -1,169 +1,117 @@
-"""How far each setting moves accuracy, when there are hardly more trials than settings.
-
-A score is taken as a sum of one effect for each setting, and noise. It is not known which settings
-have an effect at all, so the fits of their subsets are averaged, each by how probable it is.
-Settings that only ever changed together then share the credit, and neither is sure.
-"""
+"""What each of the best trial's settings is worth, by the model that the searcher uses."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
-from numpy.typing import NDArray
-from scipy.special import expit, logsumexp, softmax
 
 from ....models.settings import Value
-from ....search_spaces.space import Range, is_ordered, nearest
+from ....search_spaces.space import extremes
 from ...search.records import Sweep, TrialRecord
-from ...search.scheduler import final_score
+from ...search.score_model import Coordinates, ScoreModel, Sites, seen_scores
 from ..status import method_of
-from .drawing import colour, label, panels
+from ..tables import settings_text
+from .drawing import GREY, colour, label, panels
 from .leaderboards import series
 from .parts import Figure, Part
 
-Array = NDArray[np.float64]
-
-_PRIOR_ODDS = 0.5  # that a setting has an effect
-_SIGNALS = np.geomspace(1, 1000, 7)[:, None]  # an effect's variance, in units of the noise's
-_UNEVEN = range(4, 13)  # lists of so many numbers may fit no parabola, and are short enough
-_ROUNDS, _BURN_IN = 500, 50  # of Gibbs sampling over the subsets
-
-_MIN_TRIALS = 8
-SURE = 0.9  # the chance of an effect from which a setting is said to have mattered
+_MIN_TRIALS = 8  # of a method
+# Standard deviations to a 95% interval. It is above 1.96, since the model's own fit is uncertain.
+_QUANTILE = 2.5
 
 
 class Effect(NamedTuple):
-    size: float  # between the best and the worst value that was tried
-    chance: float  # that the setting has any
+    """The accuracy that is lost if one key takes another value, with its 95% interval."""
+
+    key: str
+    value: Value
+    loss: float
+    margin: float
 
 
-def additive_effects(
-    domains: Mapping[str, list[Value] | Range],
-    points: Sequence[Mapping[str, Value]],
-    scores: Sequence[float],
-) -> dict[str, Effect]:
-    """Estimate each setting's effect on the scores, which must not all be equal.
+def effects_of(
+    sweep: Sweep, params: Mapping[str, Value], changes: Sequence[tuple[str, Value]]
+) -> list[Effect]:
+    """Forecast what training to the end would measure, with `params` and with each change."""
+    coordinates, trials = Coordinates(sweep.record.space), sweep.scored_trials
+    numbers, shares, scores = seen_scores(trials)
+    features = coordinates.features(np.array([coordinates.row(t.params) for t in trials]))
+    model = ScoreModel.fit(Sites(features[numbers], shares, numbers), scores, coordinates.owners)
+    points = [params, *({**params, key: value} for key, value in changes)]
+    features = coordinates.features(np.array([coordinates.row(point) for point in points]))
+    # Each is a new run, so the luck that helped a trial to be the best is not counted as a gain.
+    means, covariance = model.joint(
+        Sites(features, np.ones(len(points)), -1 - np.arange(len(points)))
+    )
+    margins = _QUANTILE * np.sqrt(covariance[0, 0] + covariance.diagonal() - 2 * covariance[0])
+    return [
+        Effect(*change, float(means[0] - mean), float(margin))
+        for change, mean, margin in zip(changes, means[1:], margins[1:], strict=True)
+    ]
 
-    A point leaves out a key that does not apply to it.
+
+def importances(sweep: Sweep, best: TrialRecord) -> list[Effect]:
+    """Put each of a trial's searched keys back to its default, and list the largest loss first.
+
+    A key that is at its default is given the value that would lose most instead.
     """
-    blocks = [_columns(domain, [p.get(key) for p in points]) for key, domain in domains.items()]
-    owners = np.repeat(range(len(blocks)), [block.shape[1] for block in blocks])
-    chances, weights = _averaged_fit(np.hstack(blocks), owners, np.array(scores) - np.mean(scores))
-    return {
-        key: Effect(float(np.ptp(blocks[place] @ weights[owners == place])), float(chances[place]))
-        for place, key in enumerate(domains)
-    }
+    default, domains = _defaults(sweep, best), sweep.record.space.searched(best.method)
+    changes = [
+        (key, other)
+        for key, value in sweep.searched(best).items()
+        for other in (extremes(domains[key]) if value == default[key] else [default[key]])
+        if other != value
+    ]
+    ranked = sorted(effects_of(sweep, best.params, changes), key=lambda effect: effect.loss)
+    return sorted({each.key: each for each in ranked}.values(), key=lambda effect: -effect.loss)
 
 
-def _columns(domain: list[Value] | Range, values: list[Value | None]) -> Array:
-    """Make a setting's centred columns: one for each choice, or a number's slope and bend."""
-    given = [nearest(domain, value) for value in values if value is not None]
-    parts = []
-    if isinstance(domain, list) and (not is_ordered(domain) or len(domain) in _UNEVEN):
-        choices = dict.fromkeys(given)
-        parts.append(np.array([[value == each for each in choices] for value in given], float))
-    if isinstance(domain, Range) or is_ordered(domain):
-        x = _places(domain, given)
-        parts.append(np.column_stack([x, x**2]) / np.sqrt(2))  # the ends differ as two words do
-    used = np.hstack(parts) / np.sqrt(len(parts))
-    columns = np.zeros((len(values), used.shape[1]))
-    columns[[value is not None for value in values]] = used - used.mean(0)
-    return columns
-
-
-def _places(domain: list[Value] | Range, values: list[Value]) -> Array:
-    """Map values to between -1 and 1, on the scale that the sampler searches."""
-    if isinstance(domain, list):
-        return np.linspace(-1, 1, len(domain))[[domain.index(value) for value in values]]
-    numbers = np.array([domain.low, domain.high, *values], float)
-    numbers = np.log(numbers) if domain.log else numbers
-    return np.interp(numbers[2:], numbers[:2], [-1, 1])
-
-
-def _averaged_fit(columns: Array, owners: NDArray[np.int_], scores: Array) -> tuple[Array, Array]:
-    """Return each setting's chance of an effect, and each column's expected weight."""
-    gram, products = columns.T @ columns, scores @ columns
-
-    @cache
-    def fit(subset: frozenset[int]) -> tuple[float, Array]:
-        """Return a ridge regression's log evidence and weights, with the noise integrated out."""
-        chosen, weights = np.isin(owners, list(subset)), np.zeros(len(owners))
-        spreads, axes = np.linalg.eigh(gram[np.ix_(chosen, chosen)])
-        along = products[chosen] @ axes
-        ridge = along / (spreads + 1 / _SIGNALS)
-        misfit = (len(scores) - 1) * np.log(scores @ scores - ridge @ along)
-        evidence = -(np.log1p(_SIGNALS * spreads).sum(1) + misfit) / 2
-        weights[chosen] = axes @ (softmax(evidence) @ ridge)
-        return float(logsumexp(evidence)), weights
-
-    random, subset = np.random.default_rng(0), frozenset[int]()
-    chances, weights = np.zeros((_ROUNDS, owners[-1] + 1)), np.zeros((_ROUNDS, len(owners)))
-    for turn, key in np.ndindex(chances.shape):
-        wider, narrower = subset | {key}, subset - {key}
-        chances[turn, key] = expit(fit(wider)[0] - fit(narrower)[0] + np.log(_PRIOR_ODDS))
-        subset = wider if random.random() < chances[turn, key] else narrower
-        weights[turn] = fit(subset)[1]
-    return chances[_BURN_IN:].mean(0), weights[_BURN_IN:].mean(0)
-
-
-def importances(sweep: Sweep, trials: Sequence[TrialRecord]) -> dict[str, Effect]:
-    """Estimate the settings' effects in one method's trials, with the largest first.
-
-    The result is empty if the trials are too few or too alike.
-    """
-    complete = [trial for trial in trials if trial.state == "complete"]
-    if len(trials) < _MIN_TRIALS or not complete:
-        return {}
-    scores = [final_score(trial, complete) for trial in trials]
-    points = [sweep.searched(trial) for trial in trials]
-    if all(point == points[0] for point in points):
-        return {}
-    if max(scores) - min(scores) <= 2 * max(t.score.ci95 for t in complete if t.score):
-        return {}
-    searched = sweep.record.space.searched(trials[0].method)
-    domains = {key: searched[key] for point in points for key in point}
-    effects = additive_effects(domains, points, scores)
-    return dict(sorted(effects.items(), key=lambda each: -each[1].size))
+def _defaults(sweep: Sweep, trial: TrialRecord) -> dict[str, Value]:
+    return next(each.params for each in sweep.trials if each.method == trial.method)
 
 
 def importance(sweep: Sweep) -> list[Part]:
     """Draw the settings' effects for each method, or say why they are not known."""
-    names, found = series(sweep), {}
-    for name in names:
-        trials = [trial for trial in sweep.scored_trials if method_of(trial) == name]
-        if trials and len(sweep.searched(trials[0])) > 1:
-            found[name] = len(trials), importances(sweep, trials)
+    names, scored = series(sweep), [method_of(trial) for trial in sweep.scored_trials]
+    leaders = {method_of(trial): trial for trial in reversed(sweep.ranking)}
+    searched = {method_of(t) for t in sweep.scored_trials if len(sweep.searched(t)) > 1}
+    shown = [n for n in names if n in searched & leaders.keys() and scored.count(n) >= _MIN_TRIALS]
     parts: list[Part] = []
-    if shown := {name: each for name, each in found.items() if each[1]}:
-        most_bars = max(len(effects) for _, effects in shown.values())
-        figure, axes = panels(len(shown), 3.6, max(2.4, 0.24 * most_bars + 0.4))
-        largest = max(effect.size for _, effects in shown.values() for effect in effects.values())
-        for panel, (name, (count, effects)) in zip(axes, shown.items(), strict=True):
-            _draw_bars(panel, effects, colour(names.index(name)))
-            panel.set(title=f"{label(name)}, {count} trials", xlim=(0, max(120 * largest, 1)))
+    if found := {name: importances(sweep, leaders[name]) for name in shown}:
+        figure, axes = panels(len(found), 5, 0.27 * max(map(len, found.values())) + 1.2, 2)
+        for panel, (name, effects) in zip(axes, found.items(), strict=True):
+            _draw_bars(panel, effects, _defaults(sweep, leaders[name]), colour(names.index(name)))
+            panel.set_title(f"{label(name, 20)}, trial {leaders[name].number}")
+            if panel is not axes[0]:
+                panel.sharex(axes[0])
+        axes[0].autoscale(axis="x")
         caption = (
-            "The points between each setting's best and worst tried value, in a model that adds up "
-            f"their effects. A bar is filled if the model gives the setting a {SURE:.0%} chance or "
-            "more of having any effect. With few trials, a hollow one may matter too. "
-            "A pruned trial is credited with what complete ones gained after that point, so "
-            "pruning overstates a setting that starts faster."
+            "The points that each method's best trial would lose if one setting took the value "
+            "shown. A filled bar puts the setting back to its default. A hollow bar is for a "
+            "setting that is at its default already, and shows its worst other value. These are "
+            "forecasts by a model of all the trials. Each line is a 95% interval for what "
+            "training both ways would measure, so a line that crosses 0 shows no sure effect."
         )
-        parts.append(Figure("importance", "The settings' importance", figure, caption))
-    if lacking := [name for name in found if name not in shown]:
+        parts.append(Figure("importance", "What each setting is worth", figure, caption))
+    if lacking := [name for name in names if name in searched and name not in shown]:
         parts.append(
-            f"The settings' importance is not known for {', '.join(lacking)}. It takes "
-            f"{_MIN_TRIALS} trials, one of them complete, whose scores differ by more than their "
-            "intervals."
+            f"What the settings are worth is not known for {', '.join(lacking)}. It takes "
+            f"{_MIN_TRIALS} trials of a method, one of them complete."
         )
     return parts
 
 
-def _draw_bars(panel: Axes, effects: dict[str, Effect], ink: str) -> None:
-    points = [100 * effect.size for effect in effects.values()]
-    faces = [ink if effect.chance >= SURE else "none" for effect in effects.values()]
-    bars = panel.barh(list(effects), points, color=faces, edgecolor=ink)
-    panel.bar_label(bars, fmt="{:.1f}", padding=2)
-    panel.set_xlabel("Points of validation accuracy")
+def _draw_bars(panel: Axes, effects: list[Effect], default: dict[str, Value], ink: str) -> None:
+    panel.barh(
+        range(len(effects)),
+        [100 * effect.loss for effect in effects],
+        xerr=[100 * effect.margin for effect in effects],
+        color=[ink if effect.value == default[effect.key] else "none" for effect in effects],
+        edgecolor=ink,
+        error_kw={"elinewidth": 1},
+        tick_label=[label(settings_text({effect.key: effect.value}), 28) for effect in effects],
+    )
+    panel.axvline(0, color=GREY, linewidth=0.6)
+    panel.set_xlabel("Points lost")
     panel.invert_yaxis()

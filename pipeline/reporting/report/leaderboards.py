@@ -184,7 +184,8 @@ def _finding(trials: Sequence[TrialRecord]) -> str:
     ended = sum(trial.state != "unfinished" for trial in trials)
     if best.state != "complete":
         return "none of its trials is complete."
-    score = f"{best.val_accuracy:.1%}"
+    assert best.score
+    score = best.score.brief
     if best is defaults:
         if ended == 1:
             return f"only its defaults have run. They score {score} on validation."
@@ -193,13 +194,15 @@ def _finding(trials: Sequence[TrialRecord]) -> str:
             f"the search did not beat its defaults, which score {score} on validation, in {others}."
         )
     found = f"Trial {best.number}, the best of {ended}, scores {score} on validation"
-    if defaults is None or defaults.state != "complete":
+    if defaults is None or defaults.state != "complete" or not defaults.score:
         return f"its defaults have no complete trial to set the search against. {found}."
-    gain = f"{((best.val_accuracy or 0) - (defaults.val_accuracy or 0)) * 100:.1f} points"
-    gap = behind(best, defaults, ended)
-    verdict = f"the search is {gain} above its defaults"
-    if gap and gap.is_better:
-        verdict = f"the search beat its defaults by {gain}"
-    elif gap:
-        verdict += ", which is within noise"
-    return f"{verdict}. {found}, and the defaults {defaults.val_accuracy:.1%}."
+    found += f", and the defaults {defaults.score.brief}."
+    if (gap := behind(best, defaults, ended)) is None:
+        return f"its scores by class were not stored, so its gain has no interval. {found}"
+    gain = (
+        f"{gap.gain * 100:.1f} points ({gap.confidence * 100:.4g}% interval {gap.low * 100:.1f} to "
+        f"{gap.high * 100:.1f}, over {gap.classes} classes)"
+    )
+    if gap.is_better:
+        return f"the search beat its defaults by {gain}. {found}"
+    return f"the search's gain on its defaults is {gain}, which is within noise. {found}"

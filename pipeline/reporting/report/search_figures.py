@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
+from matplotlib.transforms import offset_copy
 
 from ....models.settings import Value
 from ....search_spaces.space import Range, is_ordered
@@ -20,6 +21,7 @@ from .leaderboards import findings, leaderboards, series, summary
 from .parts import Figure, Part, Section
 
 _MAX_CURVES = 200
+_DOT = 4.5  # points wide
 
 _FIRST = ("bilinear_dim", "alignment_loss", "k", "alpha", "beta")
 _OTHERS_VARY = "The other settings vary from trial to trial, unless the sweep is a grid."
@@ -118,7 +120,7 @@ def _curves(axes: Axes, sweep: Sweep, scored: list[TrialRecord]) -> None:
 
 def against_settings(sweep: Sweep) -> list[Part]:
     """Draw accuracy against each searched setting."""
-    space, scored_trials, names = sweep.record.space, sweep.scored_trials, series(sweep)
+    space, scored_trials = sweep.record.space, sweep.scored_trials
     keys = [*dict.fromkeys(key for trial in scored_trials for key in sweep.searched(trial))]
     keys.sort(key=lambda key: (*_FIRST, key).index(key))
     if not keys:
@@ -128,12 +130,7 @@ def against_settings(sweep: Sweep) -> list[Part]:
         trials = [trial for trial in scored_trials if key in sweep.searched(trial)]
         domains = [space.searched(method)[key] for method in {t.method: 0 for t in trials}]
         places = _places(panel, domains, [trial.params[key] for trial in trials])
-        for place, name in enumerate(names):
-            for state, face in (("pruned", "none"), ("complete", colour(place))):
-                chosen = [method_of(t) == name and t.state == state for t in trials]
-                y = np.compress(chosen, [100 * (t.val_accuracy or 0) for t in trials])
-                look = {"color": colour(place), "markerfacecolor": face, "markersize": 4.5}
-                panel.plot(np.compress(chosen, places), y, shape(place), **look)  # type: ignore[arg-type]
+        _dots(panel, sweep, trials, places)
         panel.set(xlabel=key, ylabel="" if index % COLUMNS else ACCURACY)
         if index:
             panel.sharey(axes[0])
@@ -141,8 +138,32 @@ def against_settings(sweep: Sweep) -> list[Part]:
     hollow = Line2D([], [], color=GREY, marker="o", fillstyle="none", linestyle="", label="pruned")
     drawn = [trial for trial in scored_trials if sweep.searched(trial)]
     add_legend(figure, legend(sweep, drawn) + ([hollow] if sweep.count("pruned") else []))
-    caption = f"One point for each trial. A pruned one trained for less. {_OTHERS_VARY}"
+    caption = (
+        "One point for each trial, with a ring around each method's best. A pruned one trained for "
+        f"less. Methods are set slightly apart, so that none hides another. {_OTHERS_VARY}"
+    )
     return [Figure("settings", "Accuracy against each setting", figure, caption)]
+
+
+def _dots(panel: Axes, sweep: Sweep, trials: list[TrialRecord], places: list[float]) -> None:
+    names, leaders = series(sweep), {trial.number for trial in sweep.best_by_method}
+    points = np.column_stack([places, [100 * (trial.val_accuracy or 0) for trial in trials]])
+    panel.update_datalim(points)  # which the shifted dots would not do
+    shown = [name for name in names if name in set(map(method_of, trials))]
+    gap = min(_DOT, 3 * _DOT / len(shown))
+    for order, name in enumerate(shown):
+        shift, place = gap * (order - (len(shown) - 1) / 2), names.index(name)
+        shifted = offset_copy(panel.transData, panel.get_figure(root=True), shift, units="points")
+        for chosen, size, face in (
+            ([trial.state == "pruned" for trial in trials], _DOT, "none"),
+            ([trial.state == "complete" for trial in trials], _DOT, colour(place)),
+            ([trial.number in leaders for trial in trials], 2.2 * _DOT, "none"),
+        ):
+            x, y = points[np.logical_and(chosen, [method_of(t) == name for t in trials])].T
+            panel.plot(
+                x, y, shape(place), color=colour(place), ms=size, mfc=face, transform=shifted
+            )
+    panel.autoscale_view()
 
 
 def _places(panel: Axes, domains: list[list[Value] | Range], values: list[Value]) -> list[float]:
@@ -185,13 +206,14 @@ def factor_plane(sweep: Sweep) -> list[Part]:
         _plane(panel, group)
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     caption = (
-        "The projection factors that each trial started with. An arrow leads to those that a "
-        f"complete trial learned. {_OTHERS_VARY}"
+        "The projection factors that each trial started with. Where trials share them, the best "
+        f"one is shown. An arrow leads to those that a complete trial learned. {_OTHERS_VARY}"
     )
     return [Figure("alpha-beta", "Accuracy over alpha and beta", figure, caption)]
 
 
 def _plane(panel: Axes, trials: list[TrialRecord]) -> None:
+    trials = sorted(trials, key=lambda trial: trial.val_accuracy or 0)  # the best is drawn on top
     alpha, beta = (np.array([t.params[key] for t in trials], float) for key in ("alpha", "beta"))
     accuracy = np.array([100 * (trial.val_accuracy or 0) for trial in trials])
     done = np.array([trial.state == "complete" for trial in trials])
