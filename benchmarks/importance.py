@@ -1,12 +1,12 @@
 """Whether the report's importance intervals hold: `python -m benchmarks.importance TABLE...`.
 
-In a CSV of curves, it finds the run that has most neighbours, which are runs that differ from it in
-one key. A sweep is replayed from that run, and is never given those neighbours. The recorded gap to
-each neighbour is then set against the interval that the report would draw.
+A table is one that `benchmarks.curves` recorded. Sweeps of `joint` are replayed on it, and are not
+given the runs that differ from a listed point in one key. The recorded gap to each of those runs is
+then set against the interval that the report would draw.
 """
 
 import argparse
-import copy
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +16,8 @@ from fewsweep.pipeline.reporting.report.importance import effects_of
 
 from .recorded_curves import Curves
 from .simulation import Fewsweep
+
+_DEFAULTS, _LISTED = (0, 1), (2, 3)  # the table's first rows
 
 
 def neighbours(curves: Curves, run: int) -> dict[int, str]:
@@ -29,38 +31,37 @@ def neighbours(curves: Curves, run: int) -> dict[int, str]:
     return {other: keys[0] for other, keys in changed.items() if len(keys) == 1}
 
 
-def errors(curves: Curves, run: int, budget: int, seed: int) -> list[tuple[float, float, float]]:
+def errors(curves: Curves, trials: int, seed: int) -> list[tuple[float, float, float]]:
     """List the recorded loss, the forecast one and its margin, in points, for each neighbour."""
-    changed = neighbours(curves, run)
-    without = copy.copy(curves)
-    without.hidden = list(changed)
-    sweep = Fewsweep(without, run, seed, 1, budget).play().sweep
+    first, *others = *_DEFAULTS, *_LISTED
+    sweep = (
+        Fewsweep(curves, first, seed, 1, math.inf, also_listed=others, trials=trials).play().sweep
+    )
     ended = (t.model_copy(update={"state": "pruned"}) if t.paused else t for t in sweep.trials)
-    changes = [(key, curves.points[other].point[key]) for other, key in changed.items()]
-    effects = effects_of(replace(sweep, trials=tuple(ended)), sweep.trials[0].params, changes)
-    return [
-        (curves.finals[run] - curves.finals[other], 100 * effect.loss, 100 * effect.margin)
-        for other, effect in zip(changed, effects, strict=True)
-    ]
+    sweep, found = replace(sweep, trials=tuple(ended)), []
+    for run in _LISTED:
+        changed = neighbours(curves, run)
+        changes = [(key, curves.points[other].point[key]) for other, key in changed.items()]
+        effects = effects_of(sweep, sweep.trials[run].params, changes)
+        found += [
+            (curves.finals[run] - curves.finals[other], 100 * effect.loss, 100 * effect.margin)
+            for other, effect in zip(changed, effects, strict=True)
+        ]
+    return found
 
 
 def main(tables: list[Path], seeds: int) -> None:
     for curves in map(Curves, tables):
-        most: dict[str, int] = {}  # each method's run with the most neighbours
-        for run in sorted(range(len(curves.points)), key=lambda n: len(neighbours(curves, n))):
-            most[curves.points[run].method] = run
-        for budget in (4, 8):
-            searches = ((run, seed) for run in most.values() for seed in range(seeds))
-            found = [each for run, seed in searches for each in errors(curves, run, budget, seed)]
-            if not found:
-                raise SystemExit(f"No two runs of {curves.name} differ in only one key.")
+        curves.hidden = [other for run in _LISTED for other in neighbours(curves, run)]
+        for trials in (20, 50):
+            found = [each for seed in range(seeds) for each in errors(curves, trials, seed)]
             truths, forecasts, margins = np.transpose(found)
+            misses = abs(truths - forecasts)
             print(
-                f"{curves.name}, after {budget} full trainings: {len(found)} intervals "
-                f"cover {np.mean(abs(truths - forecasts) <= margins):.0%}. "
-                f"They reach {margins.mean():.1f} "
-                f"points to each side. The mean loss is {truths.mean():.1f}, its forecast "
-                f"{forecasts.mean():.1f}, and the mean error {abs(truths - forecasts).mean():.1f}."
+                f"{curves.name}, {trials} trials: {len(found)} intervals cover "
+                f"{np.mean(misses <= margins):.0%}, at ± {margins.mean():.1f} points. The mean "
+                f"loss is {truths.mean():.1f}, its forecast {forecasts.mean():.1f}, and the mean "
+                f"error {misses.mean():.1f}."
             )
 
 

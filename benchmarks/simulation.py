@@ -6,6 +6,7 @@ the searcher is told that run's own settings. Time is counted in full trainings 
 
 import heapq
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -142,14 +143,17 @@ class StockOptuna(Search):
 class Fewsweep(Search):
     """The product's scheduler, which is told its budget as `--time-budget` would tell it."""
 
+    also_listed: Sequence[int] = ()
+    trials: int | None = None  # by default, as many as there are runs
+
     def __post_init__(self) -> None:
         space = self.curves.space.model_copy(update={"settings": {"seed": self.seed}})
-        target = len(self.curves.points) - len(self.curves.hidden)
+        target = self.trials or len(self.curves.points)
         self._record = SweepRecord(
             id="", started=0, space=space, pack="", pack_digest="", target=target
         )
         self._trials: list[TrialRecord] = []
-        known = [self.curves.points[self.listed]]
+        known = [self.curves.points[run] for run in (self.listed, *self.also_listed)]
         self._scheduler = Scheduler(space, known, lambda: self.budget / self.workers - self.now)
 
     @property

@@ -148,11 +148,23 @@ class ScoreModel:
         self._weights = cho_solve(self._factor, self._scores, check_finite=False)
 
     @classmethod
-    def fit(cls, sites: Sites, scores: Array, owners: NDArray[np.int_]) -> Self:
-        """Find the most probable hyperparameters."""
+    def fit(
+        cls,
+        sites: Sites,
+        scores: Array,
+        owners: NDArray[np.int_],
+        random: np.random.Generator | None = None,
+    ) -> Self:
+        """Find the most probable hyperparameters.
+
+        With `random`, the prior is first moved to a draw from itself. Several such fits then show
+        how far the scores leave the hyperparameters in doubt.
+        """
         keys = owners[-1] + 1
         prior = np.log([*_PRIOR, *[_RELEVANCE / keys] * keys])
 
+        if random:
+            prior = random.normal(prior, _PRIOR_SPREAD)
         if not len(scores):
             return cls(sites, scores, owners, prior)
 

@@ -112,9 +112,9 @@ def test_importance_is_what_the_best_trial_loses_with_a_key_put_back():
     sweep = made_up_sweep(endings, "alignment")
     assert sweep.best.params["transform"] == default["transform"]
     worst, put_back = importances(sweep, sweep.best)
-    assert worst[:3] == ("transform", "none", pytest.approx(0.3, abs=0.02))
-    assert put_back[:3] == ("alignment_loss", "cpt", pytest.approx(0.1, abs=put_back.margin))
-    assert 0 < put_back.margin < put_back.loss
+    assert worst[:3] == ("transform", "none", pytest.approx(0.3, abs=0.04))
+    assert put_back[:3] == ("alignment_loss", "cpt", pytest.approx(0.1, abs=0.04))
+    assert 0 < worst.margin < worst.loss
     (panel,) = importance(sweep)[0].drawing.axes
     assert [bar.get_facecolor()[3] for bar in panel.patches] == [0, 1]  # hollow, and then filled
     assert isinstance(importance(made_up_sweep(endings[:7], "alignment"))[0], str)

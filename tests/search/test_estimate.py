@@ -72,7 +72,7 @@ def test_run_picks_a_size_and_a_budget_and_keeps_them(cli, images, in_process, m
     monkeypatch.setattr(sizing, "_HOUR", 0)
     monkeypatch.setattr(sizing, "_FEWEST_IMAGES", 240)
     given = sets(queries=2, val_episodes=10, method="protonet", train_queries=1)
-    command = ["run", images, "--name", "s", "--device", "cpu", "--episodes", "30", *given]
+    command = ["run", images, "--name", "s", "--device", "cpu", *given]
     said = cli(*command, "--trials", "1").err
     assert "this run uses --size 40 and --set images=240," in said
     assert "Plan: 1 trial of up to 240 training images at 40 px, on 1 worker. That takes" in said

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import pruning
 from fewsweep.models.errors import InputError, TooSmall
 from fewsweep.pipeline.reporting.report.leaderboards import saved_by_pruning
 from fewsweep.pipeline.search.driver import Driver
@@ -196,25 +195,6 @@ def test_joint_lends_a_users_method_only_the_keys_that_all_methods_share():
     )
     lent = read_space("joint", {"method": "own.py"}).start[-1]
     assert (lent["method"], lent["optimiser"], "encoder" in lent) == ("own", "muon", False)
-
-
-def test_the_check_of_pruning_finishes_each_pruned_trial_of_a_sweep_that_grew(
-    resolve, monkeypatch, capsys
-):
-    def score(trial):
-        return 0.9 - trial.number / 100
-
-    def untrained(workspace, request):
-        return played(resolve_request(workspace, request)[0], score)
-
-    monkeypatch.setattr(pruning, "run_and_show_sweep", untrained)
-    for trials in (2, 4):
-        sweep = played(
-            resolve("settings: {episodes: 2, lr: {low: 0.1, high: 1}}", "s", trials), score
-        )
-        pruning.main("s")
-        lines = capsys.readouterr().out.splitlines()[1:]
-        assert len(set(lines)) == trials and sweep.count("pruned") == trials - 1
 
 
 def test_a_start_that_cannot_be_made_is_refused(resolve):

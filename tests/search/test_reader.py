@@ -42,7 +42,7 @@ def test_joint_has_all_four_axes():
     space = read_space("joint")
     assert {"bilinear_dim", "alignment_loss"} <= space.searched("lrpabn").keys()
     assert {"k", "alpha", "beta"} <= space.searched("ndpnet").keys()
-    assert space.settings["lr"] == Range(low=0.0005, high=0.01, log=True)
+    assert space.settings["lr"] == Range(low=0.0005, high=0.02, log=True)
     assert isinstance(space.methods["ndpnet"]["alpha"].high, float)
 
 

@@ -43,12 +43,12 @@ def change_defaults(monkeypatch, **defaults):
 
 def test_a_sweep_keeps_the_defaults_that_it_began_with(monkeypatch):
     swept(1)
-    change_defaults(monkeypatch, weight_decay=0.1, augment="affine", frae_norm=False)
+    change_defaults(monkeypatch, weight_decay=0.1, episodes_per_step=2, frae_norm=False)
     trials = swept(6).trials
-    assert {(t.params["weight_decay"], t.params["augment"]) for t in trials} == {(0, "flip")}
+    assert {(t.params["weight_decay"], t.params["episodes_per_step"]) for t in trials} == {(0, 1)}
     assert {t.params["frae_norm"] for t in trials if t.method == "ndpnet"} == {True}
     new = swept(2, "new").trials[1].params
-    assert (new["weight_decay"], new["augment"], new["frae_norm"]) == (0.1, "affine", False)
+    assert (new["weight_decay"], new["episodes_per_step"], new["frae_norm"]) == (0.1, 2, False)
 
 
 @pytest.mark.parametrize("trials", [1, 2])

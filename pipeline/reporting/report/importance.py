@@ -17,6 +17,7 @@ from .leaderboards import series
 from .parts import Figure, Part
 
 _MIN_TRIALS = 8  # of a method
+_FITS = 12
 # Standard deviations to a 95% interval. It is above 1.96, since the model's own fit is uncertain.
 _QUANTILE = 2.5
 
@@ -37,17 +38,20 @@ def effects_of(
     coordinates, trials = Coordinates(sweep.record.space), sweep.scored_trials
     numbers, shares, scores = seen_scores(trials)
     features = coordinates.features(np.array([coordinates.row(t.params) for t in trials]))
-    model = ScoreModel.fit(Sites(features[numbers], shares, numbers), scores, coordinates.owners)
+    seen, random = Sites(features[numbers], shares, numbers), np.random.default_rng(0)
     points = [params, *({**params, key: value} for key, value in changes)]
     features = coordinates.features(np.array([coordinates.row(point) for point in points]))
     # Each is a new run, so the luck that helped a trial to be the best is not counted as a gain.
-    means, covariance = model.joint(
-        Sites(features, np.ones(len(points)), -1 - np.arange(len(points)))
-    )
-    margins = _QUANTILE * np.sqrt(covariance[0, 0] + covariance.diagonal() - 2 * covariance[0])
+    runs = Sites(features, np.ones(len(points)), -1 - np.arange(len(points)))
+    losses, variances = [], []
+    for _ in range(_FITS):
+        means, covariance = ScoreModel.fit(seen, scores, coordinates.owners, random).joint(runs)
+        losses.append(means[0] - means[1:])
+        variances.append((covariance[0, 0] + covariance.diagonal() - 2 * covariance[0])[1:])
+    margins = _QUANTILE * np.sqrt(np.mean(variances, 0) + np.var(losses, 0))
     return [
-        Effect(*change, float(means[0] - mean), float(margin))
-        for change, mean, margin in zip(changes, means[1:], margins[1:], strict=True)
+        Effect(*change, float(loss), float(margin))
+        for change, loss, margin in zip(changes, np.mean(losses, 0), margins, strict=True)
     ]
 
 
