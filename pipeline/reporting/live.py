@@ -171,12 +171,15 @@ def sweep_plan(sweep: Sweep, time_budget: float) -> str:
     """Say what a launch is about to run, and how long that will take."""
     assert sweep.timings
     record, space = sweep.record, sweep.record.space
-    trials = counted(sweep.remaining, "more trial" if sweep.remaining < record.target else "trial")
+    new, begun = record.target - len(sweep.trials), sweep.count("unfinished")
+    trials = counted(new, "new trial" if sweep.trials else "trial")
     for unit in ("images", "episodes"):
         if isinstance(budget := space.settings.get(unit), int) and budget:
             trials += f" of up to {budget:,} training {unit}"
             break
     parts = [f"Plan: {trials} at {record.size} px, on {counted(sweep.timings.workers, 'worker')}."]
+    if begun:
+        parts.append(f"{counted(begun, 'earlier trial')} may go on.")
     if space.pruning != "none" and record.target > sweep.timings.known:
         parts.append("Trials that fall behind stop early.")
     if (seconds := seconds_left(sweep)) is None:

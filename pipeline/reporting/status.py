@@ -77,7 +77,7 @@ def describe_trial(workspace: Workspace, sweep: Sweep, number: int) -> list[Rend
     folder = SweepLocation.of_sweep(workspace, sweep).folder / trial_path(number)
     is_kept = trial.history and trial.number in sweep.checkpointed
     return [
-        f"Trial {trial.number} of {sweep.name}: {sweep.activity(trial)}"
+        f"Trial {trial.number} of {sweep.name}: {state_of(sweep, trial)}"
         + (f". {trial.reason[0].upper()}{trial.reason[1:]}" if trial.reason else ""),
         f"Settings: {settings_text(trial.params)}",
         *(
@@ -88,6 +88,10 @@ def describe_trial(workspace: Workspace, sweep: Sweep, number: int) -> list[Rend
         *scope_notes(point.score for point in trial.history),
         *([trial.traceback.rstrip()] if trial.traceback else []),
     ]
+
+
+def state_of(sweep: Sweep, trial: TrialRecord) -> str:
+    return "paused" if trial.paused and trial.state == "unfinished" else sweep.activity(trial)
 
 
 def method_of(trial: TrialRecord) -> str:
@@ -120,7 +124,7 @@ def trials_table(sweep: Sweep, trials: Iterable[TrialRecord]) -> Table:
         assert trial
         if before and trial.pretrained and not before.pretrained:
             made.add_row()
-        state = sweep.activity(trial)
+        state = state_of(sweep, trial)
         made.add_row(
             str(trial.number),
             Text(method_of(trial)),

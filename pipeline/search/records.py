@@ -173,6 +173,7 @@ class Timings:
     known: int  # how many trials are the defaults and the listed points
     trainings: dict[int, float] = field(default_factory=dict)  # of those trials, by number
     drawn: list[float] = field(default_factory=list)  # of trials like those that will be drawn
+    least_share: float = 0  # of its budget, that a trial trains for before its first score
     encoding: float = 0  # for a pretrained encoder's features
     tunings: dict[int, float] = field(default_factory=dict)  # by the first trial that needs each
     new_tuning: float = 0  # for a fine-tuning that a drawn trial tries
@@ -240,7 +241,9 @@ class Sweep:
     @property
     def scored_trials(self) -> list[TrialRecord]:
         """List the trials that the best was picked from."""
-        return [trial for trial in self.trials if trial.state in ("complete", "pruned")]
+        return [
+            trial for trial in self.trials if trial.state in ("complete", "pruned") or trial.paused
+        ]
 
     def count(self, state: State) -> int:
         return sum(trial.state == state for trial in self.trials)

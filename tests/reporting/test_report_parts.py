@@ -75,12 +75,12 @@ def test_each_method_gets_a_sentence_on_its_defaults():
 
     steady, lucky = ENDINGS[0][1], ENDINGS[2][1]
     assert finding(steady, BEST) == (
-        "ndpnet: the search beat its defaults by 1.0 points (96% interval 0.9 to 1.1, over 5 "
-        "classes). Trial 1, the best of 2, scores 70.0% ± 1.0 on validation, and the defaults "
-        "69.0% ± 1.0."
+        "ndpnet: the search beat its defaults by 1.0 points (96% interval 0.9 to 1.1, with 5 "
+        "classes weighed equally). Trial 1, the best of 2, scores 70.0% ± 1.0 on validation, "
+        "and the defaults 69.0% ± 1.0."
     )
     assert "gain on its defaults is 4.0 points (96% interval -" in finding(lucky, BEST)
-    assert "classes), which is within noise" in finding(lucky, BEST)
+    assert "equally), which is within noise" in finding(lucky, BEST)
     assert "did not beat its defaults, which score 70.0%" in finding(BEST, steady)
     assert "only its defaults have run" in finding(BEST)
 
@@ -118,6 +118,20 @@ def test_importance_is_what_the_best_trial_loses_with_a_key_put_back():
     (panel,) = importance(sweep)[0].drawing.axes
     assert [bar.get_facecolor()[3] for bar in panel.patches] == [0, 1]  # hollow, and then filled
     assert isinstance(importance(made_up_sweep(endings[:7], "alignment"))[0], str)
+
+
+def test_the_paused_trials_of_a_stopped_sweep_count_as_scored():
+    sweep = made_up_sweep(
+        [
+            ("complete", (0.5,), 8, {}),
+            ("unfinished", (0.3,), 1, {"k": 3}),
+            ("unfinished", (0.3,), 1, {}),
+        ]
+    )
+    sweep.trials[1].__dict__["paused"] = True
+    assert [trial.number for trial in sweep.scored_trials] == [0, 1]
+    assert [effect.key for effect in importances(sweep, sweep.best)] == ["k"]  # the one that varied
+    assert findings(sweep)[0].endswith("in 1 other trial.")
 
 
 def test_a_setting_that_only_starts_faster_is_worth_nothing():

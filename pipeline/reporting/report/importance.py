@@ -58,14 +58,16 @@ def effects_of(
 def importances(sweep: Sweep, best: TrialRecord) -> list[Effect]:
     """Put each of a trial's searched keys back to its default, and list the largest loss first.
 
-    A key that is at its default is given the value that would lose most instead.
+    A key that is at its default is given the value that would lose most instead. A key
+    that no trial varied is left out.
     """
     default, domains = _defaults(sweep, best), sweep.record.space.searched(best.method)
+    own = [trial for trial in sweep.scored_trials if trial.method == best.method]
     changes = [
         (key, other)
         for key, value in sweep.searched(best).items()
         for other in (extremes(domains[key]) if value == default[key] else [default[key]])
-        if other != value
+        if other != value and any(trial.params[key] != value for trial in own)
     ]
     ranked = sorted(effects_of(sweep, best.params, changes), key=lambda effect: effect.loss)
     return sorted({each.key: each for each in ranked}.values(), key=lambda effect: -effect.loss)
@@ -82,7 +84,7 @@ def importance(sweep: Sweep) -> list[Part]:
     searched = {method_of(t) for t in sweep.scored_trials if len(sweep.searched(t)) > 1}
     shown = [n for n in names if n in searched & leaders.keys() and scored.count(n) >= _MIN_TRIALS]
     parts: list[Part] = []
-    if found := {name: importances(sweep, leaders[name]) for name in shown}:
+    if found := {name: each for name in shown if (each := importances(sweep, leaders[name]))}:
         figure, axes = panels(len(found), 5, 0.27 * max(map(len, found.values())) + 1.2, 2)
         for panel, (name, effects) in zip(axes, found.items(), strict=True):
             _draw_bars(panel, effects, _defaults(sweep, leaders[name]), colour(names.index(name)))
@@ -95,10 +97,11 @@ def importance(sweep: Sweep) -> list[Part]:
             "shown. A filled bar puts the setting back to its default. A hollow bar is for a "
             "setting that is at its default already, and shows its worst other value. These are "
             "forecasts by a model of all the trials. Each line is a 95% interval for what "
-            "training both ways would measure, so a line that crosses 0 shows no sure effect."
+            "training both ways would measure, so a line that crosses 0 shows no sure effect. "
+            "A setting that no trial varied is left out."
         )
         parts.append(Figure("importance", "What each setting is worth", figure, caption))
-    if lacking := [name for name in names if name in searched and name not in shown]:
+    if lacking := [name for name in names if name in searched and name not in found]:
         parts.append(
             f"What the settings are worth is not known for {', '.join(lacking)}. It takes "
             f"{_MIN_TRIALS} trials of a method, one of them complete."

@@ -10,7 +10,7 @@ from ...deployment.model_card import PairedGain
 from ...search.records import Sweep, TrialRecord
 from ...tracking.gate import paired_gain
 from ...training.scores import best_evaluation, scope_notes
-from ..status import method_of, tally
+from ..status import method_of, state_of, tally
 from ..tables import counted, pretrained_note, settings_text
 from .parts import Part, Table
 
@@ -134,7 +134,7 @@ def _unranked(
         if trial.state == "failed":
             row["Reason"] = trial.reason or ""
         elif trial.state == "unfinished":
-            row["State"] = sweep.activity(trial)
+            row["State"] = state_of(sweep, trial)
         rows.append(row)
     records = [_record(trial) | {"reason": trial.reason} | trial.params for trial in trials]
     return Table(name, title, rows, records, notes + pretrained_note(t.pretrained for t in trials))
@@ -181,7 +181,7 @@ def findings(sweep: Sweep) -> list[str]:
 def _finding(trials: Sequence[TrialRecord]) -> str:
     """Write the sentence for one method's trials, of which the first is the best."""
     best, defaults = trials[0], next((trial for trial in trials if trial.is_default), None)
-    ended = sum(trial.state != "unfinished" for trial in trials)
+    ended = sum(trial.state != "unfinished" or trial.paused for trial in trials)
     if best.state != "complete":
         return "none of its trials is complete."
     assert best.score
@@ -201,7 +201,7 @@ def _finding(trials: Sequence[TrialRecord]) -> str:
         return f"its scores by class were not stored, so its gain has no interval. {found}"
     gain = (
         f"{gap.gain * 100:.1f} points ({gap.confidence * 100:.4g}% interval {gap.low * 100:.1f} to "
-        f"{gap.high * 100:.1f}, over {gap.classes} classes)"
+        f"{gap.high * 100:.1f}, with {gap.classes} classes weighed equally)"
     )
     if gap.is_better:
         return f"the search beat its defaults by {gain}. {found}"

@@ -21,6 +21,7 @@ from .leaderboards import findings, leaderboards, series, summary
 from .parts import Figure, Part, Section
 
 _MAX_CURVES = 200
+_STOPPED = "pruned or paused"
 _DOT = 4.5  # points wide
 
 _FIRST = ("bilinear_dim", "alignment_loss", "k", "alpha", "beta")
@@ -135,11 +136,13 @@ def against_settings(sweep: Sweep) -> list[Part]:
         if index:
             panel.sharey(axes[0])
     axes[0].autoscale(axis="y")
-    hollow = Line2D([], [], color=GREY, marker="o", fillstyle="none", linestyle="", label="pruned")
+    hollow = Line2D([], [], color=GREY, marker="o", fillstyle="none", linestyle="", label=_STOPPED)
     drawn = [trial for trial in scored_trials if sweep.searched(trial)]
-    add_legend(figure, legend(sweep, drawn) + ([hollow] if sweep.count("pruned") else []))
+    add_legend(
+        figure, legend(sweep, drawn) + ([hollow] if len(scored_trials) > len(sweep.ranking) else [])
+    )
     caption = (
-        "One point for each trial, with a ring around each method's best. A pruned one trained for "
+        "One point for each trial, with a ring around each method's best. A hollow one trained for "
         f"less. Methods are set slightly apart, so that none hides another. {_OTHERS_VARY}"
     )
     return [Figure("settings", "Accuracy against each setting", figure, caption)]
@@ -155,7 +158,7 @@ def _dots(panel: Axes, sweep: Sweep, trials: list[TrialRecord], places: list[flo
         shift, place = gap * (order - (len(shown) - 1) / 2), names.index(name)
         shifted = offset_copy(panel.transData, panel.get_figure(root=True), shift, units="points")
         for chosen, size, face in (
-            ([trial.state == "pruned" for trial in trials], _DOT, "none"),
+            ([trial.state != "complete" for trial in trials], _DOT, "none"),
             ([trial.state == "complete" for trial in trials], _DOT, colour(place)),
             ([trial.number in leaders for trial in trials], 2.2 * _DOT, "none"),
         ):
@@ -218,7 +221,7 @@ def _plane(panel: Axes, trials: list[TrialRecord]) -> None:
     accuracy = np.array([100 * (trial.val_accuracy or 0) for trial in trials])
     done = np.array([trial.state == "complete" for trial in trials])
     if not done.all():
-        panel.scatter(alpha[~done], beta[~done], 20, GREY, marker="x", linewidths=1, label="pruned")
+        panel.scatter(alpha[~done], beta[~done], 20, GREY, marker="x", linewidths=1, label=_STOPPED)
     if done.any():
         scale = Normalize(accuracy[done].min() - 0.1, accuracy[done].max() + 0.1)
         dots = panel.scatter(
