@@ -38,8 +38,8 @@ _SPACE, _SIZE = "joint", 32
 _SETTINGS = {"images": 6400, "train_queries": 3, "queries": 5, "val_episodes": 200}
 _EXAMPLE_CLASSES = 5
 _FITTED = (
-    "With no GPU, this run uses --size {} and --set images={}, so that it ends in good time. "
-    "Larger values train better models, and take longer."
+    "With no GPU, this run uses --size {} and --set images={}, to fit in an hour or the time "
+    "budget. Larger values train better models, and take longer."
 )
 
 
@@ -115,7 +115,7 @@ def run(
 
     if is_fitted:
         searched = fitted_space(searched, request, pack, work_dir.cache)
-        say(progress_console(), _FITTED.format(size, searched.settings.get("images")))
+        say(progress_console(), _FITTED.format(size, searched.settings["images"]))
     request = replace(
         request, space=searched, settings={}, pack=packed.pack, pack_digest=packed.digest
     )

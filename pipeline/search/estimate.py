@@ -50,6 +50,11 @@ def seconds_left(sweep: Sweep) -> float | None:
         share = (sum(ended) + SHARE_TRAINED[space.pruning]) / (len(ended) + 1)
         going = (1 - done[t.number] for t in trials[known:] if t.state == "unfinished")
         trainings = sum(going) + share * (target - max(known, len(trials)))
+    # No trial can stop before its first score.
+    shares = [done[t.number] for t in trials[known:] if t.state == "unfinished"] + [0] * (
+        target - max(known, len(trials))
+    )
+    trainings = max(trainings, sum(max(0, timings.least_share - share) for share in shares))
     total = sum(jobs) + trainings * typical + SECONDS_BETWEEN_JOBS * sweep.remaining
     if not trials:
         total += timings.encoding

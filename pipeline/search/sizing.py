@@ -31,6 +31,7 @@ _SIZES = (84, 64, 48, 40)
 # A trial is given smaller images rather than fewer than this, as far as the sizes go.
 _ENOUGH_IMAGES = 200_000
 _FEWEST_IMAGES = 2_000
+_MOST_FITTED = 50  # trials
 _HOUR, _SHARE_PLANNED = 3600, 0.8  # the time to fill with no time budget, and the share of one
 
 
@@ -46,6 +47,7 @@ def time_sweep(
         rows = np.random.default_rng(0).random((_DRAWS_TIMED, len(coordinates.columns)))
         points += map(coordinates.point, rows)
     costs: dict[int, Cost] = {}
+    least_share = 0.0
     tunings: dict[object, tuple[int, float]] = {}  # with the first trial that needs each
     with threads(cpus):
         for number, point in enumerate(points):
@@ -55,6 +57,7 @@ def time_sweep(
             except Exception:  # the trial will meet the same fault, and report it
                 log.debug("Trial %d could not be timed.", number, exc_info=True)
             else:
+                least_share = max(least_share, config.recipe.eval_every / config.recipe.episodes)
                 tunings.setdefault(tuning_of(config.flat()), (number, costs[number].tuning))
     release_backbones()
     release_memory()
@@ -67,6 +70,7 @@ def time_sweep(
         known=len(known),
         trainings={number: cost.training for number, cost in costs.items() if number < timed},
         drawn=[cost.training for cost in others or costs.values()],
+        least_share=min(1, least_share),
         encoding=max((cost.encoding for cost in costs.values()), default=0),
         tunings={number: seconds for number, seconds in tunings.values() if number < timed},
         new_tuning=statistics.fmean(own) if searches_tuning else 0,
@@ -96,7 +100,7 @@ def should_fit(space: Space, cluster: ClusterOptions) -> bool:
 
 def fitting_size(space: Space, request: SweepRequest) -> int:
     """Choose the largest size of image at which a sweep's trials can train enough in its time."""
-    trials, smallest = request.trials or DEFAULT_TRIALS, _SIZES[-1]
+    trials, smallest = _trials_for(request), _SIZES[-1]
     known, (workers, cpus) = known_points(space)[:trials], _local_workers(request.cluster, trials)
     with threads(cpus):
         each = statistics.fmean(
@@ -109,7 +113,7 @@ def fitting_size(space: Space, request: SweepRequest) -> int:
 
 def fitted_space(space: Space, request: SweepRequest, pack: Pack, cache: Path) -> Space:
     """Give a space the training images that fill its time, but no more than it had."""
-    trials, fitted = request.trials or DEFAULT_TRIALS, fit_preset(space, pack)
+    trials, fitted = _trials_for(request), fit_preset(space, pack)
     record = SweepRecord(id="", started=0, space=space, pack="", pack_digest="", target=trials)
 
     def needed(images: int) -> float:
@@ -124,6 +128,12 @@ def fitted_space(space: Space, request: SweepRequest, pack: Pack, cache: Path) -
     return space.with_budget(
         int(float(f"{min(images, recipe.episodes * recipe.shape.images):.2g}"))
     )
+
+
+def _trials_for(request: SweepRequest) -> int:
+    """Count the trials to make room for. Room for very many would leave each one nothing."""
+    most = _MOST_FITTED if request.deadline is None else DEFAULT_TRIALS
+    return min(request.trials or DEFAULT_TRIALS, most)
 
 
 def _seconds_for(request: SweepRequest) -> float:

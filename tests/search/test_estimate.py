@@ -25,6 +25,7 @@ def test_the_estimate_counts_known_trials_whole_and_drawn_ones_by_their_share():
     timings = Timings(1, known=2, trainings={0: 3000, 1: 1000}, drawn=[2000], encoding=500)
     assert seconds_left(planned([], 11, timings)) == 500 + 4000 + 3 * 2000 + 11
     assert seconds_left(planned([], 11, timings, pruning="none")) == 500 + 4000 + 9 * 2000 + 11
+    assert seconds_left(planned([], 11, replace(timings, least_share=1))) == 4500 + 9 * 2000 + 11
     assert seconds_left(planned([], 1, replace(timings, workers=8, encoding=0))) == 3000
 
 
@@ -78,6 +79,6 @@ def test_run_picks_a_size_and_a_budget_and_keeps_them(cli, images, in_process, m
     assert "Plan: 1 trial of up to 240 training images at 40 px, on 1 worker. That takes" in said
     monkeypatch.setattr(sizing, "_HOUR", 1e9)  # as on a far faster machine
     said = cli(*command, "--trials", "2").err
-    assert "Plan: 1 more trial of up to 240 training images at 40 px" in said
+    assert "Plan: 1 new trial of up to 240 training images at 40 px" in said
     assert "this run uses" not in said and "differs from joint" not in said
     assert [t.params["images"] for t in read_sweep(Workspace(HERE), "s").trials] == [240] * 2
