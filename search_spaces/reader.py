@@ -102,7 +102,7 @@ def parse_space(document: Any, overrides: dict[str, Value], folder: Path) -> Spa
     options = _Options.parse({k: as_scalar(k, sections[k]) for k in _SECTIONS[:2] if k in sections})
     if options.pruning == "pause" and options.sampler != "gp":
         raise InputError(
-            "`pruning: pause` works only with `sampler: gp`. Choose asha, strict or none."
+            "`pruning: pause` needs a sweep with `sampler: gp`. Choose asha, strict or none."
         )
     shared = as_mapping(sections.get("settings"), "settings")
     own: dict[type[Method], dict[str, Any]] = {}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ...models.pretrained.names import is_pretrained
 from ...models.settings import Value
-from ...search_spaces.space import Point, Range, Space, extremes
+from ...search_spaces.space import Point, Range, Space
 
 if TYPE_CHECKING:
     from .records import TrialRecord
@@ -46,16 +46,27 @@ def every_point(space: Space) -> Iterator[tuple[str, Point]]:
     """Yield each combination of the choices, method by method."""
     for method in space.methods:
         searched = space.searched(method)
-        for values in itertools.product(*map(_values, searched.values())):
-            yield method, dict(zip(searched, values, strict=True))
+        ranges = {k: d for k, d in searched.items() if isinstance(d, Range) and not _is_whole(d)}
+        for point in _combinations({k: _values(d) for k, d in searched.items() if k not in ranges}):
+            idle = idle_keys({"method": method, **space.fixed(method), **point})
+            values = {k: [d.low] if k in idle else _values(d) for k, d in ranges.items()}
+            yield from ((method, point | more) for more in _combinations(values))
+
+
+def _combinations(values: Mapping[str, Sequence[Value]]) -> Iterator[Point]:
+    return (dict(zip(values, each, strict=True)) for each in itertools.product(*values.values()))
+
+
+def _is_whole(domain: Range) -> bool:
+    return isinstance(domain.low, int) and isinstance(domain.high, int)
 
 
 def _values(domain: list[Value] | Range) -> Sequence[Value]:
     if not isinstance(domain, Range):
-        return extremes(domain)
+        return domain
     low, high = domain.low, domain.high
-    if isinstance(low, int) and isinstance(high, int):
-        return range(low, min(high, low + _RANGE_STEPS) + 1)
+    if _is_whole(domain):
+        return range(int(low), int(min(high, low + _RANGE_STEPS)) + 1)
     return [low + (high - low) * step / _RANGE_STEPS for step in range(_RANGE_STEPS)]
 
 

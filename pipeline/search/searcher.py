@@ -1,8 +1,8 @@
 """The searcher behind `sampler: gp`. A model of scores chooses what to draw and what to continue.
 
-A step takes a new or a paused trial to its next rung. Each step is valued by its trial's expected
-improvement on the best forecast, times the share of the doubt about that trial which the step would
-settle, for each second that it takes. The budget always keeps room to finish the leader.
+A step takes a new or a paused trial to its next rung. Its value is the trial's expected improvement
+on the best forecast, times the share of its variance that the step removes, divided by the step's
+seconds. The budget always keeps room to finish the leader.
 """
 
 import math
@@ -23,9 +23,10 @@ from .tuning_policy import must_wait, searched_tuning_keys, tuning_of, tuning_tu
 
 Mask = NDArray[np.bool_]
 
-# Candidates for a new trial: some change keys of the best few trials, and some are uniform.
+# Candidates for a new trial: some change keys of the best few trials or of each
+# method's best, and some are uniform.
 _NEAR, _FAR, _PARENTS = 200, 60, 3
-_CHANGED = 0.4  # the share of a parent's keys
+_CHANGED = (0.1, 0.8)  # the least and the most share of a parent's keys
 _MOVES = (0.12, 0.48)  # the least and the most spread of a number's move, as a share of its range
 _PULL = 12.0  # towards those best few, which weakens with each draw
 _REFIT = 1.25  # the growth in scores after which the hyperparameters are fitted again
@@ -66,8 +67,10 @@ class Searcher:
         """Say whether a trial that has reached a rung has the best next step."""
         if trial.number < self._known and self._has_time_for_known(sweep, self._seconds_left()):
             return True
-        if len(sweep.trials) < min(self._known, sweep.record.target):
-            return False  # so that all the known points are seen before one is chosen
+        if (unseen := min(self._known, sweep.record.target) - len(sweep.trials)) > 0:
+            # All the known points are seen before one is chosen, if one can then still end.
+            needed = _MARGIN * trial.whole_seconds * (1 - trial.share + unseen * RUNGS[0])
+            return not sweep.best and self._seconds_left() < needed
         return self._choose(sweep, [t.paused or t is trial for t in sweep.trials]) == trial.number
 
     def is_hopeless(self, sweep: Sweep, trial: TrialRecord) -> bool:
@@ -96,6 +99,8 @@ class Searcher:
         steps = self._steps(sweep, np.array(is_paused))
         is_open = np.concatenate([is_paused, np.full(len(steps.candidates), may_draw)])
         fits = self._within_budget(sweep, steps, is_open, self._seconds_left())
+        if not fits.any() and not sweep.best and any(is_paused):
+            return _best_hope(steps, np.flatnonzero(is_paused), self._seconds_left())
         if not fits.any():  # so the time goes into work that a later launch can finish
             fits = self._within_budget(sweep, steps, is_open, math.inf)
         if not fits.any():
@@ -119,6 +124,8 @@ class Searcher:
         # Before the first score, the listed points lead. They come after the defaults.
         is_blind = not any(trial.history for trial in trials)
         parents = (ranked[: self._known][::-1] if is_blind else ranked)[:_PARENTS]
+        leaders = {trials[number].method: number for number in ranked[::-1]}
+        parents = np.union1d(parents, list(leaders.values()))
         candidates = self._candidates(sweep, rows[parents])
         zeros = np.zeros(len(candidates))
         new = Sites(coordinates.features(candidates), zeros + RUNGS[0], zeros.astype(int) - 1)
@@ -131,9 +138,10 @@ class Searcher:
         done, after = np.concatenate([done, zeros]), np.concatenate([after, new.shares])
         seconds = _training_seconds(trials, np.vstack([own.features, new.features]))
         values = gains * (settled / doubts) ** 2 / (seconds * np.maximum(after - done, 1e-3))
-        # The first draws stay near the best points, and later ones are ever freer to stray.
+        # The first draws stay near the best points, and later ones are ever freer to stray. A
+        # distance of 1, which is one other word, is always free.
         away = ((new.features[:, None] - own.features[parents]) ** 2).sum(2).min(1)
-        values[count:] *= np.exp(-_PULL * away / max(1, count - self._known + 1))
+        values[count:] *= np.exp(-_PULL * np.maximum(away - 1, 0) / max(1, count - self._known + 1))
         return Steps(means, values, done, after, seconds, candidates)
 
     def _model(self, trials: Sequence[TrialRecord], own: Sites, is_running: Mask) -> ScoreModel:
@@ -157,7 +165,9 @@ class Searcher:
         moves = random.normal(0, random.uniform(*_MOVES, (len(rows), 1)), rows.shape)
         is_drawn = is_far | self._coordinates.is_word
         moved = np.where(is_drawn, random.random(rows.shape), np.clip(rows + moves, 0, 1))
-        is_changed = is_far | (random.random(rows.shape) < _CHANGED)
+        is_changed = is_far | (
+            random.random(rows.shape) < random.uniform(*_CHANGED, (len(rows), 1))
+        )
         return np.where(is_changed & (self._is_tuning == self._tunes_anew(sweep)), moved, rows)
 
     def _tunes_anew(self, sweep: Sweep) -> bool:
@@ -198,8 +208,11 @@ class Searcher:
         spent = shares[self._known :].sum()
         unspent = drawn_trainings(sweep.record.target - self._known) - spent
         if len(trials) == sweep.record.target:
-            ended = [steps.forecasts[t.number] for t in trials if t.state == "complete"]
-            return fits & _last_steps(steps, leader, unspent, max(ended, default=-math.inf))
+            # The leader ends if it may be the best, and also if no drawn trial has ended.
+            ended = [t.number for t in trials if t.state == "complete"]
+            has_drawn = max([*ended, *np.flatnonzero(is_running), -1]) >= self._known
+            bar = steps.forecasts[ended].max() if ended and has_drawn else -math.inf
+            return fits & _last_steps(steps, leader, unspent, bar)
         if unspent * np.median(steps.seconds) > left * (1 + is_running.sum()):
             return fits  # the time runs out before the trials do
         # The trials' share of training is spent as they are drawn, so that later draws learn from
@@ -209,16 +222,22 @@ class Searcher:
         return preferred if preferred.any() else fits
 
 
-def _last_steps(steps: Steps, leader: int, unspent: float, best_complete: float) -> Mask:
+def _best_hope(steps: Steps, paused: NDArray[np.int_], left: float) -> int:
+    """Choose a paused trial while none is complete: the best of those that may just end in time."""
+    may_end = steps.seconds * (1 - steps.done) <= left
+    return int(max(paused, key=lambda number: (may_end[number], steps.forecasts[number])))
+
+
+def _last_steps(steps: Steps, leader: int, unspent: float, bar: float) -> Mask:
     """Mark the steps that fit in the `unspent` trainings, once all trials have been drawn."""
     rest = 1 - steps.done
     fits = (rest <= unspent) & (steps.after - steps.done + rest[leader] <= unspent)
-    fits[leader] = rest[leader] <= unspent + RUNGS[0] or steps.forecasts[leader] > best_complete
+    fits[leader] = rest[leader] <= unspent + RUNGS[0] or steps.forecasts[leader] > bar
     return fits
 
 
 def _training_seconds(trials: Sequence[TrialRecord], features: Array) -> Array:
-    """Estimate a whole training's seconds at each row of features, of which the trials' lead."""
+    """Estimate a whole training's seconds at each row of features. The trials' rows come first."""
     if not (timed := [trial for trial in trials if trial.whole_seconds]):
         return np.ones(len(features))
     numbers, logs = [t.number for t in timed], np.log([t.whole_seconds for t in timed])

@@ -69,7 +69,9 @@ def test_its_first_draws_stay_near_the_listed_point():
         return sum(params[key] != "a" for key in domains)
 
     sweep = search(domains, [listed], lambda params, share: 0.9 - changed(params) / 20, trials=6)
-    assert max(changed(trial.params) for trial in sweep.trials) <= 4  # a uniform draw changes 8
+    assert (
+        1 <= max(changed(trial.params) for trial in sweep.trials) <= 4
+    )  # a uniform draw changes 8
 
 
 def test_it_finishes_a_slow_starter_that_pruning_would_stop():
@@ -113,13 +115,20 @@ def test_a_short_budget_finishes_the_best_known_point_and_not_the_first():
     assert [trial.number for trial in sweep.ranking] == [2]
 
 
+@pytest.mark.parametrize("seconds", [1.05, 1.2, 1.4, 1.6])
+def test_a_budget_with_room_for_one_training_ends_one(seconds):
+    listed = [{"x": x, "y": 0.5} for x in (0.1, 0.3, 0.5, 0.7)]
+    assert search({"x": UNIT, "y": UNIT}, listed, hill, seconds=seconds).best
+
+
 def test_a_budget_in_which_nothing_can_end_still_trains_the_first_trial():
     sweep = search({"x": UNIT, "y": UNIT}, [{"x": 0.5, "y": 0.5}], hill, seconds=0.8)
     assert [trial.episodes for trial in sweep.trials] == [6]
 
 
 def test_a_trial_far_behind_many_others_is_stopped_for_good():
-    sweep = search({"x": UNIT, "y": UNIT}, [{"x": 0.5, "y": 0.5}], hill, seconds=16)
+    luck = np.random.default_rng(0)
+    sweep = search({"x": UNIT}, [{"x": 0.5}], lambda params, share: luck.random(), trials=70)
     stopped = [trial for trial in sweep.trials if trial.state == "pruned"]
     assert stopped and not {trial.number for trial in stopped} & sweep.checkpointed
     assert all(trial.number > 30 for trial in stopped)
