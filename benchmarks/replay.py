@@ -55,7 +55,10 @@ def replay(
             for name, kind in (("optuna", StockOptuna), ("random", RandomSearch)):
                 found[name].append([*map(kind(*given, max(budgets)).play().regret, budgets)])
     regrets = {name: np.array(each) for name, each in found.items()}
-    draws = np.random.default_rng(0).integers(len(alone), size=(_RESAMPLES, len(alone)))
+    # The tables are drawn again, and then the seeds of each.
+    random = np.random.default_rng(0)
+    draws = seeds * random.integers(len(tables), size=(_RESAMPLES, len(tables))).repeat(seeds, 1)
+    draws += random.integers(seeds, size=draws.shape)
     means = {name: each[draws].mean(1) for name, each in regrets.items()}
     matched = list(budgets).index(_MATCHED)
     needed = [

@@ -79,11 +79,16 @@ class Search(ABC):
                 train(trial)
 
     def regret(self, compute: float) -> float:
-        """Return how far the best complete trial is below the best recorded run.
+        """Return how far the best score is below that of the best recorded run.
 
-        Until a trial is complete, the best score of any trial counts.
+        A stock searcher does not know its budget, so any of its scores counts. Of fewsweep's, only
+        those of complete trials do, once it has one.
         """
-        seen = [(is_last, best) for at, best, is_last in self.events if at <= compute + _ROUNDING]
+        seen = [
+            (is_last and isinstance(self, Fewsweep), best)
+            for at, best, is_last in self.events
+            if at <= compute + _ROUNDING
+        ]
         return float(
             self.curves.finals.max() - max(seen, default=(False, self.curves.finals.min()))[1]
         )

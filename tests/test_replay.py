@@ -40,7 +40,8 @@ def test_a_search_keeps_to_its_budget_and_has_no_run_twice(kind, workers):
     spent = sum([0, *curves.units][scores] for scores in search.scored) / 16
     assert 3.5 <= spent <= 6 and search.runs[0] == 7 and len({*search.runs}) == len(search.runs)
     complete = [run for run, scores in zip(search.runs, search.scored, strict=True) if scores == 3]
-    assert search.regret(6) == curves.finals.max() - curves.finals[complete].max()
+    of_complete = curves.finals.max() - curves.finals[complete].max()
+    assert search.regret(6) == of_complete if kind is Fewsweep else search.regret(6) <= of_complete
 
 
 def test_a_table_reads_the_same_as_a_spreadsheet_saves_it(capsys):
