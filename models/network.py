@@ -39,6 +39,8 @@ class Network(nn.Module):
         super().__init__()
         # On a frozen encoder, a network may have no weights to tell its device by.
         self.register_buffer("_device_marker", torch.empty(0), persistent=False)
+        self.is_users = method.method_code is not None
+        self.transductive = getattr(method, "transductive", False) is True  # as its user declared
         self.encoder = method.build_encoder()
         if self.pretrained and encoder_folder:
             self.pretrained.folder = encoder_folder

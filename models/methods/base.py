@@ -12,7 +12,10 @@ from ..settings import Settings, Value
 
 
 class Method(Settings):
-    """A method. Its fields are its settings, and the first line of its docstring describes it."""
+    """A method. Its fields are its settings, and the first line of its docstring describes it.
+
+    If a query's score depends on the other queries, declare `transductive: bool = True`.
+    """
 
     name: ClassVar[str]
     method_code: ClassVar[MethodCode | None] = None  # if it came from a user's file

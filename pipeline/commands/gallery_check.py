@@ -16,6 +16,7 @@ from ..deployment.gallery import LoadedGallery
 from ..deployment.photographs import photographs
 from ..reporting.progress import progress_bars
 from ..reporting.tables import marked, pretrained_note, printable, table
+from ..training.training_record import pretrained_of
 from . import options as opt
 from .arguments import public
 from .gallery import reader_of, warn_of_model
@@ -146,7 +147,6 @@ def check(
     ):
         tally = checking.check(gallery, given, keep_known, options.no_groups, progress)
     asked, missed, counts = tally.asked.total(), tally.missed, gallery.manifest.counts
-    encoder = card.pretrained
     return CheckResult(
         accuracy=1 - missed.total() / asked,
         interval=tally.interval,
@@ -159,7 +159,7 @@ def check(
         known_kept=tally.accepted / asked,
         strangers_refused=tally.strangers_refused / tally.strangers if tally.strangers else None,
         seen_images=tally.seen_images,
-        pretrained=encoder.name if encoder else None,
+        pretrained=pretrained_of(card),
         _counts=counts,
         _tally=tally,
     )

@@ -19,7 +19,7 @@ from ..model_lookup import model_folder
 from ..reporting.progress import progress_bars
 from ..training import refitting
 from ..training.process import training_on, tune_process_if_dedicated
-from ..training.training_record import training_record
+from ..training.training_record import pretrained_of, training_record
 from ..workspace import Workspace, local_path
 from . import options as opt
 from .arguments import public
@@ -79,7 +79,7 @@ def refit(
         classes=manifest.classes,
         images=manifest.images,
         digest=manifest.digest,
-        pretrained=card.pretrained.name if card.pretrained else None,
+        pretrained=pretrained_of(card),
         _text=[
             f"Trained on all {manifest.classes:,} classes of pack {manifest.digest[:12]}. The "
             f"model is in {target}",

@@ -33,6 +33,7 @@ from ..training.enough_data import require_enough_data
 from ..training.process import training_on, tune_process_if_dedicated
 from ..training.scores import best_evaluation, episodes_per_second, scope_notes
 from ..training.trainer import Trainer, build_trainer
+from ..training.training_record import pretrained_of
 from ..workspace import Workspace, local_path
 from . import options as opt
 from .arguments import public, read_settings
@@ -62,14 +63,13 @@ class TrainResult(Result):
 
     @classmethod
     def of(cls, trainer: Trainer, folder: Path) -> Self:
-        record, encoder = trainer.record, trainer.network.pretrained
+        record, pretrained = trainer.record, pretrained_of(read_card(folder))
         best, speed = best_evaluation(record.history), episodes_per_second(record.history)
-        pretrained = encoder.name if encoder else None
         text = [
             f"Validation accuracy {marked(str(best.score), pretrained)}, "
             f"on pack {record.pack_digest[:12]}",
         ]
-        if encoder:
+        if encoder := trainer.network.pretrained:
             recipe = record.recipe
             state = recipe.describe_fine_tuning() if recipe.fine_tunes else "frozen"
             text.append(f"The encoder is {state}.")

@@ -13,7 +13,7 @@ from ...models.settings import Value
 from ..data.names import Split
 from ..training.phases import Recipe
 from ..training.scores import Score, UnknownScore, best_evaluation, scope_notes
-from ..training.training_record import training_record
+from ..training.training_record import pretrained_of, training_record
 from .portable import MODEL_CARD_OPENING, without_load_error, without_paths
 
 
@@ -138,7 +138,7 @@ def model_card(card: Card, record: PromotionRecord | None) -> str:
         "The probabilities were calibrated on the validation classes, and assume that an image is "
         "of one of the classes given.",
     ]
-    if card.pretrained:
+    if pretrained_of(card):
         lines += ["", f"{CAVEAT} The encoder's own licence applies to its files."]
     if card.code:
         lines += ["", f"Its method is from {_code(card.code.file)}, which runs when it is loaded."]

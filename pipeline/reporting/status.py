@@ -95,8 +95,8 @@ def state_of(sweep: Sweep, trial: TrialRecord) -> str:
 
 
 def method_of(trial: TrialRecord) -> str:
-    """Name a trial's method, with a mark if its encoder is pretrained."""
-    return marked(trial.method, trial.pretrained)
+    """Name a trial's method, with marks if it is pretrained or transductive."""
+    return marked(trial.method, trial.pretrained, bool(trial.score and trial.score.transductive))
 
 
 def _settings_cell(sweep: Sweep, trial: TrialRecord) -> str:

@@ -59,8 +59,10 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
     return out.getvalue()
 
 
-def marked(text: str, pretrained: str | None) -> str:
-    """Add a dagger to a text if it is about a pretrained encoder."""
+def marked(text: str, pretrained: str | None, transductive: bool = False) -> str:
+    """Mark a text that is about a pretrained encoder, or about a transductive method."""
+    if transductive:
+        text += " (transductive)"
     return f"{text} †" if pretrained else text
 
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from ...models.pretrained.names import is_pretrained
 from ...models.settings import Value
 from ...search_spaces.space import Point, Space
-from ..training.scores import Evaluation, Score, best_evaluation
+from ..training.scores import Evaluation, Score, best_evaluation, own_pretrained
 from ..workspace import DEFAULT_KEEP
 from .distinct import idle_keys
 from .resources import ClusterOptions
@@ -80,7 +80,7 @@ class TrialRecord(BaseModel, frozen=True):
     def pretrained(self) -> str | None:
         """Return the name of its encoder, if that is a pretrained one."""
         encoder = self.params.get("encoder")
-        return str(encoder) if is_pretrained(encoder) else None
+        return str(encoder) if is_pretrained(encoder) else own_pretrained(self.method, self.history)
 
     @property
     def budget(self) -> int:

@@ -19,6 +19,7 @@ from ...models.devices import CPU
 from ...models.errors import FewsweepError, InputError, suggest
 from ..deployment.model_card import PromotionRecord, model_card
 from ..training.scores import Score
+from ..training.training_record import pretrained_of
 from ..workspace import Workspace, check_name
 from .artifacts import CHAMPION, StoredModel, downloaded_model
 from .runs import PRETRAINED_TAG, TRIAL_TAG
@@ -107,7 +108,7 @@ class Versions:
             "test": record.test.brief,
             "fewsweep.val_score": record.validation.model_dump_json(),
             _TEST_TAG: record.test.model_dump_json(),
-            **({PRETRAINED_TAG: card.pretrained.name} if card.pretrained else {}),
+            **({PRETRAINED_TAG: pretrained} if (pretrained := pretrained_of(card)) else {}),
         }
         made = client.create_model_version(
             self.name, stored.source, stored.run_id, tags, description=model_card(card, record)

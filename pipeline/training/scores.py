@@ -50,7 +50,7 @@ class Score(BaseModel, frozen=True):
     shot: int
     queries: int
     episodes: int
-    transductive: bool = False  # scored with each episode's batch statistics
+    transductive: bool = False  # whether a query's score depended on the other queries
     interval: list[float] | None = None  # its limits for other classes; 0.1.0 did not record them
     grouped: bool = False  # whether each class's support and queries were from different visits
 
@@ -141,6 +141,7 @@ class Evaluation(BaseModel, frozen=True):
     time: float  # seconds since 1970
     curves: dict[str, float]
     temperature: float = 1.0  # fitted on the same episodes
+    loads_weights: bool = False  # whether the method's own code loaded a pretrained encoder
     by_class: tuple[float, ...] = ()  # accuracies, of the classes that those episodes have
 
     @property
@@ -152,6 +153,11 @@ class Evaluation(BaseModel, frozen=True):
 def best_evaluation(history: Sequence[Evaluation]) -> Evaluation:
     """Return the evaluation whose weights are kept: the first of those with the best score."""
     return max(history, key=lambda evaluation: evaluation.score.accuracy)
+
+
+def own_pretrained(method: str, history: Sequence[Evaluation]) -> str | None:
+    """Name the pretrained encoder that a method's own code loaded, if it did."""
+    return f"encoder of {method}" if history and history[0].loads_weights else None
 
 
 def episodes_per_second(history: Sequence[Evaluation]) -> float:

@@ -191,10 +191,7 @@ def score_episodes(
     shape: EpisodeShape,
     progress: ProgressCallback = no_progress,
 ) -> EpisodeResults:
-    """Score episodes in evaluation mode, where no query's score depends on another.
-
-    The network is left in that mode.
-    """
+    """Score episodes in evaluation mode, in which the network is left."""
     network.eval()
     is_used = np.zeros(len(images), bool)
     is_used[episodes] = True
@@ -208,7 +205,31 @@ def score_episodes(
         classes = network.head.prepare_support(Support(features[support], shape.counts))
         return network.head.compare(classes, prepared(queries))
 
-    return _score_each(logits, episodes, shape, network.device, progress)
+    def alone(rows: Tensor) -> Tensor:
+        support = Support(features[first[: shape.way * shape.shot]], shape.counts)
+        return network.head(support, features[rows])
+
+    def encoded(rows: Tensor) -> Tensor:
+        return encode(network, preprocessing, images.take(used[rows.numpy()]))
+
+    results = _score_each(logits, episodes, shape, network.device, progress)
+    # The tests cover the built-in methods. A user's may be transductive without saying so.
+    first = torch.from_numpy(places[episodes[0]])
+    asked = first[shape.way * shape.shot :]
+    is_transductive = network.transductive or (
+        network.is_users
+        and (_mixes_rows(alone, asked) or _mixes_rows(encoded, asked[:: shape.queries][:4]))
+    )
+    return results._replace(transductive=is_transductive)
+
+
+def _mixes_rows(compute: Callable[[Tensor], Tensor], rows: Tensor) -> bool:
+    """Say whether the result for the first half of the rows changes with the other half."""
+    half = len(rows) // 2
+    copies = rows[torch.arange(len(rows)) % half]
+    usual, again, changed = (compute(each)[:half].float() for each in (rows, rows, copies))
+    # Rounding, and a head that draws random numbers, are allowed for.
+    return bool((changed - usual).norm() > 1e-4 * usual.norm() + 3 * (again - usual).norm())
 
 
 @torch.no_grad()

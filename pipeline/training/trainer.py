@@ -13,6 +13,7 @@ import torch
 
 from ...models.network import Network
 from ...models.preprocessing import Preprocessing
+from ...models.probes import builds_own_encoder, loads_weights
 from ..data.augment import build_augmentation
 from ..data.episodes import Episodes
 from ..data.names import Split
@@ -43,6 +44,7 @@ class Validator:
     episodes: Indices
     shape: EpisodeShape
     progress: ProgressCallback = no_progress
+    loads_weights: bool = False
 
     @cached_property
     def images(self) -> SplitRows:
@@ -72,6 +74,7 @@ class Validator:
             episodes=episodes,
             score=results.score(self.pack, "val"),
             temperature=results.temperature(),
+            loads_weights=self.loads_weights,
             by_class=tuple(by_class.round(4).tolist()),
             train_loss=loss,
             train_seconds=trained_before + seconds,
@@ -219,6 +222,8 @@ def build_trainer(
         Episodes(pack, "val", shape, task.eval_seed, cache).first(task.val_episodes),
         shape,
         progress,
+        builds_own_encoder(config.method)
+        and (bool(network.pretrained) or loads_weights(config.method)),
     )
     encoder = network.pretrained
     store = EncoderStore(encoder, preprocessing, pack, cache, device) if encoder else None

@@ -14,7 +14,7 @@ from ...models.settings import Value
 from ..data.names import Split, folded
 from ..data.pack import Pack, file_checksums
 from .phases import Recipe
-from .scores import Evaluation
+from .scores import Evaluation, own_pretrained
 from .settings import Task
 
 _BYTES = 8  # of each checksum
@@ -75,6 +75,13 @@ class TrainingRecord(BaseModel):
 
 def training_record(card: Card) -> TrainingRecord:
     return parse_versioned(TrainingRecord, json.dumps(card.training), f"The model's {CARD}")
+
+
+def pretrained_of(card: Card) -> str | None:
+    """Name a model's pretrained encoder, whether fewsweep loaded it or the method's own code."""
+    if card.pretrained:
+        return card.pretrained.name
+    return own_pretrained(card.method, training_record(card).history)
 
 
 class Overlap(NamedTuple):

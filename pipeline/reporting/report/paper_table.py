@@ -243,7 +243,9 @@ def _changed(result: ScoredTrial) -> str:
 def _method(result: ScoredTrial) -> str:
     trial = result.trial
     encoder = f" on {trial.pretrained}" if trial.pretrained else ""
-    return marked(trial.method + encoder, trial.pretrained)
+    return marked(
+        trial.method + encoder, trial.pretrained, bool(trial.score and trial.score.transductive)
+    )
 
 
 def _ours(columns: dict[str, list[ScoredTrial]]) -> tuple[Rows, Records]:

@@ -1,0 +1,44 @@
+"""Finding out, by running it, what a user's own `build_encoder` does."""
+
+import torch
+from torch import Tensor
+
+from .methods.base import Method
+
+
+def builds_own_encoder(method: Method) -> bool:
+    return bool(method.method_code) and type(method).build_encoder is not Method.build_encoder
+
+
+def ignores_encoder_setting(method: Method) -> bool:
+    """Say whether the method builds its encoder without reading its `encoder` setting."""
+    if not builds_own_encoder(method):
+        return False
+    without = method.model_copy()
+    del vars(without)["encoder"]
+    try:
+        without.build_encoder()
+    except AttributeError:
+        return False
+    return True
+
+
+def loads_weights(method: Method) -> bool:
+    """Say whether the method's own encoder starts from stored weights, which no seed changes."""
+    if not builds_own_encoder(method):
+        return False
+    (one, drawn), (other, drawn_too) = (_built(method, seed) for seed in (0, 1))
+    if drawn == drawn_too:  # it sets a seed of its own, so its weights may well be random
+        return False
+    pairs = zip(one, other, strict=True)
+    stored = sum(a.numel() for a, b in pairs if a.equal(b) and a.unique().numel() > 2)
+    # A tenth is more than any fixed filters have, and less than a new head would outweigh.
+    return stored > sum(weights.numel() for weights in one) / 10
+
+
+def _built(method: Method, seed: int) -> tuple[list[Tensor], float]:
+    """Build the encoder under a seed. Return its weight matrices, and the next random number."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        weights = [each.detach() for each in method.build_encoder().parameters() if each.ndim > 1]
+        return weights, torch.rand(()).item()
