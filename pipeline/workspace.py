@@ -15,6 +15,7 @@ DEFAULT_KEEP = 5  # how many of a sweep's best trials keep their checkpoints
 MAX_SEEDS = 100  # of `promote --seeds`, and of a comparison
 SWEEPS, STUDY, TRIALS = "sweeps", "study.db", "trials"
 COMPARISONS, COMPARISON = "comparisons", "comparison.json"
+_READINGS = "test-scores"
 
 _NAME = re.compile(r"\w[\w.-]{0,79}")
 
@@ -75,6 +76,17 @@ class Workspace:
 
     def comparison(self, name: str) -> Path:
         return self.root / COMPARISONS / check_name(name) / COMPARISON
+
+    def note_test_score(self, digest: str, command: str) -> None:
+        """Note that a command has scored a model on the test classes of a pack."""
+        (self.root / _READINGS).mkdir(parents=True, exist_ok=True)
+        with (self.root / _READINGS / f"{digest}.txt").open("a", encoding="utf-8") as file:
+            file.write(f"{command}\n")
+
+    def test_scores(self, digest: str) -> list[str]:
+        """List the command behind each score that was noted for a pack's test classes."""
+        path = self.root / _READINGS / f"{digest}.txt"
+        return path.read_text(encoding="utf-8").splitlines() if path.exists() else []
 
     def sweep_names(self) -> list[str]:
         return sorted(study.parent.name for study in self.root.glob(f"{SWEEPS}/*/{STUDY}"))

@@ -24,7 +24,7 @@ from ..training.process import tune_process_if_dedicated
 from ..training.protocols import PROTOCOLS, Testing
 from ..training.scores import Score, UnknownScore, scope_notes
 from ..training.settings import Task, Way, episode_shape
-from ..training.training_record import overlap, training_record
+from ..training.training_record import overlap, pretrained_of, training_record
 from ..workspace import Workspace
 from . import options as opt
 from .arguments import public
@@ -64,7 +64,7 @@ class EvaluateResult(Result):
     ) -> Self:
         digest, origin = pack.manifest.digest, pack.manifest.split_origin
         seen = overlap(card, pack, split)
-        pretrained = card.pretrained.name if card.pretrained else None
+        pretrained = pretrained_of(card)
         accuracy = marked(str(score), pretrained)
         line = f"Accuracy {accuracy}, on the {split} classes of pack {digest[:12]}"
         if seen.classes:
@@ -169,4 +169,6 @@ def evaluate(
             keep = keep_known or KEEP_KNOWN
             strangers = score_unknown(loaded, data, part, shape, keep_known=keep, **options)
         score = evaluation.evaluate(loaded, data, part, shape, transductive=transductive, **options)
+    if part == "test":
+        work_dir.note_test_score(data.manifest.digest, "evaluate")
     return EvaluateResult.of(score, loaded.card, data, part, strangers)

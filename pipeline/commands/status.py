@@ -36,7 +36,9 @@ class CellSummary:
     mean: float | None  # their mean, or null if a seed is missing
     sd: float | None  # their standard deviation
     untuned: float | None  # the mean with the method's defaults
-    among_best: bool  # whether the table shows it in bold
+    is_best: bool  # whether it has its column's highest mean, which the table shows in bold
+    among_best: bool  # whether it is the best, or cannot be told from it
+    transductive: bool  # whether a query's score depended on the other queries
     val_accuracy: float | None
     settings: dict[str, Value] | None  # the settings that its search chose
     pretrained: str | None
@@ -57,7 +59,9 @@ class CellSummary:
             mean=entry.tuned.mean,
             sd=entry.tuned.sd,
             untuned=entry.untuned.mean,
+            is_best=entry.is_best,
             among_best=entry.among_best,
+            transductive=entry.is_transductive,
             val_accuracy=choice.val_accuracies[choice.trial] if choice else None,
             settings=choice.tuned if choice else None,
             pretrained=cell.pretrained,

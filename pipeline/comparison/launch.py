@@ -135,7 +135,13 @@ class _ComparisonPool(Pool):
         if not (due := self._schedule.next_readings()):
             return None
         jobs = [self._scoring_job(number, each) for number, each in enumerate(due)]
-        return _Scorer(jobs, lambda n, outcome: self._schedule.on_reading(due[n].key, outcome))
+        return _Scorer(jobs, lambda number, outcome: self._on_reading(due[number], outcome))
+
+    def _on_reading(self, due: DueReading, outcome: TestScore | str) -> None:
+        if isinstance(outcome, TestScore):
+            digest, name = self._plan.packs[due.pack].manifest.digest, self._schedule.state.name
+            self._workspace.note_test_score(digest, f"compare {name}")
+        self._schedule.on_reading(due.key, outcome)
 
     def _sweep(self, cell: Cell, spec: SweepSpec) -> JobSource:
         stack, pack = self.enter_context(ExitStack()), self._plan.packs[cell.pack]

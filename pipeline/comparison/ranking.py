@@ -2,33 +2,56 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtr
+from scipy.special import stdtr, stdtrit
+from scipy.stats import hypergeom
 
 PROMISED_RISK = 0.05  # that a table of equal methods tells any two apart
-# What the tests are held to. With three seeds, and one method far noisier than another,
-# Satterthwaite's degrees of freedom let about twice as much through.
+# What the tests are held to. With three seeds, and one method far noisier than the others, the
+# pooled degrees of freedom let about twice as much through.
 TESTED_RISK = 0.02
+_RESAMPLES = 400
 Accuracies = NDArray[np.float64]  # of one method: [seeds, classes]
 
 
-def p_value(ahead: Accuracies, behind: Accuracies) -> float:
-    """Test, on one side, the gap between two methods that were scored on the same episodes.
+class Gap(NamedTuple):
+    mean: float
+    error: float  # its standard error, which is infinite with one seed
+    freedom: float
 
-    It is Welch's t-test with three sources of variance: each method's seeds, and the classes, over
-    which the gap is paired. The noise of one seed on one class is in both, which is cautious.
+    @property
+    def p_value(self) -> float:
+        """Return the chance of so large a gap between equal methods, on one side."""
+        if not self.error:
+            return float(self.mean <= 0)
+        return float(stdtr(self.freedom, -self.mean / self.error))
+
+    @property
+    def margin(self) -> float:
+        """Return the half-width of its 95% interval."""
+        return float(stdtrit(self.freedom, 0.975)) * self.error
+
+
+def gap(ahead: Accuracies, behind: Accuracies, pool: Sequence[Accuracies] = ()) -> Gap:
+    """Measure the gap between two methods that were scored on the same episodes.
+
+    Its variance is the sum of each method's over seeds, and of the gap's over the classes. Three
+    seeds say little of a variance, so it is pooled over `pool`, or else over the two. A method
+    whose own is higher keeps that. The noise of one seed on one class is counted twice.
     """
-    gaps = ahead.mean(0) - behind.mean(0)
-    samples = [ahead.mean(1), behind.mean(1), gaps]
-    if min(map(len, samples)) < 2:
-        return 1.0
-    variances = np.array([each.var(ddof=1) / len(each) for each in samples])
+    gaps, seeds = ahead.mean(0) - behind.mean(0), len(ahead)
+    if min(seeds, len(gaps)) < 2:
+        return Gap(gaps.mean(), math.inf, 1)
+    pooled = [each.mean(1).var(ddof=1) for each in pool or (ahead, behind)]
+    own = (max(each.mean(1).var(ddof=1), np.mean(pooled)) for each in (ahead, behind))
+    variances = np.array([sum(own) / seeds, gaps.var(ddof=1) / len(gaps)])
     if not (variance := variances.sum()):
-        return float(gaps.mean() <= 0)
-    freedom = variance**2 / np.sum(variances**2 / [len(each) - 1 for each in samples])
-    return float(stdtr(freedom, -gaps.mean() / math.sqrt(variance)))
+        return Gap(gaps.mean(), 0, 1)
+    freedom = variance**2 / np.sum(variances**2 / [len(pooled) * (seeds - 1), len(gaps) - 1])
+    return Gap(gaps.mean(), math.sqrt(variance), freedom)
 
 
 def among_best(methods: Sequence[Accuracies], best: int, columns: int = 1) -> list[bool]:
@@ -38,16 +61,17 @@ def among_best(methods: Sequence[Accuracies], best: int, columns: int = 1) -> li
     of the table's columns (Bonferroni).
     """
     level = TESTED_RISK / max(1, len(methods) * (len(methods) - 1) * columns)
-    return [p_value(methods[best], each) >= level for each in methods]
+    return [gap(methods[best], each, methods).p_value >= level for each in methods]
 
 
-def expected_best(scores: Sequence[float]) -> list[float]:
-    """Return, for 1, 2, ... trials, the best score that so many of these give on average."""
-    ordered = sorted(scores)
-    return [
-        sum(
-            s * (math.comb(below, n - 1) / math.comb(len(ordered), n))
-            for below, s in enumerate(ordered)
-        )
-        for n in range(1, len(ordered) + 1)
-    ]
+def expected_best(scores: Sequence[float]) -> NDArray[np.float64]:
+    """Compute, for 1, 2, ... trials, the best score that so many of these give on average.
+
+    The three rows are that mean, and its 95% limits if the trials are drawn again from themselves.
+    """
+    count = len(scores)
+    # The chance that a set of each size holds none of the trials above each rank.
+    at_most = hypergeom.pmf(0, count, np.arange(count, -1, -1), np.arange(1, count + 1)[:, None])
+    chances = np.diff(at_most)
+    again = np.sort(np.random.default_rng(0).choice(scores, (_RESAMPLES, count))) @ chances.T
+    return np.vstack([chances @ np.sort(scores), np.quantile(again, [0.025, 0.975], axis=0)])

@@ -38,6 +38,10 @@ class Choice(BaseModel):
     encoders: tuple[PretrainedIdentity, ...] = ()
     searched: dict[str, Domain]
     fixed: Params = {}  # by the file
+    # 0.1.0 recorded none of these three.
+    varied: list[str] | None = None  # the searched keys in which its trials differed
+    listed: bool | None = None  # whether the listed recipe differed from the defaults
+    pretrained: str | None = None
     val_accuracies: list[float]  # of each trial. A pruned one's is an estimate, a failed one's 0.
     pruned: int
     failed: int
@@ -55,8 +59,10 @@ class Cell(BaseModel):
 
     @property
     def pretrained(self) -> str | None:
-        encoder = self.choice.tuned.get("encoder") if self.choice else None
-        return str(encoder) if is_pretrained(encoder) else None
+        if self.choice is None:
+            return None
+        encoder = self.choice.tuned.get("encoder")
+        return str(encoder) if is_pretrained(encoder) else self.choice.pretrained
 
 
 class Design(BaseModel):

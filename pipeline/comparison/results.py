@@ -2,10 +2,13 @@
 
 import statistics
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..training.scores import TestScore
 from .records import Cell, ComparisonRecord
+
+if TYPE_CHECKING:
+    from .ranking import Accuracies
 
 
 class Column(NamedTuple):
@@ -32,6 +35,11 @@ class Seeds(NamedTuple):
     def accuracies(self) -> list[float]:
         return [reading.score.accuracy for reading in self.readings]
 
+    def by_class(self) -> "Accuracies":
+        import numpy as np  # late, so that `status` is quick
+
+        return np.array([reading.by_class for reading in self.readings])
+
     @property
     def mean(self) -> float | None:
         """Return the mean if every seed has a score. Leaving out failed seeds would flatter it."""
@@ -48,7 +56,13 @@ class Entry:
     column: Column
     tuned: Seeds
     untuned: Seeds
-    among_best: bool = False
+    is_best: bool = False  # it has its column's highest mean
+    among_best: bool = False  # it is the best, or cannot be told from it
+
+    @property
+    def is_transductive(self) -> bool:
+        readings = (*self.tuned.readings, *self.untuned.readings)
+        return any(reading.score.transductive for reading in readings)
 
 
 def columns(record: ComparisonRecord) -> list[Column]:
@@ -90,15 +104,12 @@ def _seeds(record: ComparisonRecord, cell: Cell, pack: str, tuned: bool) -> Seed
 
 
 def _mark_best(column: list[Entry], columns: int) -> None:
-    # Imported late, so that `status` is quick.
-    import numpy as np
+    from .ranking import among_best  # late, so that `status` is quick
 
-    from .ranking import among_best
-
-    methods = [np.array([each.by_class for each in entry.tuned.readings]) for entry in column]
+    methods = [entry.tuned.by_class() for entry in column]
     best = max(range(len(column)), key=lambda place: column[place].tuned.mean or 0, default=0)
     for entry, is_among in zip(column, among_best(methods, best, columns), strict=True):
-        entry.among_best = is_among
+        entry.is_best, entry.among_best = entry.tuned.mean == column[best].tuned.mean, is_among
 
 
 def other_readings(record: ComparisonRecord) -> int:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ...search_spaces.space import Space
-from ..search.points import runtime_settings
+from ..search.points import known_points, runtime_settings
 from ..search.records import Sweep, SweepSpec, TrialRecord
 from ..search.scheduler import final_score
 from ..search.seeds import seeds_space
@@ -178,6 +178,9 @@ def _with_choice(cell: Cell, sweep: Sweep, space: Space, count: int) -> Cell:
         encoders=sweep.record.space.encoders,
         searched=dict(space.searched(cell.method)),
         fixed=space.fixed(cell.method),
+        varied=[k for k in space.searched(cell.method) if len({t.params[k] for t in trials}) > 1],
+        listed=len(known_points(space)) > 1,
+        pretrained=best.pretrained,
         val_accuracies=[min(final_score(t, complete), best.val_accuracy or 0) for t in trials],
         pruned=sum(trial.state == "pruned" for trial in trials),
         failed=sum(trial.state == "failed" for trial in trials),

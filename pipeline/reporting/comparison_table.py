@@ -16,25 +16,36 @@ from .status import command_line
 from .tables import counted, marked, pretrained_note, printable, table
 
 
-def _method_name(entry: Entry) -> str:
-    return marked(entry.cell.method, entry.cell.pretrained)
+def method_names(record: ComparisonRecord) -> dict[str, str]:
+    """Map each method to its name in tables, with the marks that any of its cells needs."""
+    by_method = defaultdict[str, list[Entry]](list)
+    for entry in entries(record):
+        by_method[entry.cell.method].append(entry)
+    return {
+        method: marked(
+            method,
+            next(filter(None, (entry.cell.pretrained for entry in own)), None),
+            any(entry.is_transductive for entry in own),
+        )
+        for method, own in by_method.items()
+    }
 
 
 def main_table(record: ComparisonRecord) -> Table:
     """Make the table of each method's test accuracy by data set and shot."""
     found, rows = entries(record), defaultdict[str, dict[str, str]](dict)
-    names = {entry.cell.method: _method_name(entry) for entry in found if entry.cell.choice}
+    names = method_names(record)
     for entry in found:
         row = rows[entry.cell.method]
-        row["Method"] = names.get(entry.cell.method, entry.cell.method)
+        row["Method"] = names[entry.cell.method]
         row[str(entry.column)] = _cell(entry)
     ways = sorted({each.score.way for entry in found for each in entry.tuned.readings})
     task = f", {ways[0]}-way" if len(ways) == 1 else ""
     note = (
         f"Accuracy on the test classes in percent{task}: the mean ± the standard deviation over "
         f"{counted(record.seeds, 'seed')}, after {counted(record.trials, 'trial')} for each cell. "
-        "In brackets is the method's mean with its default settings. Bold marks a column's best, "
-        "and all that cannot be told from it, which is harder where the seeds differ more."
+        "In brackets is the method's mean with its default settings. Bold marks a column's highest "
+        "mean, and ‡ a method that cannot be told from it."
     )
     if record.seeds == 1:
         note += " With one seed, none can."
@@ -66,7 +77,9 @@ def _cell(entry: Entry) -> str:
     sd = entry.tuned.sd
     tuned = _percent(entry.tuned) + ("" if sd is None else f" ± {sd * 100:.1f}")
     untuned = f" ({_percent(entry.untuned)})"
-    return Bold(tuned, untuned) if entry.among_best else tuned + untuned
+    if entry.is_best:
+        return Bold(tuned, untuned)
+    return f"{tuned}‡{untuned}" if entry.among_best else tuned + untuned
 
 
 def _record(record: ComparisonRecord, entry: Entry) -> dict[str, Value | None]:
@@ -82,10 +95,12 @@ def _record(record: ComparisonRecord, entry: Entry) -> dict[str, Value | None]:
         "sd": tuned.sd,
         "untuned": entry.untuned.mean,
         "untuned_sd": entry.untuned.sd,
+        "is_best": entry.is_best,
         "among_best": entry.among_best,
         **{f"seed_{n}": value for n, value in enumerate(tuned.accuracies, 1) if tuned.is_whole},
         **{key: getattr(task, key, None) for key in ("way", "queries", "episodes")},
         "pretrained": cell.pretrained,
+        "transductive": entry.is_transductive,
         "digest": record.packs[column.pack].digest,
     }
 
@@ -93,35 +108,6 @@ def _record(record: ComparisonRecord, entry: Entry) -> dict[str, Value | None]:
 def failures(record: ComparisonRecord) -> list[str]:
     reasons = (*(cell.failure for cell in record.cells), *record.failures.values())
     return list(dict.fromkeys(filter(None, reasons)))
-
-
-def findings(record: ComparisonRecord) -> list[str]:
-    """Say of each method what the search gained, and where the method stands."""
-    found, by_method = entries(record), defaultdict[str, list[Entry]](list)
-    for entry in found:
-        by_method[entry.cell.method].append(entry)
-    return [
-        f"{_method_name(own[0])}: {'; '.join(_finding(entry, found) for entry in own)}."
-        for own in by_method.values()
-    ]
-
-
-def _finding(entry: Entry, everyone: list[Entry]) -> str:
-    tuned, untuned, choice = entry.tuned.mean, entry.untuned.mean, entry.cell.choice
-    if tuned is None or choice is None:
-        return f"on {entry.column}, it has no score"
-    if untuned is None:
-        search = "its defaults failed"
-    elif choice.tuned == choice.untuned:
-        search = "the search did not beat its defaults"
-    else:
-        change = "gained" if tuned >= untuned else "lost"
-        search = f"tuning {change} {abs(tuned - untuned) * 100:.1f} points against its defaults"
-    gap = max(each.tuned.mean or 0 for each in everyone if each.column == entry.column) - tuned
-    standing = f"{gap * 100:.1f} behind the best"
-    if entry.among_best:
-        standing += " (within noise)"
-    return f"on {entry.column}, {search}, and it is {standing if gap else 'the best'}"
 
 
 def cell_name(cell: CellProgress) -> str:
@@ -163,7 +149,9 @@ def describe_comparison(workspace: Workspace, state: ComparisonState) -> list[Re
     size = f"{counted(len(record.cells), 'cell')} of {counted(record.trials, 'trial')}"
     head = f"Comparison {state.name}: {size} and {counted(record.seeds, 'seed')}."
     if not state.remaining:
-        key = "Test accuracy (%): mean ± SD over seeds, * among the best, (untuned)."
+        key = (
+            "Test accuracy (%): mean ± SD over seeds, * the best, ‡ within noise of it, (untuned)."
+        )
         scores = (each.score for entry in entries(record) for each in entry.tuned.readings)
         notes = [*_across_groups(record), *like_these(scores), *failures(record)]
         return [head, _starred(main_table(record)), key, *notes]

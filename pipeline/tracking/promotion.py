@@ -315,6 +315,7 @@ class _Promoter:
             cache=self._workspace.cache,
             progress=self._progress,
         )
+        self._workspace.note_test_score(manifest.digest, "promote")
         by_task = by_way_and_shot(winner.model, self._pack, self._workspace.cache)
         record = PromotionRecord(
             written_by=VERSION,

@@ -98,7 +98,7 @@ def test_a_table_is_of_equal_searches_and_new_seeds_and_can_be_repeated(compare,
     assert rows[-1]["pack"] == "'=cars"
     assert r"R\&D\_1" in Path("out/tables/comparison.tex").read_text()
     assert Path("out/tables/comparison.md").read_text().count("**") == 2 * sum(
-        cell["among_best"] for cell in cells
+        cell["is_best"] for cell in cells
     )
     protocol = Path("out/protocol.md").read_text().replace("\\", "")
     assert "every method had 3 trials" in protocol and "val_episodes at 10" in protocol

@@ -13,7 +13,7 @@ from ..tables import csv_text, printable
 if TYPE_CHECKING:
     import matplotlib.figure
 
-_NUMBER = re.compile(r"[-+−]?\d[\d,.]*%?( |$)|–( |$)|$")
+_NUMBER = re.compile(r"[-+−]?\d[\d,.]*[%‡]?( |$)|–( |$)|$")
 
 _LONGEST_CELL, _NARROWEST_WRAP = 24, 14  # characters
 _EM, _EM_BETWEEN = 0.52, 0.75  # of a character, and between two columns
@@ -141,6 +141,7 @@ _LATEX = str.maketrans(
         "−": "$-$",
         "→": r"$\rightarrow$",
         "†": r"\dag{}",
+        "‡": r"\ddag{}",
     }
 )
 

@@ -163,6 +163,7 @@ def comparison_chapter(
                 raise InputError(pack)
             model = trial_model(workspace, sweep, trial, device)
             results.append(score_on_test(sweep, pack, trial, model, workspace.cache))
+            workspace.note_test_score(pack.manifest.digest, "report")
         except InputError as error:
             missing.append(f"The best {method_of(trial)} of {sweep.name} is not tested. {error}")
     parts: list[Part] = [paper_table(results)] if results else []
