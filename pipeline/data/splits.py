@@ -24,6 +24,9 @@ _PUBLISHED = Path(__file__).parent / "named_splits"
 _DESCRIPTIONS = {
     "cub-dn4": "cub-dn4, which DN4's authors added in 2023 for CUB-200-2011, and not their paper's",
     "cub-dn4-2019": "cub-dn4-2019, as published with DN4 in 2019, for CUB's 2010 edition",
+    "cub-chen": "cub-chen, as published by Chen et al. (2019)",
+    "cub-frn": "cub-frn, as published with FRN (Wertheimer et al., 2021)",
+    "cub-bifrn": "cub-bifrn, as published with BiFRN (Wu et al., 2023)",
 }
 _SHARES = re.compile(r"[\d.%\s]+(/[\d.%\s]+)+")
 # The default keeps enough classes in val and test for 5-way episodes, when it can.

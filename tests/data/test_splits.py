@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from fewsweep.models.errors import InputError
+from fewsweep.pipeline.data import splits
 from fewsweep.pipeline.data.sources.base import Dataset, LabelledImage
 from fewsweep.pipeline.data.splits import split_classes
 
@@ -139,3 +140,16 @@ def test_bad_files(tmp_path, text, message):
     (tmp_path / "s.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         divide(CLASSES, "s.csv", 0)
+
+
+def test_the_fields_splits_of_cub_follow_their_rules():
+    listed = Path(splits.__file__).with_name("named_splits") / "cub-dn4.csv"
+    birds = sorted(line.split(",")[0] for line in listed.read_text().splitlines()[1:])
+    chen, frn, bifrn = (
+        {split: {int(name[:3]) for name in own} for split, own in divide(birds, spec, 0).items()}
+        for spec in ("cub-chen", "cub-frn", "cub-bifrn")
+    )
+    assert (chen["val"], chen["test"]) == ({*range(2, 201, 4)}, {*range(4, 201, 4)})
+    assert (frn["val"], frn["test"]) == ({*range(1, 201, 4)}, {*range(3, 201, 4)})
+    assert [len(each["train"]) for each in (chen, frn, bifrn)] == [100, 100, 130]
+    assert bifrn["test"] == frn["test"] and len(bifrn["val"]) == 20

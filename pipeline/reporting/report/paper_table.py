@@ -70,8 +70,8 @@ SOURCES = {
         "derived from the margins in NDPNet's text", "ndpnet", _DN4, cub_edition=2010
     ),
     # Our protocols of these names have lengths and schedules of our own.
-    "frn": Citation("FRN's repository", None, {"cub": "100/50/50"}, crop=True),
-    "bifrn": Citation("BiFRN's repository", None, {"cub": "130/20/50"}, crop=True),
+    "frn": Citation("FRN's repository", None, {"cub": "cub-frn"}, crop=True),
+    "bifrn": Citation("BiFRN's repository", None, {"cub": "cub-bifrn"}, crop=True),
 }
 
 
