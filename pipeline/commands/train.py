@@ -69,7 +69,7 @@ class TrainResult(Result):
             f"Validation accuracy {marked(str(best.score), pretrained)}, "
             f"on pack {record.pack_digest[:12]}",
         ]
-        if encoder := trainer.network.pretrained:
+        if trainer.network.pretrained:
             recipe = record.recipe
             state = recipe.describe_fine_tuning() if recipe.fine_tunes else "frozen"
             text.append(f"The encoder is {state}.")
