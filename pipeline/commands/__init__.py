@@ -4,7 +4,7 @@
 COMMANDS = {
     **dict.fromkeys(("demo", "run"), "run"),
     **{name: name for name in ("inspect", "pack", "methods", "train", "sweep", "compare")},
-    **{name: name for name in ("status", "ui", "report")},
+    **{name: name for name in ("status", "ui", "report", "ablate")},
     **dict.fromkeys(("promote", "rollback"), "promote"),
     **{name: name for name in ("evaluate", "refit", "predict", "export")},
     **{f"gallery_{name}": "gallery" for name in ("build", "add", "sync", "remove", "calibrate")},

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 _MODULES = {
     ".models.errors": ["FewsweepError", "InputError"],
     ".pipeline.api": ["Classifier", "FewShotModel", "Gallery", "Prediction", "load_model"],
+    ".pipeline.commands.ablate": ["ablate"],
     ".pipeline.commands.compare": ["compare"],
     ".pipeline.commands.evaluate": ["evaluate"],
     ".pipeline.commands.export": ["export"],
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from .models import VERSION as __version__
     from .models.errors import FewsweepError, InputError
     from .pipeline.api import Classifier, FewShotModel, Gallery, Prediction, load_model
+    from .pipeline.commands.ablate import ablate
     from .pipeline.commands.compare import compare
     from .pipeline.commands.evaluate import evaluate
     from .pipeline.commands.export import export

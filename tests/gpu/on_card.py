@@ -39,6 +39,8 @@ ON_THE_CARD = [
     "promote s --model photos --force",
     "compare paper.yaml --name paper --out paper",
     "report s --out report",
+    f"sweep rates.yaml --pack p --name rates --trials 1 {SET}",
+    "ablate rates --out ablation --seeds 1",
     "evaluate trained --pack p --episodes 2 --unknown",
     "evaluate trained --pack p --episodes 2 --transductive",
     "refit trained --pack p --out refitted",
@@ -151,6 +153,7 @@ def test_every_command(run, in_process, p, images, encoders, monkeypatch):
             shutil.copytree(folder, Path(name, folder.name), ignore=shutil.ignore_patterns(ignored))
     for name, folder in {"more/extra": other, "queries": other, "dino": encoders / "dino"}.items():
         shutil.copytree(folder, name)
+    Path("rates.yaml").write_text("settings: {method: protonet, lr: [0.01, 0.02]}")
     Path("paper.yaml").write_text(json.dumps(COMPARISON | {"settings": BRIEF}))
     for line in ON_THE_CARD:
         assert run(line), f"{line} did not use the card"
