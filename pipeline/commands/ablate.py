@@ -80,7 +80,9 @@ def ablate(
     shown = _table(ablation, test)
     files = report_files(name, [Chapter("", name, [Section("Ablation", [shown])])])
     destination.replace(files)
-    printed = table({"setting": "left"} | dict.fromkeys(shown.headings[1:], "right"))
+    printed = table(
+        {heading: "left" if heading == "Setting" else "right" for heading in shown.headings}
+    )
     for row in shown.cells:
         printed.add_row(*(Text(printable(cell)) for cell in row))
     return AblateResult(
