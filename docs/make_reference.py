@@ -61,7 +61,7 @@ COMMON_FIELDS = {
     "shot": "Examples of each class.",
     "queries": "Queries of each class.",
     "episodes": "How many episodes were scored.",
-    "transductive": "Whether it was scored with each episode's batch statistics.",
+    "transductive": "Whether a query's score depended on the other queries.",
     "val_accuracy": "Accuracy on the validation classes.",
     "digest": "The pack's digest.",
     "known": "Whether `familiarity` is at least 1 − `keep_known`.",

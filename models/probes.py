@@ -1,7 +1,9 @@
 """Finding out, by running it, what a user's own `build_encoder` does."""
 
+from unittest.mock import patch
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from .methods.base import Method
 
@@ -24,15 +26,22 @@ def ignores_encoder_setting(method: Method) -> bool:
 
 
 def loads_weights(method: Method) -> bool:
-    """Say whether the method's own encoder starts from stored weights, which no seed changes."""
+    """Say whether the method's own encoder starts from stored weights, which no seed changes.
+
+    If the method has a setting `pretrained`, that answers instead.
+    """
     if not builds_own_encoder(method):
         return False
-    (one, drawn), (other, drawn_too) = (_built(method, seed) for seed in (0, 1))
-    if drawn == drawn_too:  # it sets a seed of its own, so its weights may well be random
-        return False
+    if isinstance(declared := getattr(method, "pretrained", None), bool):
+        return declared
+    load = nn.Module.load_state_dict
+    with patch.object(nn.Module, "load_state_dict", autospec=True, side_effect=load) as loading:
+        (one, drawn), (other, drawn_too) = (_built(method, seed) for seed in (0, 1))
+    if drawn == drawn_too:  # it sets a seed of its own, so equal weights show nothing
+        return bool(loading.called)
     pairs = zip(one, other, strict=True)
     stored = sum(a.numel() for a, b in pairs if a.equal(b) and a.unique().numel() > 2)
-    # A tenth is more than any fixed filters have, and less than a new head would outweigh.
+    # A few fixed filters are no pretraining.
     return stored > sum(weights.numel() for weights in one) / 10
 
 

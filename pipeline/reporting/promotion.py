@@ -48,7 +48,7 @@ def _finalists(decision: Decision) -> list[RenderableType]:
     for each in sorted(decision.standings, key=lambda each: -each.fresh.accuracy):
         made.add_row(
             str(each.trial),
-            Text(marked(each.method, each.pretrained)),
+            Text(marked(each.method, each.pretrained, each.fresh.transductive)),
             f"{each.in_sweep.accuracy:.1%}",
             *(score.brief for score in (each.fresh, each.more_examples) if score),
             style="bold" if each.trial == decision.winner.trial.number else None,

@@ -23,6 +23,7 @@ from ..data.pack import Pack, SplitRows
 from ..data.progress import ENCODING, SCORING, ProgressCallback, no_progress
 from ..data.sampling import EpisodeShape, Indices
 from .batches import fits_on
+from .process import random_generator
 from .scores import Score, class_interval, half_interval
 
 # Kept back from the true class, so that faultless episodes do not give certainty.
@@ -218,17 +219,30 @@ def score_episodes(
     asked = first[shape.way * shape.shot :]
     is_transductive = network.transductive or (
         network.is_users
-        and (_mixes_rows(alone, asked) or _mixes_rows(encoded, asked[:: shape.queries][:4]))
+        and (
+            _mixes_rows(alone, asked, network.device)
+            or _mixes_rows(encoded, asked[:: shape.queries][:4], network.device)
+        )
     )
     return results._replace(transductive=is_transductive)
 
 
-def _mixes_rows(compute: Callable[[Tensor], Tensor], rows: Tensor) -> bool:
+def _mixes_rows(compute: Callable[[Tensor], Tensor], rows: Tensor, device: torch.device) -> bool:
     """Say whether the result for the first half of the rows changes with the other half."""
     half = len(rows) // 2
     copies = rows[torch.arange(len(rows)) % half]
-    usual, again, changed = (compute(each)[:half].float() for each in (rows, rows, copies))
-    # Rounding, and a head that draws random numbers, are allowed for.
+    states = {
+        each: each.get_state() for each in (torch.default_generator, random_generator(device))
+    }
+
+    def with_same_draws(given: Tensor) -> Tensor:
+        result = compute(given)[:half].float()
+        for generator, state in states.items():
+            generator.set_state(state)
+        return result
+
+    usual, again, changed = map(with_same_draws, (rows, rows, copies))
+    # Rounding is allowed for, and so are random numbers that are not PyTorch's.
     return bool((changed - usual).norm() > 1e-4 * usual.norm() + 3 * (again - usual).norm())
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ....models.checkpoint import Model
+from ....models.pretrained.names import is_pretrained
 from ....models.settings import Value
 from ...data.manifest import Manifest
 from ...data.pack import Pack
@@ -242,7 +243,7 @@ def _changed(result: ScoredTrial) -> str:
 
 def _method(result: ScoredTrial) -> str:
     trial = result.trial
-    encoder = f" on {trial.pretrained}" if trial.pretrained else ""
+    encoder = f" on {trial.pretrained}" if is_pretrained(trial.pretrained) else ""
     return marked(
         trial.method + encoder, trial.pretrained, bool(trial.score and trial.score.transductive)
     )
@@ -266,7 +267,7 @@ def _ours(columns: dict[str, list[ScoredTrial]]) -> tuple[Rows, Records]:
                 "method": trial.method,
                 "pretrained": trial.pretrained,
                 "data": _data_name(result),
-                **test.model_dump(exclude={"transductive", "interval", "grouped"}),
+                **test.model_dump(exclude={"interval", "grouped"}),
                 "source": "fewsweep",
                 "digest": result.pack.manifest.digest,
                 "sweep": sweep.name,
