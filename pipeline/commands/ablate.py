@@ -158,6 +158,8 @@ def _table(ablation: Ablation, test: bool) -> Table:
         *(f"{row.key} has no score. {row.failure}" for row in ablation.rows if row.failure),
         *pretrained_note([winner.pretrained]),
     ]
+    if not test:
+        notes[0] += " These classes also chose the winner, so the losses run a little high."
     if ablation.unchanged:
         notes.insert(1, f"At their defaults already: {', '.join(ablation.unchanged)}.")
     records: list[dict[str, Value | None]] = list(map(asdict, ablation.rows))

@@ -27,7 +27,7 @@ from ..search.study import quiet_optuna
 from ..search.upgrade import completed_record
 from ..search.worker import local_device
 from ..training.scores import TestScore
-from ..workspace import MAX_SEEDS, Workspace
+from ..workspace import MAX_SEEDS, SWEEPS, Workspace
 from .ranking import gap
 
 Scorer = Callable[[Sweep, TrialRecord], TestScore]
@@ -68,6 +68,9 @@ def run_ablation(
         raise InputError(f"The sweep {sweep.name!r} has no complete trial, and so no winner.")
     record = completed_record(workspace, sweep)
     space, point = with_defaults(record.space, record.defaults), sweep.searched(winner)
+    # A budget is no part of a method, and a list of pretrained encoders has no default.
+    kept = ["images", "episodes", *(["encoder"] if space.is_pretrained else [])]
+    point = {key: value for key, value in point.items() if key not in kept}
     drawn = {key: winner.params[key] for key in space.searched(winner.method)}
 
     def spec_of(params: dict[str, Value]) -> SweepSpec:
@@ -132,12 +135,12 @@ def _train(
     cluster: ClusterOptions,
     progress: ProgressCallback,
 ) -> dict[str, Sweep]:
-    shares: dict[str, float] = {}  # of each sweep's runs that are trained
+    ended: dict[str, int] = {}  # by sweep
+    seeds = specs[""].trials
 
     def observe(sweep: Sweep) -> None:
-        running = sum(done / sweep.trials[number].budget for number, done in sweep.running.items())
-        shares[sweep.name] = 1 - (sweep.remaining - running) / sweep.record.target
-        progress("Training, in percent", int(100 * sum(shares.values()) / len(specs)), 100)
+        ended[sweep.name] = max(0, seeds - sweep.remaining)
+        progress("Training the runs", sum(ended.values()), seeds * len(specs))
 
     with quiet_optuna(), ExitStack() as stack:
         opened = {
@@ -155,16 +158,19 @@ def _train(
 def _failure(runs: Sweep, seeds: int) -> str | None:
     """Say why a seed has no score. Leaving it out would flatter its settings."""
     if failed := [trial for trial in runs.trials[:seeds] if trial.state == "failed"]:
-        return failed[0].reason
+        reason = str(failed[0].reason).rstrip(".")
+        return (
+            f"{reason}. To try again, delete {SWEEPS}/{runs.name} in the workspace and any storage."
+        )
     is_whole = [trial.state for trial in runs.trials[:seeds]] == ["complete"] * seeds
     return None if is_whole else "Its runs have not ended. Run the same command again."
 
 
 def _compared(row: AblationRow, scores: dict[str, list[TestScore]]) -> AblationRow:
-    by_class = {key: np.array([each.by_class for each in own]) for key, own in scores.items()}
+    by_class = {key: np.array([each.by_class for each in scores[key]]) for key in ("", row.key)}
     winner, accuracy = (mean_accuracy(scores[key]) for key in ("", row.key))
     row = replace(row, accuracy=accuracy, loss=winner - accuracy)
-    margin = gap(by_class[""], by_class[row.key], list(by_class.values())).margin
+    margin = gap(by_class[""], by_class[row.key]).margin
     if np.isinf(margin):
         return row
     return replace(
