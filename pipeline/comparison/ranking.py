@@ -10,9 +10,6 @@ from scipy.special import stdtr, stdtrit
 from scipy.stats import hypergeom
 
 PROMISED_RISK = 0.05  # that a table of equal methods tells any two apart
-# What the tests are held to. With three seeds, and one method far noisier than the others, the
-# pooled degrees of freedom let about twice as much through.
-TESTED_RISK = 0.02
 _RESAMPLES = 400
 Accuracies = NDArray[np.float64]  # of one method: [seeds, classes]
 
@@ -54,13 +51,22 @@ def gap(ahead: Accuracies, behind: Accuracies, pool: Sequence[Accuracies] = ()) 
     return Gap(gaps.mean(), math.sqrt(variance), freedom)
 
 
+def tested_risk(columns: int) -> float:
+    """Return the level that a table's tests share.
+
+    It is below the promise, because a few seeds may hide that one method is far noisier than the
+    others. That matters more as the level of each test falls.
+    """
+    return 0.02 if columns == 1 else 0.01
+
+
 def among_best(methods: Sequence[Accuracies], best: int, columns: int = 1) -> list[bool]:
     """Say of each method in a column whether it cannot be told from the one at the place `best`.
 
     Any method may have come first, so the risk is divided among all ordered pairs of them, in all
     of the table's columns (Bonferroni).
     """
-    level = TESTED_RISK / max(1, len(methods) * (len(methods) - 1) * columns)
+    level = tested_risk(columns) / max(1, len(methods) * (len(methods) - 1) * columns)
     return [gap(methods[best], each, methods).p_value >= level for each in methods]
 
 

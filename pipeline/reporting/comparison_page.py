@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections.abc import Sequence
 from pathlib import Path
 
 from matplotlib.lines import Line2D
@@ -174,16 +173,16 @@ def _finding(entry: Entry, everyone: list[Entry]) -> str:
     best = max(column, key=lambda seeds: seeds.mean or 0)
     standing = "the best"
     if best.mean != tuned.mean:
-        standing = f"{_points(best, tuned, column)} behind the best"
+        standing = f"{_points(best, tuned)} behind the best"
         if entry.among_best:
             standing += ", which the table's test cannot tell from noise"
     return f"on {entry.column}, {search}, and it is {standing}"
 
 
-def _points(ahead: Seeds, behind: Seeds, pool: Sequence[Seeds] = ()) -> str:
+def _points(ahead: Seeds, behind: Seeds) -> str:
     """Give a gap between two means, with its 95% interval over seeds and test classes."""
     points = 100 * ((ahead.mean or 0) - (behind.mean or 0))
-    margin = 100 * gap(ahead.by_class(), behind.by_class(), [s.by_class() for s in pool]).margin
+    margin = 100 * gap(ahead.by_class(), behind.by_class()).margin
     if math.isinf(margin):
         return f"{points:.1f} points (one seed gives no interval)"
     return f"{points:.1f} points (95% interval {points - margin:.1f} to {points + margin:.1f})"

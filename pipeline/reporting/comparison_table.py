@@ -48,7 +48,7 @@ def main_table(record: ComparisonRecord) -> Table:
         "mean, and ‡ a method that cannot be told from it."
     )
     if record.seeds == 1:
-        note += " With one seed, none can."
+        note += " One seed cannot tell methods apart."
     if record.transfer:
         note += " A → B is trained on A and tested on B."
     notes = [

@@ -6,9 +6,9 @@ from contextlib import suppress
 
 from ...models.probes import ignores_encoder_setting
 from ...search_spaces.space import Domain, Range, extremes
-from ..comparison.ranking import PROMISED_RISK, TESTED_RISK
+from ..comparison.ranking import PROMISED_RISK, tested_risk
 from ..comparison.records import Cell, Choice, ComparisonRecord, ComparisonState
-from ..comparison.results import entries, other_readings
+from ..comparison.results import columns, entries, other_readings
 from ..training.config import TrialConfig
 from ..workspace import Workspace
 from .report.leaderboards import duration
@@ -148,6 +148,8 @@ def _testing(record: ComparisonRecord, elsewhere: Mapping[str, int]) -> Iterable
         f"{counted(record.seeds, 'new seed')}, each run keeping its best checkpoint on validation."
     )
     found, earlier = entries(record), other_readings(record)
+    # 0.1.0 neither tested a user's method nor noted other commands' test scores.
+    unchecked = [cell.method for cell in record.cells if cell.choice and cell.choice.varied is None]
     scores = [each.score for entry in found for each in entry.tuned.readings]
     if scores:
         tasks = (
@@ -155,16 +157,13 @@ def _testing(record: ComparisonRecord, elsewhere: Mapping[str, int]) -> Iterable
         )
         start = (
             "These runs were scored on the test classes"
-            if earlier or elsewhere
+            if earlier or elsewhere or unchecked
             else "Only then were the test classes read"
         )
         yield f"{start}, on {_joined(tasks, 'or')}, which were the same for all methods and seeds."
         if transductive := [entry.cell.method for entry in found if entry.is_transductive]:
-            yield (
-                f"A query's label depended on the other queries for {_joined(transductive)}, and "
-                "for no other method."
-            )
-        else:
+            yield f"A query's label depended on the other queries for {_joined(transductive)}."
+        elif not record.code.keys() & unchecked:
             yield "No query's label depended on the other queries."
     if scores and all(score.grouped for score in scores):
         yield "A class's examples and queries came from different groups of photographs."
@@ -179,11 +178,12 @@ def _testing(record: ComparisonRecord, elsewhere: Mapping[str, int]) -> Iterable
         counts = (f"{counted(n, 'time')} by fewsweep {command}" for command, n in elsewhere.items())
         yield f"Outside this comparison, the test classes were read {_joined(counts)}."
     yield (
-        "A column's highest mean is bold. Another method is marked ‡ unless that one is ahead of "
-        "it by a one-sided t-test, whose variance is the sum of each method's over seeds (but at "
-        "least the column's mean) and the gap's over test classes. A level of "
-        f"{TESTED_RISK} is divided among all ordered pairs of methods in all columns, so that "
-        f"equal methods are told apart in at most {PROMISED_RISK:.0%} of tables."
+        "A column's highest mean is bold, and ‡ marks the methods that are not significantly "
+        "worse. The test is a one-sided t-test over seeds and test classes, with the seeds' "
+        f"variance pooled over the column. Its level of {tested_risk(len(columns(record)))} is "
+        "divided among all ordered pairs of methods in all columns. So equal methods are told "
+        f"apart in at most {PROMISED_RISK:.0%} of tables, unless one's seeds differ far more than "
+        "the others'."
     )
 
 

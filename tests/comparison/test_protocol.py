@@ -59,6 +59,7 @@ def own_method(file="mine.py", queries="queries", declared="", norm="", more="")
         ({"declared": "transductive: bool = False"}, False),
         ({"declared": "transductive: bool = True"}, True),
         ({"queries": CENTRED}, True),
+        ({"queries": "queries + queries[torch.randperm(len(queries))]"}, True),
         ({"norm": "torch.nn.BatchNorm2d(8, track_running_stats=False)"}, True),
     ],
 )
@@ -74,6 +75,7 @@ def test_a_score_says_whether_its_queries_were_mixed(pack, tmp_path, parts, is_t
         ("", False, True),
         (LOADS, True, True),
         ("torch.manual_seed(1); layers[0].reset_parameters()", False, True),
+        (f"torch.manual_seed(1); {LOADS}", True, True),
         ("torch.nn.init.dirac_(layers[0].weight)", False, True),
         ("layers = super().build_encoder()", False, False),
     ],
@@ -109,7 +111,7 @@ def test_a_real_comparison_owns_up(compare, cli):
     assert "mine (transductive) †" in Path("out/tables/comparison.md").read_text()
     assert "mine (transductive) †" in cli("status", "paper-birds-1shot-mine").out
     said = Path("out/protocol.md").read_text().replace("\\", "")
-    assert "depended on the other queries for mine, and for no other" in said
+    assert "depended on the other queries for mine." in said
     assert "mine started from the pretrained encoder of mine" in said
     assert "For protonet we fixed encoder at conv4" in said and said.count("encoder at") == 1
     assert "eval_view at crop" in said and "eval_view in" not in said and "optimiser in" in said
@@ -175,12 +177,13 @@ def made_up(top=None, choice=None, score=None, means=(0.6, 0.4, 0.598)):
         ("drawn at random", {"choice": {"fixed": {"tune_blocks": 2}}}, "by fewsweep's sampler"),
         ("k in {1, 3}", {"choice": {"varied": ["lr"]}}, "fixed k at 1"),
         ("k in {1, 3}", {"choice": {"varied": None}}, "searched lr in {0.001, 0.01}."),
+        ("Only then", {"choice": {"varied": None}}, "These runs were scored"),
         ("best quarter", {"top": {"pruning": "asha"}}, "best half"),
         ("3 were stopped", {"top": {"pruning": "none"}}, "The searches took"),
         ("were stopped. The searches", {"choice": {"failed": 2}}, "6 trials failed"),
         ("under 3 new seeds", {"top": {"seeds": 2}}, "under 2 new seeds"),
         ("10 5-way episodes", {"score": {"way": 7}}, "10 7-way episodes"),
-        ("No query's label depended", {"score": {"transductive": True}}, "for a, b and c,"),
+        ("No query's label depended", {"score": {"transductive": True}}, "for a, b and c."),
         ("queries. A column's", {"score": {"grouped": True}}, "came from different groups"),
         ("(birds). For each", {"choice": {"pretrained": "x"}}, "a started from the pretrained x"),
     ],
@@ -205,5 +208,5 @@ def test_only_the_highest_mean_is_bold_and_each_gap_has_its_interval():
     assert (
         "gained 10.0 points (95% interval 7.7 to 12.3) on its defaults, and it is the best" in best
     )
-    assert behind.endswith("20.0 points (95% interval 18.0 to 22.0) behind the best.")
+    assert behind.endswith("20.0 points (95% interval 17.7 to 22.3) behind the best.")
     assert tied.endswith("behind the best, which the table's test cannot tell from noise.")
