@@ -101,7 +101,7 @@ def describe(result: dict[str, Any]) -> str:
     lines = [
         f"Workers: {result['workers']}. Searches: {result['searches']}. The listed point alone has "
         f"a regret of {result['listed_regret']:.2f}. Mean regret, with 95% intervals:",
-        f"{'Full trainings':24}" + "".join(f"{budget:<22}" for budget in result["budgets"]),
+        f"{'Full trainings':24}" + "".join(f"{budget:<25}" for budget in result["budgets"]),
     ]
     rows = {
         _NAMES[name]: zip(r, result["interval"][name], strict=True)
@@ -111,7 +111,7 @@ def describe(result: dict[str, Any]) -> str:
     rows["fewsweep's lead"] = zip(leads, result["lead_interval"], strict=True)
     for name, cells in rows.items():
         texts = (f"{mean:.2f} ({low:.2f} to {high:.2f})" for mean, (low, high) in cells)
-        lines.append(f"{name:24}" + "".join(f"{text:<22}" for text in texts))
+        lines.append(f"{name:24}" + "".join(f"{text:<25}" for text in texts))
 
     def worded(compute: float) -> str:
         first, *_, last = result["budgets"]

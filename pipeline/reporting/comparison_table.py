@@ -95,13 +95,13 @@ def _record(record: ComparisonRecord, entry: Entry) -> dict[str, Value | None]:
         "sd": tuned.sd,
         "untuned": entry.untuned.mean,
         "untuned_sd": entry.untuned.sd,
-        "is_best": entry.is_best,
         "among_best": entry.among_best,
         **{f"seed_{n}": value for n, value in enumerate(tuned.accuracies, 1) if tuned.is_whole},
         **{key: getattr(task, key, None) for key in ("way", "queries", "episodes")},
         "pretrained": cell.pretrained,
-        "transductive": entry.is_transductive,
         "digest": record.packs[column.pack].digest,
+        "is_best": entry.is_best,
+        "transductive": entry.is_transductive,
     }
 
 

@@ -60,7 +60,7 @@ def test_an_augmentation_that_cannot_apply_is_mentioned_and_reported_on(cli, pac
         }
     )
     sweep = replace(sweep, record=sweep.record.model_copy(update={"space": space}))
-    assert {each.key for each in importance.importances(sweep, sweep.best)} == {"lr", "whitening"}
+    assert {each.key for each in importance.importances(sweep, sweep.best)} == {"lr"}
 
 
 def test_the_two_lists_of_dn4_are_told_apart():

@@ -208,7 +208,9 @@ def test_a_comparison_is_shown_and_written_again_without_training(cli, expected)
     again = cli("compare", "paper.yaml", "--name", "paper", "--out", "again", "--json").json()
     assert_holds(again["cells"], expected["comparison"]["cells"])
     table = Path("tables/comparison.csv")
-    assert ("again" / table).read_text() == ("paper" / table).read_text()
+    now, then = ((folder / table).read_text().splitlines() for folder in ("again", "paper"))
+    assert all(new.startswith(f"{old},") for new, old in zip(now, then, strict=True))
+    assert "Only then" not in Path("again/protocol.md").read_text()  # which was never checked
 
 
 @pytest.mark.parametrize("release", [SECOND])

@@ -15,6 +15,8 @@ from PIL import Image
 from browser import chromium
 from fewsweep.pipeline.data.demo_images import draw_species
 from fewsweep.pipeline.data.splits import _PUBLISHED
+from fewsweep.pipeline.reporting.report.drawing import PAGE, report_files, without_links
+from fewsweep.pipeline.reporting.report.parts import Chapter, Section, Table
 from fewsweep.pipeline.search.driver import Driver
 from fewsweep.pipeline.search.jobs import TrialReport
 from fewsweep.pipeline.search.launch import lock_study
@@ -61,7 +63,7 @@ def test_a_report_is_whole_needs_no_network_and_keeps_names_as_text(odd, pack, c
     assert printed["test"] == [] and set(NAMES) <= drawn
 
     best = {trial.method: f"trial{trial.number}" for trial in odd.sweep.best_by_method}
-    figures = {"progress", "settings", "alpha-beta", "costs"}
+    figures = {"progress", "importance", "settings", "alpha-beta", "costs"}
     figures |= {f"{t}-{kind}" for t in best.values() for kind in ("episode", "tsne", "confusion")}
     figures |= {f"{best['ndpnet']}-patches"}
     tables = {"leaderboard", "pruned", "costs", *(f"{t}-confusion" for t in best.values())}
@@ -116,6 +118,24 @@ def test_a_report_is_whole_needs_no_network_and_keeps_names_as_text(odd, pack, c
     asked = [e["params"] for e in events if e["method"] == "Network.requestWillBeSent"]
     schemes = {a["request"]["url"].split(":")[0] for a in asked if a["documentURL"][:4] == "file"}
     assert schemes == {"file", "data"}
+
+
+def test_a_long_table_says_that_it_has_more_rows():
+    tables = [Table(f"t{n}", "Rows", [{"Row": str(r)} for r in range(n)], []) for n in (16, 40)]
+    page = report_files("rows", [Chapter("", "rows", [Section("All", tables)])])[PAGE]
+    assert 'href="#' in page.decode() and "<a " not in without_links(page)
+    Path("page.html").write_bytes(page)
+    shown = "return [...document.querySelectorAll('td')].filter(e => e.offsetHeight).length"
+    scrolled = (
+        "return [...document.querySelectorAll('div')].some(e => e.scrollHeight > e.clientHeight)"
+    )
+    with chromium() as browser:
+        phone = {"width": 390, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+        browser.get(Path("page.html").resolve().as_uri())
+        assert browser.execute_script(shown) == 16 + 10 and not browser.execute_script(scrolled)
+        browser.press("label", "Show all 40 rows")
+        assert browser.execute_script(shown) == 16 + 40
 
 
 def test_scores_by_class_are_those_of_the_scored_episodes(odd):

@@ -267,7 +267,7 @@ def _ours(columns: dict[str, list[ScoredTrial]]) -> tuple[Rows, Records]:
                 "method": trial.method,
                 "pretrained": trial.pretrained,
                 "data": _data_name(result),
-                **test.model_dump(exclude={"interval", "grouped"}),
+                **test.model_dump(exclude={"transductive", "interval", "grouped"}),
                 "source": "fewsweep",
                 "digest": result.pack.manifest.digest,
                 "sweep": sweep.name,
@@ -277,6 +277,7 @@ def _ours(columns: dict[str, list[ScoredTrial]]) -> tuple[Rows, Records]:
                 "episodes_trained": sum(rival.episodes for rival in result.competing_trials),
                 "seconds": round(spent, 1),
                 "running": sweep.driver is not None,
+                "transductive": test.transductive,
             }
         )
     return rows, records
