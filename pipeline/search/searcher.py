@@ -30,6 +30,7 @@ _CHANGED = (0.1, 0.8)  # the least and the most share of a parent's keys
 _MOVES = (0.12, 0.48)  # the least and the most spread of a number's move, as a share of its range
 _PULL = 12.0  # towards those best few, which weakens with each draw
 _REFIT = 1.25  # the growth in scores after which the hyperparameters are fitted again
+_MANY_TRIALS = 500  # from which they are fitted on half of the scores, to keep a choice quick
 _RIDGE = 0.5  # in the regression of a trial's seconds on its settings
 _MARGIN = 1.2  # on the time that a trial needs before a deadline
 _MOST_AHEAD = 30  # paused trials that are ahead of one that is stopped for good
@@ -123,8 +124,11 @@ class Searcher:
         ranked = np.argsort(-forecast[0], kind="stable")
         # Before the first score, the listed points lead. They come after the defaults.
         is_blind = not any(trial.history for trial in trials)
-        parents = (ranked[: self._known][::-1] if is_blind else ranked)[:_PARENTS]
-        leaders = {trials[number].method: number for number in ranked[::-1]}
+        ready = ranked
+        if self._tuning_keys and not is_blind:  # or a draw would wait for its parent's fine-tuning
+            ready = ranked[[bool(trials[number].history) for number in ranked]]
+        parents = (ready[: self._known][::-1] if is_blind else ready)[:_PARENTS]
+        leaders = {trials[number].method: number for number in ready[::-1]}
         parents = np.union1d(parents, list(leaders.values()))
         candidates = self._candidates(sweep, rows[parents])
         zeros = np.zeros(len(candidates))
@@ -152,7 +156,8 @@ class Searcher:
         scores = ndtri((rankdata(scores) - 0.5) / len(scores))
         made = sum(len(trial.history) for trial in trials)
         if made >= _REFIT * self._fitted[0]:
-            self._fitted = made, ScoreModel.fit(sites, scores, owners).logs
+            some = np.arange(0, len(scores), 1 if len(trials) < _MANY_TRIALS else 2)
+            self._fitted = made, ScoreModel.fit(sites.take(some), scores[some], owners).logs
         model = ScoreModel(sites, scores, owners, self._fitted[1])
         # A running trial is taken to score as forecast, so that workers do not all try one idea.
         return model.supposing(own.take(np.flatnonzero(is_running))) if is_running.any() else model

@@ -37,6 +37,7 @@ def test_cheap_trials_come_first_and_the_last_wait_for_the_best_tuning():
     for new in (9, 13):
         assert tuning(trials[new])[0] and tuning(trials[new]) not in map(tuning, trials[:new])
     assert len({tuning(trial) for trial in trials if trial.params["tune_blocks"]}) == 4
+    assert [tuning(trial) for trial in trials].count(tuning(slow[0])) == 1  # none waits for it
     for trial in slow:
         end(driver, trial)
     last = list(iter(driver.next_trial, None))
