@@ -53,7 +53,8 @@ def time_sweep(
         for number, point in enumerate(points):
             try:
                 config = trial_config(space, *point)
-                costs[number] = time_trial(config, pack, cache, local_device(cluster))
+                tunes = number < timed or not any(cost.tuning for cost in costs.values())
+                costs[number] = time_trial(config, pack, cache, local_device(cluster), tunes)
             except Exception:  # the trial will meet the same fault, and report it
                 log.debug("Trial %d could not be timed.", number, exc_info=True)
             else:

@@ -24,6 +24,7 @@ from .phases.tuning import FineTuningPhase
 from .scoring import query_labels
 
 _ENCODED = 8  # images, to time the encoder by
+_LARGE = 200  # pixels, from which a quarter as many images are enough
 _LEAST_SECONDS = 0.05  # for which a piece of work is repeated
 
 
@@ -46,14 +47,17 @@ def threads(count: float) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def time_trial(config: TrialConfig, pack: Pack, cache: Path, device: torch.device) -> Cost:
+def time_trial(
+    config: TrialConfig, pack: Pack, cache: Path, device: torch.device, tunes: bool = True
+) -> Cost:
+    """Time a trial. Without `tunes`, any fine-tuning is left out, which is quicker."""
     task, recipe, splits = config.task, config.recipe, pack.manifest.splits
     size = pack.manifest.size
     network = Network(config.method, size, config.pinned).to(device)
-    images = torch.rand(_ENCODED, 3, size, size, device=device)
+    images = torch.rand(_ENCODED if size < _LARGE else _ENCODED // 4, 3, size, size, device=device)
     with torch.no_grad():
         features = network.eval().encode(images)
-        encoding = _seconds(lambda: network.encode(images).sum(), is_warm=True) / _ENCODED
+        encoding = _seconds(lambda: network.encode(images).sum(), is_warm=True) / len(images)
 
     def scoring(split: Split, shape: EpisodeShape, episodes: int) -> float:
         support, queries = split_episode(_repeated(features, shape.images), shape.counts)
@@ -79,7 +83,7 @@ def time_trial(config: TrialConfig, pack: Pack, cache: Path, device: torch.devic
         return cost
     store = EncoderStore(encoder, pack_preprocessing(pack, recipe.eval_view), pack, cache, device)
     missing = store.missing_images("train") + store.missing_images("val")
-    if not recipe.fine_tunes:
+    if not recipe.fine_tunes or not tunes:
         return cost._replace(encoding=missing * encoding)
     tuning = FineTuningPhase(TrialParts(config, network, cast(Any, None), store))  # no episodes
     mirrored = tuning.missing_mirror_images()
