@@ -148,8 +148,10 @@ def _testing(record: ComparisonRecord, elsewhere: Mapping[str, int]) -> Iterable
         f"{counted(record.seeds, 'new seed')}, each run keeping its best checkpoint on validation."
     )
     found, earlier = entries(record), other_readings(record)
-    # 0.1.0 neither tested a user's method nor noted other commands' test scores.
-    unchecked = [cell.method for cell in record.cells if cell.choice and cell.choice.varied is None]
+    # 0.1.0, whose scores have no interval, neither tested a user's method nor noted other scores.
+    unchecked = [
+        e.cell.method for e in found if not all(r.score.interval for r in e.tuned.readings)
+    ]
     scores = [each.score for entry in found for each in entry.tuned.readings]
     if scores:
         tasks = (

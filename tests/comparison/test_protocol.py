@@ -156,7 +156,9 @@ def made_up(top=None, choice=None, score=None, means=(0.6, 0.4, 0.598)):
             for seed in range(record.seeds):
                 accuracy = mean - loss + (seed - 1) / 100
                 record.readings[record.reading_key(runs, seed, "p")] = scores.TestScore(
-                    score=evaluation(1, accuracy).score.model_copy(update=score),
+                    score=evaluation(1, accuracy).score.model_copy(
+                        update={"interval": [0, 1]} | (score or {})
+                    ),
                     by_class=(accuracy - 0.1, accuracy, accuracy + 0.1),
                     seconds=1,
                 )
@@ -177,7 +179,7 @@ def made_up(top=None, choice=None, score=None, means=(0.6, 0.4, 0.598)):
         ("drawn at random", {"choice": {"fixed": {"tune_blocks": 2}}}, "by fewsweep's sampler"),
         ("k in {1, 3}", {"choice": {"varied": ["lr"]}}, "fixed k at 1"),
         ("k in {1, 3}", {"choice": {"varied": None}}, "searched lr in {0.001, 0.01}."),
-        ("Only then", {"choice": {"varied": None}}, "These runs were scored"),
+        ("Only then", {"score": {"interval": None}}, "These runs were scored"),
         ("best quarter", {"top": {"pruning": "asha"}}, "best half"),
         ("3 were stopped", {"top": {"pruning": "none"}}, "The searches took"),
         ("were stopped. The searches", {"choice": {"failed": 2}}, "6 trials failed"),

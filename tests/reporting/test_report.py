@@ -126,9 +126,7 @@ def test_a_long_table_says_that_it_has_more_rows():
     assert 'href="#' in page.decode() and "<a " not in without_links(page)
     Path("page.html").write_bytes(page)
     shown = "return [...document.querySelectorAll('td')].filter(e => e.offsetHeight).length"
-    scrolled = (
-        "return [...document.querySelectorAll('div')].some(e => e.scrollHeight > e.clientHeight)"
-    )
+    scrolled = "return [...document.body.children].some(e => e.scrollHeight > e.clientHeight + 9)"
     with chromium() as browser:
         phone = {"width": 390, "height": 800, "deviceScaleFactor": 1, "mobile": False}
         browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
