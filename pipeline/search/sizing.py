@@ -3,6 +3,7 @@
 import logging
 import statistics
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import joblib
@@ -103,12 +104,15 @@ def fitting_size(space: Space, request: SweepRequest) -> int:
     """Choose the largest size of image at which a sweep's trials can train enough in its time."""
     trials, smallest = _trials_for(request), _SIZES[-1]
     known, (workers, cpus) = known_points(space)[:trials], _local_workers(request.cluster, trials)
-    with threads(cpus):
-        each = statistics.fmean(
-            image_seconds(trial_config(space, *p), smallest, CPU) for p in known
-        )
+    timed = []
+    for point in known:
+        # The sweep's own checks fit a point to its pack, or explain its fault.
+        with threads(cpus), suppress(Exception):
+            timed.append(image_seconds(trial_config(space, *point), smallest, CPU))
+    if not any(timed):
+        return _SIZES[0]
     trainings = len(known) + drawn_trainings(trials - len(known), space.pruning)
-    images = _seconds_for(request) * workers / trainings / each
+    images = _seconds_for(request) * workers / trainings / statistics.fmean(timed)
     return next((s for s in _SIZES if images * (smallest / s) ** 2 >= _ENOUGH_IMAGES), smallest)
 
 

@@ -8,7 +8,7 @@ from fewsweep.pipeline.reporting.live import sweep_plan
 from fewsweep.pipeline.search import sizing
 from fewsweep.pipeline.search.estimate import seconds_left
 from fewsweep.pipeline.search.lookup import read_sweep
-from fewsweep.pipeline.search.records import Timings
+from fewsweep.pipeline.search.records import SweepRequest, Timings
 from fewsweep.pipeline.workspace import Workspace
 from fewsweep.search_spaces.reader import read_space
 from helpers import sets
@@ -67,6 +67,19 @@ def test_the_plan_says_how_long_it_takes_and_what_stops_it():
 def test_only_a_presets_search_with_no_budget_is_sized(space, settings, address, is_fitted):
     cluster = replace(ON_CPU, address=address)
     assert sizing.should_fit(read_space(space, settings), cluster) == is_fitted
+
+
+@pytest.mark.parametrize(
+    ("settings", "size"), [({"method": "gnn"}, 40), ({"encoder": "alexnet"}, 84)]
+)
+def test_a_point_that_cannot_be_timed_does_not_stop_the_sizing(settings, size, monkeypatch):
+    """A GNN cannot take the listed point's way, and AlexNet cannot take small images."""
+    monkeypatch.setattr(sizing, "_HOUR", 0)
+    monkeypatch.setattr(sizing, "_SIZES", (84, 40 if size == 40 else 16))
+    request = SweepRequest(
+        name="s", space=None, pack=None, trials=4, storage=None, keep=None, cluster=ON_CPU
+    )
+    assert sizing.fitting_size(read_space("joint", settings), request) == size
 
 
 def test_run_picks_a_size_and_a_budget_and_keeps_them(cli, images, in_process, monkeypatch):
