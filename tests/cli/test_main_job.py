@@ -68,15 +68,18 @@ def test_trials_run_and_some_are_pruned(swept, cli):
     assert swept.command.json()["best"] == max(complete, key=lambda t: t["val_accuracy"])["number"]
     status = cli("status", "birds", "--workspace", swept.workspace, "--json")
     assert status.json() == swept.command.json()
-    assert [line for line in swept.command.err.splitlines() if not line.startswith("trial ")] == []
+    plan, *lines = swept.command.err.splitlines()
+    assert plan.startswith("Plan: 8 trials of up to 8 training episodes at 32 px, on ")
+    assert [line for line in lines if not line.startswith("trial ")] == []
 
 
-def test_only_the_best_few_and_each_methods_best_keep_their_checkpoints(swept):
+def test_only_the_best_and_the_paused_keep_their_checkpoints(swept):
     complete = [trial for trial in swept.trials if trial["state"] == "complete"]
     ranking = sorted(complete, key=lambda trial: -trial["val_accuracy"])
     best = ranking[:2] + list({t["params"]["method"]: t for t in reversed(ranking)}.values())
     kept = (swept.workspace / "sweeps" / "birds" / "trials").iterdir()
-    assert {int(folder.name) for folder in kept} == {trial["number"] for trial in best}
+    paused = [trial for trial in swept.trials if trial["paused"]]
+    assert {int(folder.name) for folder in kept} == {trial["number"] for trial in best + paused}
 
 
 def test_each_trial_is_one_mlflow_run(swept, pack):

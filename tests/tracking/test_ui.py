@@ -40,7 +40,8 @@ def test_a_user_compares_trials_and_finds_the_report_and_the_champion(pack, cli,
         always = {"", "Run Name", "Created", "Duration", "Metrics", "Parameters", "Tags"}
         own = {"encoder", "relation_loss", "alignment_update"}
         recipe = {"train_way", "train_queries", "optimiser", "decoupled_decay", "schedule"}
-        assert columns - always == {*AXES, *shown, *own, *recipe, "class_loss", "lr", "eval_view"}
+        recipe |= {"class_loss", "lr", "augment", "eval_view"}
+        assert columns - always == {*AXES, *shown, *own, *recipe}
 
         browser.press("[role=columnheader] input[type=checkbox]")
         browser.press("button", "Compare")
