@@ -8,13 +8,13 @@ from torch import Tensor, nn
 from .methods.base import Method
 
 
-def builds_own_encoder(method: Method) -> bool:
-    return bool(method.method_code) and type(method).build_encoder is not Method.build_encoder
+def builds_own_encoder(kind: type[Method]) -> bool:
+    return bool(kind.method_code) and kind.build_encoder is not Method.build_encoder
 
 
 def ignores_encoder_setting(method: Method) -> bool:
     """Say whether the method builds its encoder without reading its `encoder` setting."""
-    if not builds_own_encoder(method):
+    if not builds_own_encoder(type(method)):
         return False
     without = method.model_copy()
     del vars(without)["encoder"]
@@ -30,7 +30,7 @@ def loads_weights(method: Method) -> bool:
 
     If the method has a setting `pretrained`, that answers instead.
     """
-    if not builds_own_encoder(method):
+    if not builds_own_encoder(type(method)):
         return False
     if isinstance(declared := getattr(method, "pretrained", None), bool):
         return declared

@@ -17,6 +17,7 @@ from ...models.errors import InputError, listing
 from ...models.methods.base import Method
 from ...models.network import checked_network
 from ...models.pretrained.names import is_pretrained
+from ...models.probes import builds_own_encoder
 from ...models.registry import ROWS, find_method
 from ...search_spaces.reader import ADAPTABLE, method_section, parse_space
 from ...search_spaces.space import Space
@@ -193,11 +194,14 @@ def _cell_space(file: ComparisonFile, reference: str, pack: Pack, shot: int) -> 
 
 def _suits(space: Space, method: type[Method], encoder: str, pack: Pack) -> bool:
     """Say whether the method can also be tried on the encoder that all methods are offered."""
-    builds_its_own = method.method_code and method.build_encoder is not Method.build_encoder
     # NDPNet's rows are ablations of its encoder, and some others name theirs.
     row = None if method.method_code else ROWS.get(method.name)
     is_defined = row and (row.method == "ndpnet" or "encoder" in row.settings)
-    if builds_its_own or is_defined or is_pretrained(method.model_fields["encoder"].default):
+    if (
+        builds_own_encoder(method)
+        or is_defined
+        or is_pretrained(method.model_fields["encoder"].default)
+    ):
         return False
     try:
         config = trial_config(space, method.name, {"encoder": encoder})

@@ -222,7 +222,7 @@ def build_trainer(
         Episodes(pack, "val", shape, task.eval_seed, cache).first(task.val_episodes),
         shape,
         progress,
-        builds_own_encoder(config.method)
+        builds_own_encoder(type(config.method))
         and (bool(network.pretrained) or loads_weights(config.method)),
     )
     encoder = network.pretrained
