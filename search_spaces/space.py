@@ -23,6 +23,10 @@ class Range(BaseModel, frozen=True):
     high: int | float
     log: bool = False
 
+    @property
+    def is_whole(self) -> bool:
+        return isinstance(self.low, int) and isinstance(self.high, int)
+
 
 Domain = Value | list[Value] | Range
 

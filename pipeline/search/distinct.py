@@ -46,7 +46,7 @@ def every_point(space: Space) -> Iterator[tuple[str, Point]]:
     """Yield each combination of the choices, method by method."""
     for method in space.methods:
         searched = space.searched(method)
-        ranges = {k: d for k, d in searched.items() if isinstance(d, Range) and not _is_whole(d)}
+        ranges = {k: d for k, d in searched.items() if isinstance(d, Range) and not d.is_whole}
         for point in _combinations({k: _values(d) for k, d in searched.items() if k not in ranges}):
             idle = idle_keys({"method": method, **space.fixed(method), **point})
             values = {k: [d.low] if k in idle else _values(d) for k, d in ranges.items()}
@@ -57,15 +57,11 @@ def _combinations(values: Mapping[str, Sequence[Value]]) -> Iterator[Point]:
     return (dict(zip(values, each, strict=True)) for each in itertools.product(*values.values()))
 
 
-def _is_whole(domain: Range) -> bool:
-    return isinstance(domain.low, int) and isinstance(domain.high, int)
-
-
 def _values(domain: list[Value] | Range) -> Sequence[Value]:
     if not isinstance(domain, Range):
         return domain
     low, high = domain.low, domain.high
-    if _is_whole(domain):
+    if domain.is_whole:
         return range(int(low), int(min(high, low + _RANGE_STEPS)) + 1)
     return [low + (high - low) * step / _RANGE_STEPS for step in range(_RANGE_STEPS)]
 

@@ -92,7 +92,7 @@ def _value(domain: list[Value] | Range, place: float) -> Value:
         return domain[min(int(place * len(domain)), len(domain) - 1)]
     low, high = domain.low, domain.high
     number = float(low * (high / low) ** place if domain.log else low + (high - low) * place)
-    if isinstance(low, int) and isinstance(high, int):
+    if domain.is_whole:
         return round(number)
     return float(nearest(domain, float(f"{number:.12g}")))
 

@@ -191,8 +191,8 @@ def _name(space: Space, method: str, key: str) -> str:
 def distribution(domain: list[Value] | Range) -> BaseDistribution:
     """Return the distribution in which Optuna holds a domain."""
     if isinstance(domain, Range):
-        if isinstance(domain.low, int) and isinstance(domain.high, int):
-            return IntDistribution(domain.low, domain.high, domain.log)
+        if domain.is_whole:
+            return IntDistribution(int(domain.low), int(domain.high), domain.log)
         return FloatDistribution(domain.low, domain.high, domain.log)
     if is_ordered(domain):
         # By rank, so that the sampler knows 256 lies between 128 and 512.
