@@ -9,6 +9,7 @@ from ...search_spaces.space import Domain, Range, extremes
 from ..comparison.ranking import PROMISED_RISK, tested_risk
 from ..comparison.records import Cell, Choice, ComparisonRecord, ComparisonState
 from ..comparison.results import columns, entries, other_readings
+from ..search.scheduler import RANDOM_STARTUP_TRIALS
 from ..training.config import TrialConfig
 from ..workspace import Workspace
 from .report.leaderboards import duration
@@ -16,7 +17,6 @@ from .tables import counted
 
 _TOLD = ("shot", "images", "episodes")  # the keys that other sentences describe
 _PRUNING = {"asha": "half", "strict": "quarter"}
-_RANDOM_TRIALS = 8
 
 
 def protocol(workspace: Workspace, state: ComparisonState) -> str:
@@ -87,7 +87,7 @@ def _order(choices: list[Choice], trials: int) -> str:
     )
     if any(map(any, tuning)):  # which has a rule of its own, if it is searched
         return f"{order}. The others were drawn by fewsweep's sampler."
-    later = " up to the eighth, and then by TPE" if trials > _RANDOM_TRIALS else ""
+    later = " up to the eighth, and then by TPE" if trials > RANDOM_STARTUP_TRIALS else ""
     return f"{order}. The others were drawn at random{later}."
 
 

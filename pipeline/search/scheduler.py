@@ -26,7 +26,7 @@ from .study import distribution, draw, draw_value, quiet_optuna, stored_value
 from .tuning_policy import searched_tuning_keys
 
 Decision = Literal["continue", "pause", "stop"]
-_RANDOM_STARTUP_TRIALS = 8
+RANDOM_STARTUP_TRIALS = 8
 _FEWEST_MODELLED = 4  # of a method's trials. Until they have ended, it is drawn at random.
 _TPE_TRIES, _TRIES = 3, 30  # for a point that has not run: by TPE, and in all
 _CUTOFFS = {"asha": 50, "strict": 75}  # the percentile of a rung's scores that a trial must reach
@@ -108,7 +108,7 @@ class Scheduler:
         entropy = [int(str(space.settings.get("seed", 0))), number]
         seed = int(np.random.SeedSequence(entropy).generate_state(attempt + 1)[-1])
         with quiet_optuna(), warnings.catch_warnings(action="ignore", category=ExperimentalWarning):
-            if space.sampler != "tpe" or number < _RANDOM_STARTUP_TRIALS or attempt >= _TPE_TRIES:
+            if space.sampler != "tpe" or number < RANDOM_STARTUP_TRIALS or attempt >= _TPE_TRIES:
                 return draw(_ask(RandomSampler(seed), []), space)
             return _draw_for_next_method(space, trials, seed)
 
