@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtr, stdtrit
-from scipy.stats import hypergeom
 
 PROMISED_RISK = 0.05  # that a table of equal methods tells any two apart
 _RESAMPLES = 400
@@ -75,6 +74,8 @@ def expected_best(scores: Sequence[float]) -> NDArray[np.float64]:
 
     The three rows are that mean, and its 95% limits if the trials are drawn again from themselves.
     """
+    from scipy.stats import hypergeom  # late, since `status` needs only the test
+
     count = len(scores)
     # The chance that a set of each size holds none of the trials above each rank.
     at_most = hypergeom.pmf(0, count, np.arange(count, -1, -1), np.arange(1, count + 1)[:, None])
