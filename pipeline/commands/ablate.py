@@ -13,7 +13,6 @@ from ...models.settings import Value
 from ..comparison.ablation import Ablation, AblationRow, mean_accuracy, run_ablation
 from ..data.destinations import Destination
 from ..data.progress import ProgressCallback
-from ..data.transfer import open_pack
 from ..reporting.progress import progress_bars
 from ..reporting.report.drawing import PAGE, part_patterns, report_files
 from ..reporting.report.model_figures import trial_model
@@ -109,11 +108,7 @@ def _drive(
     progress: ProgressCallback,
 ) -> Ablation:
     digest = sweep.record.pack_digest
-    location, pack = (
-        (moved, open_pack(moved, workspace.cache, digest))
-        if moved
-        else sweep_pack(workspace, sweep)
-    )
+    location, pack = sweep_pack(workspace, sweep, moved)
     pack = pack.grouped_as(sweep.record.grouping)
     if test and not pack.manifest.splits["test"].classes:
         raise InputError(f"The pack {location} has no test classes. Leave out --test.")

@@ -23,8 +23,13 @@ class NotKept(Damaged):
     """A trial's checkpoint is not there."""
 
 
-def sweep_pack(workspace: Workspace, sweep: Sweep) -> tuple[str, Pack]:
-    """Find the pack that a sweep ran on, by its digest, and return its location with it."""
+def sweep_pack(workspace: Workspace, sweep: Sweep, moved: str | None = None) -> tuple[str, Pack]:
+    """Find the pack that a sweep ran on, by its digest, and return its location with it.
+
+    If the user has said where it has `moved`, only that place is tried.
+    """
+    if moved is not None:
+        return moved, open_pack(moved, workspace.cache, sweep.record.pack_digest)
     digest, name = sweep.record.pack_digest, Path(sweep.record.pack).name
     places = (
         workspace.packs / name,  # where `run` puts it, wherever the workspace is now

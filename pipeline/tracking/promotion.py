@@ -17,7 +17,6 @@ from ..data.episodes import is_grouped, require_fit
 from ..data.pack import Pack
 from ..data.progress import ProgressCallback, no_progress
 from ..data.sampling import EpisodeShape, Indices
-from ..data.transfer import open_pack
 from ..deployment.calibration import with_calibration, with_temperatures
 from ..deployment.export import write_bundle
 from ..deployment.model_card import FinalistScores, PairedGain, PromotionRecord
@@ -186,10 +185,7 @@ def promote(
     model_name = check_name(model_name or name)
     with tempfile.TemporaryDirectory() as scratch:
         sweep, finalists = fetch_finalists(workspace, name, storage, Path(scratch), device)
-        if pack is None:
-            data = sweep_pack(workspace, sweep)[1]
-        else:
-            data = open_pack(pack, workspace.cache, sweep.record.pack_digest)
+        data = sweep_pack(workspace, sweep, pack)[1]
         promoter = _Promoter(workspace, sweep, data, finalists, progress)
         with locked_registry(workspace, model_name) as versions:
             return promoter.run(versions, force, Path(scratch, "bundle"))
