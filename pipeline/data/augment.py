@@ -3,16 +3,20 @@
 from typing import Literal
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from ...models.preprocessing import Preprocessing
 
-AugmentationName = Literal["none", "flip", "affine"]
+AugmentationName = Literal["none", "flip", "affine", "strong"]
 
 _ROTATION = np.radians(15)
 _SHEAR = np.radians(8)
 _LOG_ZOOM = np.log(1.15)
+# FRN's and BiFRN's, which are torchvision's RandomResizedCrop and ColorJitter(0.4, 0.4, 0.4).
+_SMALLEST_AREA, _LOG_ASPECT, _JITTER = 0.08, np.log(4 / 3), 0.4
+_LUMA = (0.299, 0.587, 0.114)
 
 
 class Augmentation:
@@ -22,7 +26,7 @@ class Augmentation:
         self._preprocessing = preprocessing
 
     def draw(self, count: int, random: np.random.Generator) -> NDArray[np.float64]:
-        """Draw each image's affine map: [count, 2, 3]."""
+        """Draw each image's affine map, [count, 2, 3], with any further rows that `apply` reads."""
         raise NotImplementedError
 
     def apply(self, pixels: Tensor, affines: Tensor) -> Tensor:
@@ -66,10 +70,41 @@ class _RandomAffine(_ShiftAndFlip):
         return affines
 
 
+class _CropAndJitter(Augmentation):
+    """A crop of random area and shape, a mirror, and new brightness, contrast and saturation."""
+
+    def draw(self, count: int, random: np.random.Generator) -> NDArray[np.float64]:
+        sides = np.full((count, 2), np.inf)  # as shares of the image's
+        while (again := (sides > 1).any(1)).any():
+            area = random.uniform(_SMALLEST_AREA, 1, (again.sum(), 1))
+            aspect = np.exp(random.uniform(-_LOG_ASPECT, _LOG_ASPECT, area.shape) * [1, -1])
+            sides[again] = np.sqrt(area * aspect)
+        drawn = np.zeros((count, 3, 3))
+        drawn[:, 0, 0], drawn[:, 1, 1] = sides[:, 0] * random.choice([-1, 1], count), sides[:, 1]
+        drawn[:, :2, 2] = (1 - sides) * random.uniform(-1, 1, (count, 2))
+        drawn[:, 2] = random.uniform(1 - _JITTER, 1 + _JITTER, (count, 3))
+        return drawn
+
+    def apply(self, pixels: Tensor, affines: Tensor) -> Tensor:
+        brightness, contrast, saturation = affines[:, 2].T[..., None, None, None]
+        images = super().apply(pixels, affines[:, :2])
+        images = images.add_(1).mul_(brightness).sub_(1).clamp_(-1, 1)
+        images = torch.lerp(_grey(images).mean((2, 3), keepdim=True), images, contrast).clamp_(
+            -1, 1
+        )
+        return torch.lerp(_grey(images), images, saturation).clamp_(-1, 1)
+
+
+def _grey(images: Tensor) -> Tensor:
+    red, green, blue = images.split(1, dim=1)
+    return red * _LUMA[0] + green * _LUMA[1] + blue * _LUMA[2]
+
+
 _AUGMENTATIONS: dict[AugmentationName, type[Augmentation]] = {
     "none": _EvaluationView,
     "flip": _ShiftAndFlip,
     "affine": _RandomAffine,
+    "strong": _CropAndJitter,
 }
 
 

@@ -313,7 +313,7 @@ def _fill_store(
     assert network.frozen_encoder
     preprocessing = pack_preprocessing(pack, config.recipe.eval_view)
     store = EncoderStore(network.frozen_encoder, preprocessing, pack, cache, network.device)
-    stored = [] if config.recipe.augment == "affine" else stored_depths(store, depths)
+    stored = stored_depths(store, depths) if config.recipe.is_storable else []
     if store.missing_bytes("train", stored, mirrored=True):
         size = size_text(store_bytes(store, stored))
         log.warning("Fine-tuning %s keeps %s in %s.", store.encoder.name, size, cache)

@@ -24,7 +24,7 @@ class Batch(NamedTuple):
     """An episode's images, on the training device."""
 
     rows: Tensor  # pixels or stored features; their positions, if the split is on the device
-    affines: Tensor  # [n, 2, 3]: each image's augmentation
+    affines: Tensor  # each image's augmentation, as it was drawn
     classes: Tensor  # [n]: each image's class, as its place among the training classes
 
 

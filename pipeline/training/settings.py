@@ -79,9 +79,15 @@ def episode_shape(way: Way, shot: int, queries: int, pack: Pack, split: Split) -
 class ViewSettings(Settings):
     """How every phase sees its images in training, and how a score sees them."""
 
-    # `flip` shifts and mirrors. `affine` also rotates (15°), shears (8°) and zooms (15%).
+    # `flip` shifts and mirrors. `affine` also rotates (15°), shears (8°) and zooms (15%). `strong`
+    # crops 8 to 100% of the area, mirrors, and varies brightness, contrast and saturation by 40%.
     augment: AugmentationName = "flip"
     eval_view: View = "crop"  # score the stored image's centre (`crop`), or all of it (`resize`)
+
+    @property
+    def is_storable(self) -> bool:
+        """Whether stored activations can stand for the augmentation, as a mirror image's can."""
+        return self.augment in ("none", "flip")
 
 
 class Runtime(Settings):

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from torchvision.transforms import RandomResizedCrop
 from torchvision.transforms.v2 import functional as vision
 
 from fewsweep.models.preprocessing import Preprocessing
@@ -39,3 +40,27 @@ def test_affine_differs_by_image_and_repeats_by_seed(preprocessing):
     assert torch.equal(first, again)
     assert len(first.unique(dim=0)) == 20
     assert first.abs().max() <= 1
+
+
+def test_strong_crops_stay_inside_and_are_spread_as_torchvisions_are():
+    drawn = build_augmentation("strong", CROP).draw(4000, np.random.default_rng(0))
+    sides = np.abs(drawn[:, [0, 1], [0, 1]])
+    assert (sides + np.abs(drawn[:, :2, 2])).max() <= 1 and (drawn[:, 0, 0] < 0).mean() > 0.45
+    torch.manual_seed(0)
+    crop, image = RandomResizedCrop(8), torch.zeros(3, 1000, 1000)
+    boxes = (crop.get_params(image, crop.scale, crop.ratio) for _ in range(4000))
+    theirs = np.array([box[2:] for box in boxes]) / 1000
+    for measure in (lambda s: s.prod(1), lambda s: s[:, 0] / s[:, 1]):
+        ours, wanted = (np.quantile(measure(s), [0, 0.25, 0.5, 0.75, 1]) for s in (sides, theirs))
+        assert ours == pytest.approx(wanted, abs=0.02)
+
+
+@pytest.mark.parametrize("factors", [(1.4, 0.6, 1.3), (0.7, 1.4, 0.6)])
+def test_strong_colours_are_torchvisions(factors):
+    drawn = torch.tensor([[[1.0, 0, 0], [0, 1, 0], factors]])
+    plain = (RESIZE.evaluation_view(PIXELS) + 1) / 2
+    changes = (vision.adjust_brightness, vision.adjust_contrast, vision.adjust_saturation)
+    for change, factor in zip(changes, factors, strict=True):
+        plain = change(plain, factor)
+    ours = build_augmentation("strong", CROP).apply(PIXELS, drawn)
+    torch.testing.assert_close(ours, 2 * plain - 1, atol=1e-3, rtol=0)

@@ -80,8 +80,7 @@ class FineTuningPhase(Phase):
             )
         self._store, self._recipe, self._runtime = store, config.recipe, config.runtime
         self._depth: Depth = store.blocks.limited(config.recipe.tune_blocks)
-        # A mirror image is the only augmentation that can be stored.
-        wanted = [] if config.recipe.augment == "affine" else [self._depth, *config.other_depths]
+        wanted = [self._depth, *config.other_depths] if config.recipe.is_storable else []
         self._stored = stored_depths(store, wanted)
         self._start = self._depth if self._depth != "all" and self._depth in self._stored else 0
 
