@@ -38,7 +38,8 @@ def build_schedule(recipe: "EpisodicSettings") -> Schedule:
         return lambda episodes: warm_cosine(episodes, recipe.episodes, _WARM_UP)
     if not recipe.lr_halve_every:
         return lambda episodes: 1.0
-    return lambda episodes: 0.5 ** (episodes // recipe.lr_halve_every)
+    cut = 0.5 if recipe.schedule == "halving" else 0.1
+    return lambda episodes: cut ** (episodes // recipe.lr_halve_every)
 
 
 def rate_tensor(rate: float, device: torch.device) -> Tensor:

@@ -58,10 +58,15 @@ def _ndpnet(queries: int) -> Protocol:
     return Protocol(training, Testing(queries, repeats=5))
 
 
-def _wide_sgd(train_way: int) -> Protocol:
-    episodes: dict[str, Value] = {"train_way": train_way, "train_shot": 5}
+def _wide_sgd(train_way: int, stages: int, episodes_in_epoch: int) -> Protocol:
+    """Follow FRN's or BiFRN's code for Conv-4 on CUB. A stage is 400 epochs at one rate."""
+    shape: dict[str, Value] = {"train_way": train_way, "train_shot": 5, "train_queries": 15}
     sgd: dict[str, Value] = {"optimiser": "sgd", "lr": 0.1, "weight_decay": 5e-4}
-    return Protocol(Training(episodes | sgd), Testing(15))
+    scoring: dict[str, Value] = {"queries": 16, "val_episodes": 1000}
+    settings = shape | sgd | {"schedule": "tenfold", "augment": "strong"} | scoring
+    epochs = {"episodes": 400 * stages, "lr_halve_every": 400, "eval_every": 20}
+    schedule = {key: count * episodes_in_epoch for key, count in epochs.items()}
+    return Protocol(Training(settings, schedule), Testing(16, episodes=10_000))
 
 
 # Each is a function of the shot.
@@ -71,6 +76,6 @@ PROTOCOLS: dict[str, Callable[[int], Protocol]] = {
     "lrpabn-2": _lrpabn_second,
     "ndpnet": lambda shot: _ndpnet(15),
     "ndpnet-cottons": lambda shot: _ndpnet(max(1, _COTTONS_IMAGES - shot)),
-    "frn": lambda shot: _wide_sgd(20),
-    "bifrn": lambda shot: _wide_sgd(30),
+    "frn": lambda shot: _wide_sgd(20, stages=2, episodes_in_epoch=13),
+    "bifrn": lambda shot: _wide_sgd(30, stages=3, episodes_in_epoch=11),
 }

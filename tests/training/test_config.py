@@ -73,6 +73,10 @@ def test_a_gnn_is_built_for_the_way_of_its_episodes():
         ({"protocol": "ndpnet-cottons"}, {"queries": 5, "train_queries": 5}),
         ({"protocol": "ndpnet-cottons", "shot": 5}, {"queries": 1, "train_queries": 1}),
         ({"protocol": "frn"}, {"train_way": 20, "train_shot": 5, "optimiser": "sgd", "lr": 0.1}),
+        (  # as in its authors' log
+            {"protocol": "bifrn"},
+            {"episodes": 13_200, "lr_halve_every": 4400, "eval_every": 220, "augment": "strong"},
+        ),
     ],
 )
 def test_a_protocol_gives_defaults(given, expected):

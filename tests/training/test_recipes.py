@@ -57,6 +57,11 @@ def test_the_cosine_schedule_warms_up_and_ends_at_zero():
     assert [factors[n] for n in (0, 49, 500, 999)] == pytest.approx([0.02, 0.994, 0.5, 0], abs=1e-3)
 
 
+def test_a_shortened_frn_protocol_still_cuts_its_rate_tenfold_halfway():
+    recipe = TrialConfig.parse({"protocol": "frn", "images": 400_000}).recipe
+    assert list(map(build_schedule(recipe), (0, 499, 500, 999))) == [1, 1, 0.1, 0.1]
+
+
 def plain_optimisers(name, weights):
     """Ours with `weight_decay`, or with `decoupled_decay` for muon and adamw."""
     if name == "adam":

@@ -70,9 +70,8 @@ SOURCES = {
     "ndpnet": Citation(
         "derived from the margins in NDPNet's text", "ndpnet", _DN4, cub_edition=2010
     ),
-    # Our protocols of these names have lengths and schedules of our own.
-    "frn": Citation("FRN's repository", None, {"cub": "cub-frn"}, crop=True),
-    "bifrn": Citation("BiFRN's repository", None, {"cub": "cub-bifrn"}, crop=True),
+    "frn": Citation("FRN's repository", "frn", {"cub": "cub-frn"}, crop=True),
+    "bifrn": Citation("BiFRN's repository", "bifrn", {"cub": "cub-bifrn"}, crop=True),
 }
 
 

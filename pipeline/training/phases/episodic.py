@@ -109,9 +109,10 @@ class EpisodicSettings(Settings):
     weight_decay: float = Field(0.0, ge=0)  # an L2 penalty on all weights
     decoupled_decay: float = Field(0.0, ge=0)  # decay as in AdamW, sparing scales and biases
     lr: float = Field(1e-3, gt=0)  # the learning rate, at its highest
-    # `halving` follows `lr_halve_every`. `cosine` warms up over 5% of training, then falls to 0.
-    schedule: Literal["halving", "cosine"] = "halving"
-    # Episodes between halvings, by default a third of them. With 0, the rate never halves.
+    # `halving` halves the rate every `lr_halve_every` episodes, and `tenfold` divides it by ten.
+    # `cosine` warms up over 5% of training, then falls to 0.
+    schedule: Literal["halving", "tenfold", "cosine"] = "halving"
+    # Episodes between those cuts, by default a third of them. With 0, the rate is never cut.
     lr_halve_every: int = Field(
         default_factory=lambda given: math.ceil(given["episodes"] / 3), ge=0
     )
