@@ -23,6 +23,8 @@ _MAPS_AFTER: dict[Merge, int] = {"sum": 1, "concat": 2, "concat_all": 4}
 
 _WIDTHS = (3, 64, 160, 320, 640)
 _RESNET_SLOPE = 0.1
+# As in MetaOptNet (Lee et al., 2019): the share that is dropped, and the batches until it is full.
+_DROP_RATE, _DROP_RAMP, _DROP_BLOCK = 0.1, 40_000, 5
 
 
 class Block(nn.Sequential):
@@ -130,11 +132,23 @@ def _normed(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs))
 
 
-class _Stage(nn.Module):
-    """Three 3×3 convolutions beside a 1×1 shortcut, then 2×2 max pooling."""
+def drop_blocks(maps: Tensor, rate: Tensor) -> Tensor:
+    """Zero random squares that cover about `rate` of each channel (Ghiasi et al., 2018)."""
+    count, channels, height, width = maps.shape
+    side = min(_DROP_BLOCK, height, width)
+    rows, columns = height - side + 1, width - side + 1
+    chance = rate * height * width / (side**2 * rows * columns)
+    corners = torch.rand(count, channels, rows, columns, device=maps.device) < chance
+    kept = 1 - F.max_pool2d(F.pad(corners.float(), [side - 1] * 4), side, stride=1)
+    return maps * (kept / kept.mean().clamp_min(1e-6)).to(maps.dtype)
 
-    def __init__(self, inputs: int, outputs: int) -> None:
+
+class _Stage(nn.Module):
+    """Three 3×3 convolutions beside a 1×1 shortcut, 2×2 max pooling, and dropout or DropBlock."""
+
+    def __init__(self, inputs: int, outputs: int, drops_blocks: bool) -> None:
         super().__init__()
+        self.drops_blocks = drops_blocks
         self.body = nn.Sequential(
             _normed(inputs, outputs, 3),
             nn.LeakyReLU(_RESNET_SLOPE, inplace=True),
@@ -145,12 +159,18 @@ class _Stage(nn.Module):
         self.shortcut = _normed(inputs, outputs, 1)
 
     def forward(self, maps: Tensor) -> Tensor:
-        return F.leaky_relu(F.max_pool2d(self.body(maps) + self.shortcut(maps), 2), _RESNET_SLOPE)
+        maps = F.leaky_relu(F.max_pool2d(self.body(maps) + self.shortcut(maps), 2), _RESNET_SLOPE)
+        if not (self.training and self.drops_blocks):
+            return F.dropout(maps, _DROP_RATE, self.training)
+        # Batch norm counts the batches already, and a checkpoint keeps its count.
+        batches = self.shortcut.get_buffer("1.num_batches_tracked")
+        return drop_blocks(maps, _DROP_RATE * (batches / _DROP_RAMP).clamp_max(1))
 
 
 def resnet12() -> nn.Sequential:
-    """Build ResNet-12. It gives 640×5×5 at 84 px."""
-    return nn.Sequential(*(_Stage(inputs, outputs) for inputs, outputs in pairwise(_WIDTHS)))
+    """Build ResNet-12, with DropBlock in its last two stages. It gives 640×5×5 at 84 px."""
+    stages = enumerate(pairwise(_WIDTHS))
+    return nn.Sequential(*(_Stage(*widths, drops_blocks=place >= 2) for place, widths in stages))
 
 
 def alexnet() -> nn.Module:

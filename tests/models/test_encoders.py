@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from fewsweep.models.encoders import ENCODERS, FRaE
+from fewsweep.models.encoders import ENCODERS, FRaE, drop_blocks
 from helpers import assert_same_values_and_gradients
 
 
@@ -63,3 +63,22 @@ def test_frae_merges_its_four_maps(merge, size):
     }
     plain = textbook(encoder.smooth, merged[merge], leaky, pool=True)
     assert_same_values_and_gradients(encoder(images), plain, list(encoder.parameters()))
+
+
+@pytest.mark.parametrize("side", [2, 5, 10])
+def test_drop_block_takes_whole_squares_and_keeps_the_mean(side):
+    torch.manual_seed(0)
+    maps = drop_blocks(torch.ones(20, 200, side, side), torch.tensor(0.1))
+    dropped = (maps == 0).flatten(2).sum(2)
+    assert dropped[dropped > 0].min() == min(side, 5) ** 2
+    assert (maps == 0).float().mean() == pytest.approx(0.1, abs=0.015)
+    assert maps.mean() == pytest.approx(1)
+
+
+def test_resnet12_drops_more_as_it_trains_and_nothing_in_a_score():
+    torch.manual_seed(0)
+    stage, maps = ENCODERS["resnet12"]()[2], torch.randn(4, 160, 4, 4)
+    assert stage(maps).all()
+    stage.shortcut[1].num_batches_tracked.fill_(80_000)
+    assert (stage(maps) == 0).float().mean() == pytest.approx(0.1, abs=0.03)
+    assert stage.eval()(maps).all()
