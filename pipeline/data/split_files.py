@@ -58,5 +58,5 @@ def match_class(name: str, classes: Sequence[str], where: str) -> str:
 
 
 def _loosely(name: str) -> str:
-    """Put a name in a form that survives a spreadsheet, which saves the class 007 as 7."""
-    return name.lstrip("0").rjust(1, "0") if name.isdecimal() else folded(name)
+    """Give a form that survives a spreadsheet, which saves 007 as 7, and a folder's lack of `/`."""
+    return name.lstrip("0").rjust(1, "0") if name.isdecimal() else folded(name.replace("/", "_"))

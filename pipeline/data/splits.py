@@ -27,6 +27,8 @@ _DESCRIPTIONS = {
     "cub-chen": "cub-chen, as published by Chen et al. (2019)",
     "cub-frn": "cub-frn, as published with FRN (Wertheimer et al., 2021)",
     "cub-bifrn": "cub-bifrn, as published with BiFRN (Wu et al., 2023)",
+    "aircraft-frn": "aircraft-frn, as published with FRN (Wertheimer et al., 2021)",
+    "miniimagenet": "miniimagenet, as published by Ravi and Larochelle (2017)",
 }
 _SHARES = re.compile(r"[\d.%\s]+(/[\d.%\s]+)+")
 # The default keeps enough classes in val and test for 5-way episodes, when it can.
@@ -105,7 +107,7 @@ def split_classes(
         return _from_pack(spec, source, seed)
     if _SHARES.fullmatch(spec):
         return _draw_evenly(source, _counts(spec, len(classes)), seed), _ours(drawn)
-    name = spec.lower().removesuffix(".csv").replace("_", "-")
+    name = spec.lower().removesuffix(".csv").replace("_", "-").replace("mini-", "mini")
     published = {path.stem: path for path in _PUBLISHED.glob("*.csv")}
     if name in published:
         return _from_published(published[name], source)

@@ -153,3 +153,22 @@ def test_the_fields_splits_of_cub_follow_their_rules():
     assert (frn["val"], frn["test"]) == ({*range(1, 201, 4)}, {*range(3, 201, 4)})
     assert [len(each["train"]) for each in (chen, frn, bifrn)] == [100, 100, 130]
     assert bifrn["test"] == frn["test"] and len(bifrn["val"]) == 20
+
+
+def listed(name):
+    rows = (Path(splits.__file__).with_name("named_splits") / f"{name}.csv").read_text().split("\n")
+    return sorted(row.split(",")[0] for row in rows[1:-1])
+
+
+@pytest.mark.parametrize("slash", ["/", "-", "_", ""])
+def test_aircraft_follows_frns_rule_however_folders_spell_a_slash(slash):
+    variants = [name.replace("/", slash) for name in listed("aircraft-frn")]
+    rule = {"train": variants[::2], "val": variants[1::4], "test": variants[3::4]}
+    assert divide(variants, "aircraft-frn", 0) == {s: sorted(own) for s, own in rule.items()}
+
+
+@pytest.mark.parametrize("spelling", ["miniImageNet", "mini-ImageNet", "mini_imagenet"])
+def test_mini_imagenet_has_ravis_classes(spelling):
+    made = divide(listed("miniimagenet"), spelling, 0)
+    assert [len(each) for each in made.values()] == [64, 16, 20]
+    assert [each[0] for each in made.values()] == ["n01532829", "n01855672", "n01930112"]
