@@ -211,3 +211,28 @@ def test_the_folder_that_a_download_was_unpacked_into(tmp_path):
     inner = noise_folders(tmp_path / "download" / "CUB_200" / "images", dict.fromkeys("abc", 2))
     (inner.parent / "lists").mkdir()
     assert plan(tmp_path / "download").digest == plan(inner).digest
+
+
+@pytest.mark.parametrize("given", ["", "fgvc-aircraft-2013b", "fgvc-aircraft-2013b/data"])
+def test_aircraft_is_read_by_variant_with_its_boxes(photos, tmp_path, given):
+    rows = (DATA / "named_splits" / "aircraft-frn.csv").read_text().splitlines()[1:]
+    variants = [row.split(",")[0] for row in rows]
+    data = tmp_path / "download/fgvc-aircraft-2013b/data"
+    boxes = ""
+    for half, parts in enumerate([("train", "trainval"), ("test",)]):
+        labels = {f"{half}{number:06}": name for number, name in enumerate(variants, 1)}
+        for key in labels:
+            place(photos / str(int(key[1:])) / f"{half}.png", data / "images" / f"{key}.jpg")
+            boxes += f"{key} 2 3 10 11\n"
+        for part in parts:
+            (data / f"images_{part}.txt").write_text("\n".join(labels))
+            for level, letters in {"variant": None, "family": 3, "manufacturer": 1}.items():
+                lines = (f"{key} {name[:letters]}\n" for key, name in labels.items())
+                (data / f"images_{level}_{part}.txt").write_text("".join(lines))
+    (data / "images_box.txt").write_text(boxes)
+    (data / "variants.txt").write_text("\n".join(variants))
+    (data.parent / "README.md").write_text("About the data")
+    made = plan(tmp_path / "download" / given, splits="aircraft-frn", crop=True)
+    assert made.layout == "FGVC-Aircraft" and sizes(made) == [50, 25, 25]
+    assert "F/A-18" in classes(made)["val"] and len(made.entries) == 200
+    assert {entry.image.box for entry in made.entries} == {(1, 2, 10, 11)}

@@ -30,6 +30,7 @@ from .tables import SHEETS, SUFFIXES, Table, is_named, read_tables, sample
 
 _MOST_IN_A_FOLDER = 100  # More text files than that are one for each image, as YOLO's are.
 _SPREADSHEETS = (*SHEETS, ".xls", ".ods", ".numbers")
+_AIRCRAFT_LEVELS = ("variant", "family", "manufacturer")  # which each have their lists
 _OUTPUT_NAMES = {"submission", "predictions", "preds"}
 _OUTPUT_HEADINGS = ({"label", "probability"}, {"label", "familiarity"}, {"suggested", "action"})
 
@@ -199,6 +200,7 @@ class _Source:
                 counts[path.parent, path.suffix] > _MOST_IN_A_FOLDER
                 # A download's own files are read already.
                 or (self.download and (suffix == ".mat" or named.isdisjoint(SPLITS)))
+                or (self.download and not named.isdisjoint(_AIRCRAFT_LEVELS))
                 or self.index.names(path.stem)
             ):
                 continue

@@ -11,7 +11,7 @@ from ....models.errors import InputError, listing
 from ....models.images import Box
 from ..names import Split, Splits, as_text
 
-PAPERS_LAYOUTS = ("CUB", "NABirds", "Stanford")
+PAPERS_LAYOUTS = ("CUB", "NABirds", "FGVC", "Stanford")
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The papers' data sets as they are downloaded: CUB, NABirds, Stanford Dogs and Stanford Cars."""
+"""The papers' data sets as they are downloaded: CUB, NABirds, Aircraft, Dogs and Cars."""
 
 import logging
 import re
@@ -29,7 +29,12 @@ _CAR_NAMES = Path(__file__).with_name("stanford-cars.txt")
 def read_download(tree: Tree, boxes: bool) -> Dataset | None:
     """Read a source as one of those data sets, or give None if it is not one."""
     for top in tree.wrappers:
-        if found := _read_cub(top) or _read_dogs(top, boxes) or _read_cars(top):
+        if (
+            found := _read_cub(top)
+            or _read_aircraft(top)
+            or _read_dogs(top, boxes)
+            or _read_cars(top)
+        ):
             kept = [image for image in found.images if image.path not in tree.excluded]
             return replace(found, root=tree.root, images=kept)
     return None
@@ -75,11 +80,35 @@ def _cub_table(path: Path) -> dict[str, str]:
 
 
 def _cub_box(text: str, path: Path) -> Box:
-    try:
-        left, top, width, height = map(float, text.split())
-    except ValueError:
-        raise InputError(f"{path}: {text!r} is not x, y, width and height.") from None
+    left, top, width, height = _four_numbers(text, path)
     return left, top, left + width, top + height
+
+
+def _four_numbers(text: str, path: Path) -> Box:
+    try:
+        first, second, third, fourth = map(float, text.split())
+    except ValueError:
+        raise InputError(f"{path}: {text!r} is not the four numbers of a box.") from None
+    return first, second, third, fourth
+
+
+def _read_aircraft(root: Path) -> Dataset | None:
+    """Read FGVC-Aircraft's `images/` by variant, which is the finest of its three labels."""
+    folder = root / "data" if (root / "data").is_dir() else root
+    lists = [folder / f"images_variant_{part}.txt" for part in ("trainval", "test")]
+    if not all(path.is_file() for path in lists):
+        return None
+    path = folder / "images_box.txt"
+    boxes = {}
+    for key, text in (_cub_table(path) if path.is_file() else {}).items():
+        left, top, right, bottom = _four_numbers(text, path)
+        boxes[key] = (left - 1, top - 1, right, bottom)  # it counts from one, with both ends
+    images = [
+        LabelledImage(folder / "images" / f"{key}.jpg", class_name(variant), boxes.get(key))
+        for each in lists
+        for key, variant in _cub_table(each).items()
+    ]
+    return Dataset(root, "FGVC-Aircraft", images)
 
 
 def _read_dogs(root: Path, boxes: bool) -> Dataset | None:
