@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -24,6 +25,7 @@ from .preprocessing import Preprocessing
 from .pretrained.identity import PretrainedIdentity
 from .registry import stored_method
 from .settings import Value
+from .weight_files import rebuilt
 
 log = logging.getLogger(__name__)
 
@@ -158,7 +160,8 @@ def load_model(folder: Path, device: torch.device, encoder_folder: Path | None =
                 f"{bundled} is damaged: its checksum is not the one in {CARD}. Restore the "
                 "model's folder."
             )
-    network = Network(method, card.preprocessing.size, card.pretrained, bundled)
+    build = partial(Network, method, card.preprocessing.size, card.pretrained, bundled)
+    network = rebuilt(method, build)
     try:
         network.load_state_dict(safetensors.torch.load(data))
     except RuntimeError:
