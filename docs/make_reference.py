@@ -75,8 +75,9 @@ LOADED = {
 }
 CUSTOM = {
     custom.Method: "build_head build_encoder",
-    custom.Head: "compare loss prepare_support prepare_queries curves",
+    custom.Head: "compare loss loss_on_batch prepare_support prepare_queries curves",
     custom.Support: "features counts way by_class means",
+    custom.TrainingBatch: "images features classes progress encode",
     custom.FeatureShape: "channels height width positions",
 }
 LIMITS = {
@@ -327,6 +328,7 @@ def reference() -> str:
         table(("Field", "Type", "Meaning"), field_rows(fewsweep.Prediction, {})),
         "## Classes for your own method",
         "These are in `fewsweep.models.custom`. [Your own method](own-method.md) has an example.",
+        f"`built_in(name)`: {summary(custom.built_in)}",
         *classes(CUSTOM),
         *shared_settings(),
         *methods(),

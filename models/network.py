@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from .devices import CPU
 from .errors import InputError, is_out_of_gpu_memory
-from .heads.base import FeatureShape, Head, Support
+from .heads.base import FeatureShape, Head, Support, TrainingBatch
 from .method_files import describe_failure
 from .methods.base import Method
 from .pretrained.identity import PretrainedIdentity
@@ -76,6 +76,18 @@ class Network(nn.Module):
         """The encoder, if episodes train none of it, so that its features can be stored."""
         encoder = self.encoder
         return encoder if _is_pretrained(encoder) else None
+
+    @property
+    def has_loss_on_batch(self) -> bool:
+        return type(self.head).loss_on_batch is not Head.loss_on_batch
+
+    def trial_loss_on_batch(self, images: Tensor, features: Tensor, way: int) -> Tensor:
+        """Run the head's loss on a batch outside training, with made-up classes."""
+        classes = torch.arange(len(images), device=self.device) % way
+        halfway = features.new_full((), 0.5)
+        return self.head.loss_on_batch(
+            TrainingBatch(images, features, classes, halfway, self.encode)
+        )
 
     def parameter_count(self) -> int:
         return sum(weight.numel() for weight in self.parameters() if weight.requires_grad)
@@ -160,6 +172,21 @@ def _try_out(network: Network, size: int, way: int, file: str) -> None:
             loss = objective(*network.encode_episode(images, counts), labels)
             if loss.requires_grad or not network.frozen_encoder:
                 loss.backward()
+    if network.has_loss_on_batch:
+        _try_loss_on_batch(network, images, way, file)
     with torch.no_grad():
         for value in head.curves().values():
             float(value)
+
+
+def _try_loss_on_batch(network: Network, images: Tensor, way: int, file: str) -> None:
+    if network.frozen_encoder:
+        raise InputError(
+            f"The head in {file} has loss_on_batch, which needs the images. A pretrained encoder's "
+            "features are stored, so training has none. Use an encoder that trains from scratch."
+        )
+    loss = network.trial_loss_on_batch(images, network.encode(images), way)
+    if not isinstance(loss, Tensor) or loss.ndim:
+        raise InputError(f"loss_on_batch in {file} must return a tensor of one number.")
+    if loss.requires_grad:
+        loss.backward()

@@ -54,6 +54,16 @@ class Support(NamedTuple):
         return torch.stack([examples.sum(0) for examples in self.by_class()])
 
 
+class TrainingBatch(NamedTuple):
+    """All the images of a training episode, with the support set first."""
+
+    images: Tensor  # [n, 3, size, size], in [−1, 1] and augmented
+    features: Tensor  # [n, channels, h, w], which the episode's main loss uses too
+    classes: Tensor  # [n]: each image's class, as its place among all the training classes
+    progress: Tensor  # one number, which rises from 0 to 1 over the episodes
+    encode: Callable[[Tensor], Tensor]  # the encoder, for other images of this size
+
+
 # From the support set, query features and query labels to a scalar loss.
 Objective = Callable[[Support, Tensor, Tensor], Tensor]
 
@@ -83,6 +93,10 @@ class Head(nn.Module):
     def loss(self, support: Support, queries: Tensor, labels: Tensor) -> Tensor:
         """Compute an episode's main loss, from its queries' features and labels."""
         return F.cross_entropy(self(support, queries), labels)
+
+    def loss_on_batch(self, batch: TrainingBatch) -> Tensor:
+        """Compute a loss on an episode's images, which is added to the main one."""
+        return batch.features.new_zeros(())
 
     def objectives(self) -> list[Objective]:
         """List an episode's losses, each of which makes an update. The main one is last."""

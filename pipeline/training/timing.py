@@ -108,6 +108,8 @@ def _step_seconds(network: Network, config: TrialConfig, examples: Tensor) -> fl
         for objective in network.head.objectives():
             features = inputs if network.frozen_encoder else network.encode(inputs)
             loss = objective(*split_episode(features, shape.counts), query_labels(shape, device))
+            if network.has_loss_on_batch:
+                loss = loss + network.trial_loss_on_batch(inputs, features, shape.way)
             if loss.requires_grad:
                 loss.backward()
             optimisers.step()

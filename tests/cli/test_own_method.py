@@ -5,16 +5,18 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 from fewsweep.pipeline.training.config import TrialConfig
 from fewsweep.pipeline.training.training_record import training_record
 from fewsweep.search_spaces.reader import read_space
-from helpers import TINY, sets
+from helpers import TINY, make_trainer, sets
 from processes import Command
 from sweeps import HERE, checkpoint, sweep_here
 
 PAGE = (Path(__file__).parents[2] / "docs" / "own-method.md").read_text()
 CODE, SPACE = (re.search(rf"```{kind}\n(.*?)```", PAGE, re.S)[1] for kind in ("python", "yaml"))
+ROTATION = next(c for c in re.findall(r"```python\n(.*?)```", PAGE, re.S) if "Rotation" in c)
 
 
 def test_the_manuals_example_is_short():
@@ -95,6 +97,16 @@ def test_a_file_may_vary_a_method_of_its_own(tmp_path):
         ("    def compare", "    def loss(self): pass\n    def compare", "TypeError"),
         ("support.means()", "support.features", "at shot=2"),
         ("def compare", "def forward", "needs compare"),
+        (
+            "    def compare",
+            "    def loss_on_batch(s, b): return b.images\n    def compare",
+            "of one",
+        ),
+        (
+            "    def compare",
+            "    def loss_on_batch(s, b): return b.labels\n    def compare",
+            "line 12",
+        ),
         ("return CosineHead(self.scale)", "return CosineHead", "instance of Head"),
         (
             "    def build_head",
@@ -114,3 +126,29 @@ def test_faults_are_named_before_any_trial(cli, pack, tmp_path, old, new, messag
     result = cli("sweep", "all-methods", "--pack", pack.folder, "--name", "s", *settings)
     assert result.code == 2
     assert message in result.err
+
+
+def test_the_manuals_rotation_loss_trains_and_sees_each_episode(pack, tmp_path, monkeypatch):
+    Path("c.py").write_text(CODE + ROTATION)
+    trainer = make_trainer(pack, tmp_path / "m", method="c.py:Rotation", episodes=4, train_shot=2)
+    head, loader, seen = trainer.network.head, trainer.phases[-1].loader, []
+    before, own = head.turns.weight.clone(), head.loss_on_batch
+
+    def noted(batch):
+        seen.append((batch.images, batch.classes, float(batch.progress)))
+        torch.testing.assert_close(batch.encode(batch.images), batch.features)
+        return own(batch)
+
+    monkeypatch.setattr(head, "loss_on_batch", noted)
+    list(trainer.run())
+    drawn = [loader.load(n) for n in range(4)]
+    wanted = [(loader.inputs(batch), batch.classes, n / 4) for n, batch in enumerate(drawn)]
+    torch.testing.assert_close(seen, wanted)
+    assert not head.turns.weight.equal(before)
+
+
+def test_a_loss_on_images_is_refused_on_stored_features(cli, pack, encoders):
+    Path("c.py").write_text(CODE + ROTATION)
+    settings = sets(**TINY, method="c.py:Rotation", encoder=encoders / "dino")
+    refused = cli("train", "--pack", pack.folder, "--out", "m", *settings)
+    assert refused.code == 2 and "needs the images" in refused.err

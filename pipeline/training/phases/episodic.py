@@ -12,7 +12,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ....models.heads.base import descriptors
+from ....models.heads.base import TrainingBatch, descriptors
 from ....models.heads.neighbours import fused_search
 from ....models.network import split_episode
 from ....models.settings import Settings, Value
@@ -142,6 +142,7 @@ class EpisodicPhase(Phase):
         self.episodes = recipe.budget(network.parameter_count())
         self.episodes_per_step = recipe.episodes_per_step
         self._labels = query_labels(recipe.shape, device)
+        self._progress = torch.zeros((), device=device)  # a tensor, for a CUDA graph to read
         runtime = self._runtime = runtime_on(device, parts.config.runtime)
         self._bf16, graphed = uses_bf16(runtime, device), runtime.cuda_graph
         # Only training uses the compiled encoder, so that no score depends on the runtime.
@@ -159,6 +160,7 @@ class EpisodicPhase(Phase):
     def step(self, episodes: range) -> Tensor:
         """Update on the episodes' mean loss, and return the sum of the head's main loss."""
         self._optimisers.scale_rate(self._schedule(episodes.start))
+        self._progress.fill_(episodes.start / self.episodes)
         self._generator.manual_seed(self._recipe.seed * _SEED_STRIDE + episodes.start)  # dropout
         if self._graph:
             return self._graph(list(map(self.loader.load, episodes)))
@@ -197,6 +199,9 @@ class EpisodicPhase(Phase):
                 total += loss.detach()
                 if self._class_loss and objective is objectives[-1]:
                     loss = loss + self._recipe.class_loss * self._class_loss(features, classes)
+                if self._network.has_loss_on_batch and objective is objectives[-1]:
+                    given = TrainingBatch(inputs, features, classes, self._progress, self._encode)
+                    loss = loss + self._network.head.loss_on_batch(given)
                 # On a frozen encoder, a loss may have no weight to act on.
                 if loss.requires_grad or not self._network.frozen_encoder:
                     (loss / count).backward()
