@@ -4,6 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
+import mlflow.pyfunc
 import pytest
 import torch
 
@@ -16,7 +17,7 @@ from sweeps import HERE, checkpoint, sweep_here
 
 PAGE = (Path(__file__).parents[2] / "docs" / "own-method.md").read_text()
 CODE, SPACE = (re.search(rf"```{kind}\n(.*?)```", PAGE, re.S)[1] for kind in ("python", "yaml"))
-ROTATION = next(c for c in re.findall(r"```python\n(.*?)```", PAGE, re.S) if "Rotation" in c)
+_, CONTROL, ROTATION = re.findall(r"```python\n(.*?)```", PAGE, re.S)
 
 
 def test_the_manuals_example_is_short():
@@ -152,3 +153,18 @@ def test_a_loss_on_images_is_refused_on_stored_features(cli, pack, encoders):
     settings = sets(**TINY, method="c.py:Rotation", encoder=encoders / "dino")
     refused = cli("train", "--pack", pack.folder, "--out", "m", *settings)
     assert refused.code == 2 and "needs the images" in refused.err
+
+
+@pytest.mark.parametrize(
+    ("name", "head"), [("protonet", "PrototypeHead"), ("NDPNet", "ProjectedHead")]
+)
+def test_a_built_in_head_sits_on_the_users_encoder(cli, pack, tmp_path, name, head):
+    Path("c.py").write_text(CODE + CONTROL.replace("protonet", name))
+    ours, control = (
+        make_trainer(pack, tmp_path / own, method=f"c.py:{own}") for own in ("Ours", "Control")
+    )
+    torch.testing.assert_close(*(each.network.encoder.state_dict() for each in (ours, control)))
+    assert type(control.network.head).__name__ == head and control.network.encoder[0].stride[0] == 8
+    list(control.run())
+    assert cli("export", "Control", "out").code == 0
+    assert mlflow.pyfunc.load_model("out")
