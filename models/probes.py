@@ -5,6 +5,7 @@ from unittest.mock import patch
 import torch
 from torch import Tensor, nn
 
+from .errors import InputError
 from .methods.base import Method
 
 
@@ -23,6 +24,15 @@ def ignores_encoder_setting(method: Method) -> bool:
     except AttributeError:
         return False
     return True
+
+
+def require_encoder_is_read(method: Method) -> None:
+    """Refuse an `encoder` setting that a user gave, if the method would ignore it."""
+    if ignores_encoder_setting(method):
+        raise InputError(
+            f"{method.name} builds its own encoder, so it would ignore encoder={method.encoder}. "
+            "Leave that setting out, or give it to the other methods only."
+        )
 
 
 def loads_weights(method: Method) -> bool:

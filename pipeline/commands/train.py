@@ -13,6 +13,7 @@ from ...models.devices import choose_device
 from ...models.errors import InputError
 from ...models.files import require_writable
 from ...models.network import Network, checked_network
+from ...models.probes import require_encoder_is_read
 from ..data.destinations import Destination
 from ..data.pack import Pack
 from ..data.progress import ProgressCallback
@@ -121,6 +122,8 @@ def train(
         network = checked_network(
             config.method, data.manifest.size, config.task.usual_way, config.pinned, chosen
         )
+        if "encoder" in given:
+            require_encoder_is_read(config.method)
         if network.pretrained and network.pretrained.folder.resolve() == folder:
             raise InputError(f"{folder} is the encoder's own folder. Give another --out.")
         warn_of_encoders(data, [network.pretrained.identity] if network.pretrained else [])

@@ -13,6 +13,7 @@ from ...models.methods.base import Method
 from ...models.migrations import ANY_PRESET
 from ...models.network import checked_network
 from ...models.pretrained.identity import PretrainedIdentity
+from ...models.probes import require_encoder_is_read
 from ...search_spaces.space import Space
 from ..data.pack import Pack, SplitImages
 from ..training.config import (
@@ -26,7 +27,7 @@ from ..training.settings import Runtime
 from ..workspace import Workspace
 from .distinct import reachable_trials
 from .lookup import find_sweep
-from .points import edge_points, runtime_settings, trial_config, with_defaults
+from .points import default_point, edge_points, runtime_settings, trial_config, with_defaults
 from .records import Defaults, Sweep, SweepSpec
 from .upgrade import completed_record
 
@@ -47,6 +48,12 @@ def check_sweep(
     if before and before.trials:
         space = with_defaults(*space_to_resume(workspace, before, spec))
     encoders, frozen = check_space(space, pack, device)
+    # A sweep that only repeats trials under new seeds has every setting, and so does a begun one.
+    if not (before and before.trials) and "seed" not in space.searched(next(iter(space.methods))):
+        for method in (name for name in space.code if "encoder" in space.domains(name)):
+            require_encoder_is_read(
+                trial_config(space, method, default_point(space, method)).method
+            )
     spec = replace(spec, space=spec.space.model_copy(update={"encoders": encoders}))
     if (
         most := reachable_trials(space, before.trials if before else (), spec.trials)

@@ -168,3 +168,11 @@ def test_a_built_in_head_sits_on_the_users_encoder(cli, pack, tmp_path, name, he
     list(control.run())
     assert cli("export", "Control", "out").code == 0
     assert mlflow.pyfunc.load_model("out")
+
+
+@pytest.mark.parametrize("command", ["train --out m", "sweep all-methods --name s"])
+def test_an_encoder_that_would_be_ignored_is_refused(cli, pack, command):
+    Path("c.py").write_text(CODE + CONTROL)
+    settings = sets(**TINY, method="c.py:Control", encoder="conv64f")
+    refused = cli(*command.split(), "--pack", pack.folder, *settings)
+    assert refused.code == 2 and "would ignore encoder=conv64f" in refused.err

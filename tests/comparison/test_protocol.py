@@ -90,19 +90,15 @@ def test_what_an_own_encoder_does_is_found_by_building_it(more, loads, ignores):
 @pytest.mark.slow
 def test_a_real_comparison_owns_up(compare, cli):
     own_method("paper/mine.py", queries=CENTRED, more=LOADS)
-    settings = {
-        "episodes": 2,
-        "eval_every": 2,
-        "queries": 1,
-        "val_episodes": 10,
-        "encoder": "conv4",
-    }
+    settings = {"episodes": 2, "eval_every": 2, "queries": 1, "val_episodes": 10}
     file = {
         "packs": {"birds": "a.pack"},
-        "methods": ["protonet", "mine.py"],
+        "methods": [{"protonet": {"encoder": "conv4"}}, "mine.py"],
         "trials": 2,
         "seeds": 1,
     }
+    ignored = compare(yaml.safe_dump(file | {"settings": settings | {"encoder": "conv4"}}))
+    assert ignored.code == 2 and "would ignore encoder=conv4" in ignored.err
     done = compare(yaml.safe_dump(file | {"settings": settings}))
     assert [(c["transductive"], c["pretrained"]) for c in done.json()["cells"]] == [
         (False, None),
