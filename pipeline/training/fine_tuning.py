@@ -1,21 +1,16 @@
 """Fine-tuning a pretrained encoder's last blocks, by classifying the training classes."""
 
-import hashlib
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext, suppress
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from contextlib import nullcontext
+from typing import Any
 
 import numpy as np
-import safetensors.torch
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ...models.checkpoint import plain_copy
-from ...models.files import write_whole
 from ...models.pretrained.blocks import Blocks, Depth, QuickEmbedder
 from ..data.augment import Augmentation
 from ..data.names import Split
@@ -25,8 +20,6 @@ from .optimiser import optimiser_tensors, restore_optimiser, warm_cosine
 
 # Fine-tuning reads the mirror images. The validation images' store makes encoding them again quick.
 VIEWS: tuple[tuple[Split, bool], ...] = (("train", False), ("val", False), ("train", True))
-
-_CHECKSUM_BYTES = 32  # at the file's start
 
 Embed = Callable[[NDArray[np.int32], np.random.Generator], Tensor]
 
@@ -58,32 +51,6 @@ def stored_depths(store: EncoderStore, depths: Iterable[Depth]) -> list[int]:
 def store_bytes(store: EncoderStore, depths: list[int]) -> int:
     images = sum(sum(store.pack.manifest.splits[split].counts) for split, _ in VIEWS)
     return images * store.row_bytes(depths)
-
-
-class TuningProgress(NamedTuple):
-    steps: int
-    weights: Mapping[str, Tensor]
-    state: dict[str, Tensor]  # empty once it is finished
-
-    def write(self, path: Path) -> None:
-        tensors = {f"weights/{name}": each for name, each in self.weights.items()}
-        tensors |= {f"state/{name}": each for name, each in self.state.items()}
-        data = safetensors.torch.save(plain_copy(tensors | {"steps": torch.tensor(self.steps)}))
-        write_whole({path: hashlib.sha256(data).digest() + data})
-
-    @classmethod
-    def read(cls, path: Path) -> Self | None:
-        """Read the file, or return None if it is missing or damaged."""
-        with suppress(FileNotFoundError), path.open("rb") as file:
-            checksum, data = file.read(_CHECKSUM_BYTES), file.read()
-            if hashlib.sha256(data).digest() == checksum:
-                tensors = safetensors.torch.load(data)
-                weights, state = (
-                    {k.removeprefix(kind): v for k, v in tensors.items() if k.startswith(kind)}
-                    for kind in ("weights/", "state/")
-                )
-                return cls(int(tensors["steps"]), weights, state)
-        return None
 
 
 def from_store(blocks: Blocks, depth: int, views: Sequence[SplitRows]) -> Embed:

@@ -14,9 +14,7 @@ from families import publish
 from fewsweep.models.checkpoint import load_model
 from fewsweep.models.pretrained.encoder import PretrainedEncoder
 from fewsweep.pipeline.data.pack import SplitImages
-from fewsweep.pipeline.training import encoder_store
-from fewsweep.pipeline.training.fine_tuning import TuningProgress
-from fewsweep.pipeline.training.phases import tuning
+from fewsweep.pipeline.training import encoder_store, shared_training
 from fewsweep.pipeline.training.scoring import score_episodes
 from helpers import CPU, TINY, make_trainer, sets
 from processes import Program, until
@@ -104,7 +102,7 @@ def test_trials_share_the_store_and_a_tuning_that_they_agree_in(trainer):
 
 @pytest.mark.parametrize("settings", [{}, {"tune_blocks": "all"}])
 def test_it_resumes_to_the_same_weights(trainer, tmp_path, monkeypatch, settings):
-    monkeypatch.setattr(tuning, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(shared_training, "SAVE_SECONDS", 0)
     settings |= {"method": "lrpabn", "whitening": 0.3}
     whole = finished(trainer("whole", **settings), tmp_path / "whole")
     shutil.rmtree(tmp_path / "cache")
@@ -125,9 +123,9 @@ def test_it_resumes_to_the_same_weights(trainer, tmp_path, monkeypatch, settings
 
 SAVING_EACH_STEP = """
 from fewsweep.pipeline.cli.app import main
-from fewsweep.pipeline.training.phases import tuning
+from fewsweep.pipeline.training import shared_training
 
-tuning.SAVE_SECONDS = 0
+shared_training.SAVE_SECONDS = 0
 main()
 """
 
@@ -142,7 +140,7 @@ def test_a_killed_trial_ends_with_the_same_weights(cli, pack, dino, tmp_path):
     (saved,) = until(lambda: list(tmp_path.glob("*/cache/tuned/*/progress")))
     killed.process.kill()
     killed.finish(-9)
-    assert TuningProgress.read(saved).state, "It had finished."
+    assert shared_training.SavedTraining.read(saved).state, "It had finished."
     assert cli(*train, "--out", "cut").code == 0
     assert cli(*train, "--out", "whole", "--workspace", "other").code == 0
     cut, whole = (load_model(tmp_path / name, CPU).card for name in ("cut", "whole"))

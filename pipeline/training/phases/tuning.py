@@ -1,8 +1,6 @@
 """Fine-tuning a pretrained encoder. Trials that differ only in later phases share the result."""
 
-import hashlib
 import json
-import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -22,18 +20,11 @@ from ...data.augment import build_augmentation
 from ...data.names import Split
 from ...data.pack import SplitImages, SplitRows
 from ...data.progress import Stage
-from ..encoder_store import mark_used, mean_features
-from ..fine_tuning import (
-    CosineTraining,
-    Embed,
-    TuningProgress,
-    from_pixels,
-    from_store,
-    stored_depths,
-)
+from ..encoder_store import mean_features
+from ..fine_tuning import CosineTraining, Embed, from_pixels, from_store, stored_depths
 from ..process import uses_bf16
-from ..scoring import Diverged
 from ..settings import ViewSettings, count_or_all
+from ..shared_training import SavedTraining, saved_path, train_once
 from .base import Phase, TrialParts, require_pretrained
 
 if TYPE_CHECKING:
@@ -41,7 +32,6 @@ if TYPE_CHECKING:
 
 # Raise it with any change to what is learned, so that cached results are not taken for new ones.
 TUNING_VERSION = 2
-SAVE_SECONDS = 60.0
 _TIMED = 8  # images
 _SPLITS: tuple[Split, ...] = ("train", "val")
 
@@ -118,41 +108,13 @@ class FineTuningPhase(Phase):
             yield from store.fill(split, [0], start=self._start)
 
     def _tune_once(self) -> Iterator[Stage]:
-        from filelock import FileLock, Timeout
-
-        path = self._path()
-        lock = FileLock(path.with_suffix(".lock"), thread_local=False)
-        while not lock.is_locked:
-            try:
-                lock.acquire(timeout=1)
-            except Timeout:
-                yield Stage("Waiting for another trial's fine-tuning", 0, 0)
-        try:
-            progress = TuningProgress.read(path)
-            if progress is None or progress.state:
-                yield from self._tune(path, progress)
-            else:
-                self._store.encoder.set_tuned(progress.weights)
-        finally:
-            lock.release()
-
-    def _tune(self, path: Path, earlier: TuningProgress | None) -> Iterator[Stage]:
-        if self._start and self._recipe.augment != "none":
-            yield from self._store.fill("train", self._stored, mirrored=True)
-        training = self.build_training()
-        if earlier:
-            training.load_state(earlier.weights, earlier.state)
+        store, is_mirrored = self._store, self._start and self._recipe.augment != "none"
+        mirrors = store.fill("train", self._stored, mirrored=True) if is_mirrored else ()
         stage = f"Fine-tuning the encoder, from {'stored inputs' if self._start else 'pixels'}"
-        saved = time.monotonic()
-        for number in range(earlier.steps if earlier else 0, training.steps):
-            if not training.step(number).isfinite():
-                raise Diverged(f"Fine-tuning diverged at step {number + 1:,}. Try a lower tune_lr.")
-            if time.monotonic() - saved >= SAVE_SECONDS:
-                TuningProgress(number + 1, training.weights, training.state()).write(path)
-                saved = time.monotonic()
-            yield Stage(stage, number + 1, training.steps)
-        TuningProgress(training.steps, training.weights, {}).write(path)
-        self._store.encoder.set_tuned(training.weights)
+        weights = yield from train_once(
+            self._path(), self.build_training, stage, "tune_lr", mirrors
+        )
+        store.encoder.set_tuned(weights)
 
     def missing_mirror_images(self) -> int:
         is_read = self._start and self._recipe.augment != "none"
@@ -161,7 +123,7 @@ class FineTuningPhase(Phase):
     def seconds(self, time_of: Callable[[Callable[[], Tensor]], float]) -> float:
         """Estimate the time of `prepare` from one small batch, once its inputs are stored."""
         store, start = self._store, self._start
-        if (progress := TuningProgress.read(self._path())) and not progress.state:
+        if (progress := SavedTraining.read(self._path())) and not progress.state:
             return 0.0
         blocks = store.private_blocks(store.device)
         batch = blocks.probe.repeat(_TIMED // len(blocks.probe), 1, 1, 1)
@@ -212,6 +174,4 @@ class FineTuningPhase(Phase):
         settings = self._recipe.model_dump(include={*TUNING_KEYS, "seed"})
         what = [store.encoder.identity.features_digest, store.pack.manifest.digest, self._start]
         what += [json.dumps(settings | {"tune_blocks": self._depth}, sort_keys=True)]
-        key = hashlib.sha256(json.dumps(what).encode()).hexdigest()[:32]
-        mark_used(folder := store.cache / "tuned" / f"{key}-v{TUNING_VERSION}")
-        return folder / "progress"
+        return saved_path(store.cache, what, TUNING_VERSION)
