@@ -53,6 +53,8 @@ def _search(record: ComparisonRecord) -> Iterable[str]:
         f"For each data set and shot, every method had {trials} with a training budget of "
         f"{_joined(budgets, 'or')} each, scored on the validation classes."
     )
+    if any(choice.tuned.get("classify_epochs") for choice in choices):
+        yield "That budget leaves out a first phase, which classified the training images."
     yield _order(choices, counts[-1])
     yield from _settings(record)
     if record.pruning in _PRUNING and counts[-1] > _known(choices):

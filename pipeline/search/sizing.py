@@ -14,6 +14,7 @@ from ...models.devices import CPU
 from ...models.pretrained.backbones import release_backbones
 from ...search_spaces.space import Space
 from ..data.pack import Pack
+from ..training.phases.classifying import CLASSIFYING_KEYS
 from ..training.process import release_memory
 from ..training.timing import Cost, image_seconds, threads, time_trial
 from ..workspace import DEFAULT_TRIALS
@@ -60,7 +61,9 @@ def time_sweep(
                 log.debug("Trial %d could not be timed.", number, exc_info=True)
             else:
                 least_share = max(least_share, config.recipe.eval_every / config.recipe.episodes)
-                tunings.setdefault(tuning_of(config.flat()), (number, costs[number].tuning))
+                flat = config.flat()
+                shared = tuning_of(flat) or tuple(map(flat.get, ("encoder", *CLASSIFYING_KEYS)))
+                tunings.setdefault(shared, (number, costs[number].tuning))
     release_backbones()
     release_memory()
     # Draws stay nearer to the listed points than to the defaults.

@@ -12,6 +12,7 @@ from torch import Tensor
 from ..data.augment import Augmentation
 from ..data.episodes import Episodes
 from ..data.pack import SplitRows
+from ..data.sampling import Indices
 
 # The share of a trial's GPU memory that a split may take. The rest is for activations.
 RESIDENT_SHARE = 0.25
@@ -66,7 +67,10 @@ class BatchLoader:
 
     def load(self, episode: int) -> Batch:
         """Draw an episode on the host, and send it to the device. Its shapes never change."""
-        positions, random = self.episodes[episode], np.random.default_rng([self._seed, episode])
+        return self.load_rows(self.episodes[episode], np.random.default_rng([self._seed, episode]))
+
+    def load_rows(self, positions: Indices, random: np.random.Generator) -> Batch:
+        """Draw the augmentation of these images, and send them to the device."""
         affines = self._augmentation.draw(len(positions), random).astype(np.float32)
         streamed = self.resident is None
         rows = self.rows.take(positions) if streamed else positions.astype(np.int64)

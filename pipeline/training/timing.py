@@ -25,6 +25,7 @@ from .scoring import query_labels
 
 _ENCODED = 8  # images, to time the encoder by
 _LARGE = 200  # pixels, from which a quarter as many images are enough
+_FORWARDS_IN_A_STEP = 3  # a backward pass takes about two
 _LEAST_SECONDS = 0.05  # for which a piece of work is repeated
 
 
@@ -34,7 +35,7 @@ class Cost(NamedTuple):
     training: float  # the episodes, and the scores on the validation classes
     reading: float  # a score on the test classes
     encoding: float = 0  # storing a pretrained encoder's features, which all trials share
-    tuning: float = 0  # fine-tuning, which trials with the same settings share
+    tuning: float = 0  # fine-tuning or classifying, which trials with the same settings share
 
 
 @contextmanager
@@ -80,12 +81,14 @@ def time_trial(
         scoring("test", shape, testing.episodes * testing.repeats),
     )
     if not (encoder := network.frozen_encoder):
-        return cost
+        passes = _FORWARDS_IN_A_STEP * recipe.classify_epochs * sum(splits["train"].counts)
+        return cost._replace(tuning=passes * encoding)
     store = EncoderStore(encoder, pack_preprocessing(pack, recipe.eval_view), pack, cache, device)
     missing = store.missing_images("train") + store.missing_images("val")
     if not recipe.fine_tunes or not tunes:
         return cost._replace(encoding=missing * encoding)
-    tuning = FineTuningPhase(TrialParts(config, network, cast(Any, None), store))  # no episodes
+    no_loader = cast(Any, None)
+    tuning = FineTuningPhase(TrialParts(config, network, no_loader, store, "", cache))
     mirrored = tuning.missing_mirror_images()
     return cost._replace(encoding=(missing + mirrored) * encoding, tuning=tuning.seconds(_seconds))
 

@@ -124,7 +124,8 @@ class Trainer:
         if not self._is_prepared and not self.record.finished:
             began = time.perf_counter()
             for phase in self.phases:
-                yield from phase.prepare()
+                if not (phase.is_in_weights and self._checkpointer.resumed_episodes):
+                    yield from phase.prepare()
             self._prepare_seconds += time.perf_counter() - began
         self._is_prepared = True
 
@@ -227,7 +228,8 @@ def build_trainer(
     )
     encoder = network.pretrained
     store = EncoderStore(encoder, preprocessing, pack, cache, device) if encoder else None
-    phases = [phase(TrialParts(config, network, loader, store)) for phase in recipe.phases]
+    parts = TrialParts(config, network, loader, store, manifest.digest, cache)
+    phases = [phase(parts) for phase in recipe.phases]
     record = TrainingRecord(
         settings=config.shared(),
         pack_digest=manifest.digest,

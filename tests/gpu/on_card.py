@@ -35,6 +35,7 @@ ON_THE_CARD = [
     f"run photos --space pretrained --size 32 --splits 5/5/5 --trials 3 {SET} --set encoder=./dino",
     "inspect photos --encoder ./dino --size 32 --out inspection",
     f"train --pack p --out trained {SET} --set method=protonet",
+    f"train --pack p --out classified {SET} --set classify_epochs=1 --set augment=strong",
     f"sweep lrpabn --pack p --name s --trials 1 {SET}",
     "promote s --model photos --force",
     "compare paper.yaml --name paper --out paper",

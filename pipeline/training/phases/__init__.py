@@ -8,15 +8,18 @@ from pydantic import Field
 
 from ..settings import MAX_SEED, ViewSettings
 from .base import Phase
+from .classifying import ClassifyingPhase, ClassifyingSettings
 from .episodic import EpisodicPhase, EpisodicSettings
 from .tuning import FineTuningPhase, FineTuningSettings
 from .whitening import WhiteningPhase, WhiteningSettings
 
 # In the order that they run. The last trains on at least one episode, so the result is saved.
-PHASES: tuple[type[Phase], ...] = (FineTuningPhase, WhiteningPhase, EpisodicPhase)
+PHASES: tuple[type[Phase], ...] = (ClassifyingPhase, FineTuningPhase, WhiteningPhase, EpisodicPhase)
 
 
-class Recipe(WhiteningSettings, FineTuningSettings, ViewSettings, EpisodicSettings):
+class Recipe(
+    WhiteningSettings, FineTuningSettings, ClassifyingSettings, ViewSettings, EpisodicSettings
+):
     """How a model is trained.
 
     Records list the keys of the last base first, and `seed` last.

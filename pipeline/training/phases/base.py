@@ -1,6 +1,7 @@
 """What a phase of training says of itself, and what the trainer asks of it."""
 
 from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from torch import Tensor
@@ -25,6 +26,8 @@ class TrialParts(NamedTuple):
     network: Network
     loader: BatchLoader
     store: EncoderStore | None  # None unless the network has a pretrained encoder
+    pack_digest: str
+    cache: Path
 
 
 class Phase:
@@ -35,6 +38,7 @@ class Phase:
 
     episodes: int = 0  # its length
     episodes_per_step: int = 1
+    is_in_weights = False  # whether a checkpoint holds all that `prepare` did, so a resume skips it
 
     def __init__(self, parts: TrialParts) -> None:
         """Set up the phase, and leave any long work to `prepare`."""
