@@ -30,6 +30,7 @@ from ..training.checkpointer import (
     vouched_checksums,
 )
 from ..training.config import TrialConfig, check_episodes, warn_of_encoders, warn_of_unused_settings
+from ..training.earlier_encoder import require_unseen
 from ..training.enough_data import require_enough_data
 from ..training.process import training_on, tune_process_if_dedicated
 from ..training.scores import best_evaluation, episodes_per_second, scope_notes
@@ -115,6 +116,7 @@ def train(
         data = data.grouped_as(None)
     require_enough_data(data, ["val"], lambda lower: [TrialConfig.parse(given | lower)])
     check_episodes(data, config)
+    require_unseen(config.recipe, data, "val", "test")
     warn_of_unused_settings([config])
     tune_process_if_dedicated()
     console, chosen = progress_console(), choose_device(device)

@@ -18,6 +18,7 @@ from ..search.points import default_point, start_points, trial_config
 from ..search.resources import ClusterOptions
 from ..search.worker import local_device
 from ..training.config import TrialConfig, check_episodes
+from ..training.earlier_encoder import require_unseen
 from ..training.evaluation import final_task
 from ..training.process import release_memory
 from ..training.timing import Cost, threads, time_trial
@@ -115,6 +116,7 @@ def _require_testable(config: TrialConfig, name: str, pack: Pack) -> None:
     if not pack.manifest.splits["test"].classes:
         raise InputError(f"The pack {name!r} has no test classes. Pack it with other --splits.")
     SplitImages(pack, "test")  # which checks the shards, and shows no model an image
+    require_unseen(config.recipe, pack, "test")
     shape, _ = final_task(config.task, config.recipe.protocol, pack)
     require_fit(pack, "test", shape)
     config.method.require_way(shape.way)

@@ -75,6 +75,9 @@ def copy_model(source: Path, model: Model, target: Path) -> Card:
     if (settings, identity) != (card.settings, card.pretrained):
         changes = {"settings": settings, "pretrained": identity, "source_digest": card.digest}
         card = card.model_copy(update=changes | {"version": 3})
+    if recipe := card.training.get("recipe"):
+        training = card.training | {"recipe": without_paths(recipe)}
+        card = card.model_copy(update={"training": training})
     (target / CARD).write_bytes(card_json(card))
     return card
 

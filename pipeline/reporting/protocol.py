@@ -15,7 +15,7 @@ from ..workspace import Workspace
 from .report.leaderboards import duration
 from .tables import counted
 
-_TOLD = ("shot", "images", "episodes")  # the keys that other sentences describe
+_TOLD = ("shot", "images", "episodes", "encoder_from")  # the keys that other sentences describe
 _PRUNING = {"asha": "half", "strict": "quarter"}
 
 
@@ -55,6 +55,8 @@ def _search(record: ComparisonRecord) -> Iterable[str]:
     )
     if any(choice.tuned.get("classify_epochs") for choice in choices):
         yield "That budget leaves out a first phase, which classified the training images."
+    if any(choice.tuned.get("encoder_from", "none") != "none" for choice in choices):
+        yield "Each encoder started from an earlier model's, whose training that budget leaves out."
     yield _order(choices, counts[-1])
     yield from _settings(record)
     if record.pruning in _PRUNING and counts[-1] > _known(choices):

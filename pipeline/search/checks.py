@@ -23,6 +23,7 @@ from ..training.config import (
     warn_of_encoders,
     warn_of_unused_settings,
 )
+from ..training.earlier_encoder import load_earlier_encoder, require_unseen
 from ..training.settings import Runtime
 from ..workspace import Workspace
 from .distinct import reachable_trials
@@ -48,12 +49,10 @@ def check_sweep(
     if before and before.trials:
         space = with_defaults(*space_to_resume(workspace, before, spec))
     encoders, frozen = check_space(space, pack, device)
-    # A sweep that only repeats trials under new seeds has every setting, and so does a begun one.
-    if not (before and before.trials) and "seed" not in space.searched(next(iter(space.methods))):
-        for method in (name for name in space.code if "encoder" in space.domains(name)):
-            require_encoder_is_read(
-                trial_config(space, method, default_point(space, method)).method
-            )
+    for name in () if before and before.trials else space.code:
+        # A sweep that repeats a trial under new seeds lists every setting, given or not.
+        if "encoder" in space.domains(name) and "seed" not in space.searched(name):
+            require_encoder_is_read(trial_config(space, name, default_point(space, name)).method)
     spec = replace(spec, space=spec.space.model_copy(update={"encoders": encoders}))
     if (
         most := reachable_trials(space, before.trials if before else (), spec.trials)
@@ -94,6 +93,7 @@ def _check_method(
     configs = [trial_config(space, method, point) for point in edge_points(space, method)]
     defaults = configs[0]
     check_episodes(pack, defaults, warn=warn)
+    require_unseen(defaults.recipe, pack, "val", "test")
     # `promote` will need it. A pack with no test classes at all was meant to be so.
     if pack.manifest.splits["test"].classes:
         require_task(pack, "test", defaults)
@@ -104,6 +104,7 @@ def _check_method(
             network = checked_network(
                 config.method, pack.manifest.size, config.task.usual_way, config.pinned, device
             )
+            load_earlier_encoder(config.recipe, network)
             pinned = network.pretrained.identity if network.pretrained else None
             tried[config.method] = pinned, network.frozen_encoder is not None
         pinned, is_frozen = tried[config.method]

@@ -30,7 +30,7 @@ SHARED_KEYS: dict[str, type[Settings]] = {
     key: group for group in (Task, Recipe, Runtime) for key in group.model_fields
 }
 # Searching these would score trials on different tasks, or select for luck.
-UNSEARCHABLE = (*Task.model_fields, "seed", "protocol")
+UNSEARCHABLE = (*Task.model_fields, "seed", "protocol", "encoder_from")
 # A sweep reads these from each trial's flat keys, to score, size and resume it. For any other
 # name, a method's own setting takes the place of the shared one.
 _RESERVED = {"method", *UNSEARCHABLE, *Runtime.model_fields, "episodes", "eval_every"}

@@ -141,7 +141,9 @@ class Evaluation(BaseModel, frozen=True):
     time: float  # seconds since 1970
     curves: dict[str, float]
     temperature: float = 1.0  # fitted on the same episodes
-    loads_weights: bool = False  # whether the method's own code loaded a pretrained encoder
+    loads_weights: bool = (
+        False  # whether its own code or `encoder_from` gave it other data's weights
+    )
     by_class: tuple[float, ...] = ()  # accuracies, of the classes that those episodes have
 
     @property
@@ -156,7 +158,7 @@ def best_evaluation(history: Sequence[Evaluation]) -> Evaluation:
 
 
 def own_pretrained(method: str, history: Sequence[Evaluation]) -> str | None:
-    """Name the pretrained encoder that a method's own code loaded, if it did."""
+    """Name the pretrained encoder that a method's own code or `encoder_from` loaded, if any."""
     return f"encoder of {method}" if history and history[0].loads_weights else None
 
 

@@ -1,11 +1,14 @@
-"""The settings that belong to no phase: the task, the views of the images, and the runtime."""
+"""The settings that belong to no phase: the task, the images' views, the start and the runtime."""
 
 import math
+import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
+from ...models.checkpoint import CARD, read_card
 from ...models.errors import InputError
 from ...models.preprocessing import View
 from ...models.settings import Settings
@@ -18,6 +21,7 @@ from ..data.sampling import EpisodeShape
 T = TypeVar("T")
 
 MAX_SEED = 2**32 - 1
+_DIGEST_DIGITS = 12
 # The limits of one score, whose episodes are held in memory at four bytes for each image.
 MAX_SCORED_EPISODES, MAX_SCORED_IMAGES = 1_000_000, 200_000_000
 
@@ -88,6 +92,23 @@ class ViewSettings(Settings):
     def is_storable(self) -> bool:
         """Whether stored activations can stand for the augmentation, as a mirror image's can."""
         return self.augment in ("none", "flip")
+
+
+def _pinned_model(text: str) -> str:
+    """Add a model's digest to its folder, so that a changed model is a changed setting."""
+    if text.lower() in ("", "none"):
+        return "none"
+    if re.search(rf"@[0-9a-f]{{{_DIGEST_DIGITS}}}$", text):
+        return text
+    folder = Path(text).expanduser().resolve()
+    if not (folder / CARD).is_file():
+        raise ValueError("it must be a model's folder, such as `train` or `export` writes")
+    return f"{folder}@{read_card(folder).digest[:_DIGEST_DIGITS]}"
+
+
+class StartSettings(Settings):
+    # The folder of a trained model, whose encoder's weights training starts from.
+    encoder_from: Annotated[str, AfterValidator(_pinned_model)] = "none"
 
 
 class Runtime(Settings):

@@ -4,7 +4,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -24,12 +24,13 @@ from ..data.storage import Files
 from .batches import BatchLoader
 from .checkpointer import Checkpointer, pinned_by_folder
 from .config import TrialConfig
+from .earlier_encoder import load_earlier_encoder
 from .encoder_store import EncoderStore
 from .features import network_inputs, pack_preprocessing
 from .phases.base import Phase, TrialParts
 from .scores import Evaluation
 from .scoring import Diverged, EpisodeResults, class_accuracies, score_episodes
-from .training_record import TrainingRecord, fingerprints
+from .training_record import TrainingRecord, brings_other_data, fingerprints, training_record
 
 # How often the loop reads the loss and yields. Reading it makes the host wait for a GPU.
 _UPDATE_SECONDS = 1.0
@@ -243,4 +244,8 @@ def build_trainer(
     )
     checkpointer = Checkpointer(folder, config, network, preprocessing, record, keep_last)
     checkpointer.resume()
+    if not checkpointer.resumed_episodes and (earlier := load_earlier_encoder(recipe, network)):
+        checkpointer.record.inherited = training_record(earlier).seen
+        if brings_other_data(earlier, pack):
+            validator = replace(validator, loads_weights=True)
     return Trainer(network, phases, validator, checkpointer)

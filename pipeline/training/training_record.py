@@ -20,6 +20,15 @@ from .settings import Task
 _BYTES = 8  # of each checksum
 
 
+class Seen(BaseModel):
+    """What an earlier model was trained and chosen on."""
+
+    train_classes: list[str]
+    val_classes: list[str]
+    train_images: str
+    val_images: str
+
+
 class TrainingRecord(BaseModel):
     """The `training` part of a model's card."""
 
@@ -37,6 +46,7 @@ class TrainingRecord(BaseModel):
     # Fingerprints of the files, as `fingerprints` writes them.
     train_images: str = ""
     val_images: str = ""
+    inherited: list[Seen] = []  # from the models whose encoder it started from
     refit_of: str | None = None  # the digest of the model whose `history` this is
     scored_on: str | None = None  # the digest of that model's pack
     whitening_rate: float = 0  # from `fit_whitening`, if it was fitted on a gallery's examples
@@ -69,6 +79,14 @@ class TrainingRecord(BaseModel):
         return self.parameters > 0 or len(self.recipe.phases) > 1
 
     @property
+    def seen(self) -> list[Seen]:
+        """What has left a trace in the model: its own data, and then what it inherited."""
+        own = Seen.model_validate(self, from_attributes=True)
+        if not self.learned:
+            own.train_classes, own.train_images = [], ""
+        return [own, *self.inherited]
+
+    @property
     def finished(self) -> bool:
         return self.episodes >= self.budget
 
@@ -82,6 +100,13 @@ def pretrained_of(card: Card) -> str | None:
     if card.pretrained:
         return card.pretrained.name
     return own_pretrained(card.method, training_record(card).history)
+
+
+def brings_other_data(card: Card, pack: Pack) -> bool:
+    """Whether a model has learned from anything but the pack's training images."""
+    ours = set(_starts(file_checksums(pack, "train")))
+    theirs = (_read(each.train_images) for each in training_record(card).seen)
+    return bool(pretrained_of(card)) or not all(files and files <= ours for files in theirs)
 
 
 class Overlap(NamedTuple):
@@ -100,10 +125,10 @@ def fingerprints_of(checksums: Iterable[str]) -> str:
 
 def overlap(card: Card, pack: Pack, split: Split) -> Overlap:
     """Find what a split shares with a model's training data and, for `test`, its val data."""
-    record = training_record(card)
-    met = [(record.train_classes, record.train_images)] if record.learned else []
+    seen = training_record(card).seen
+    met = [(each.train_classes, each.train_images) for each in seen]
     if split == "test":
-        met.append((record.val_classes, record.val_images))
+        met += [(each.val_classes, each.val_images) for each in seen]
     files = {start for _, images in met for start in _read(images)}
     classes = {folded(name) for names, _ in met for name in names}
     return Overlap(
@@ -114,8 +139,7 @@ def overlap(card: Card, pack: Pack, split: Split) -> Overlap:
 
 def trained_on(card: Card, checksums: Iterable[str]) -> set[str]:
     """Pick the files, given by their checksums, that a model has learned from."""
-    record = training_record(card)
-    files = _read(record.train_images if record.learned else "")
+    files = {start for each in training_record(card).seen for start in _read(each.train_images)}
     return {checksum for checksum in checksums if bytes.fromhex(checksum)[:_BYTES] in files}
 
 

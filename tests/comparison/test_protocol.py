@@ -175,6 +175,11 @@ def made_up(top=None, choice=None, score=None, means=(0.6, 0.4, 0.598)):
             {"choice": {"tuned": {"images": 900, "lr": 1, "k": 1, "classify_epochs": 2}}},
             "leaves out a first phase",
         ),
+        (
+            "validation classes. The first ran",
+            {"choice": {"tuned": {"images": 900, "lr": 1, "k": 1, "encoder_from": "/m@1"}}},
+            "started from an earlier model's",
+        ),
         ("the second ran one recipe", {"choice": {"listed": False}}, "allow. The others were"),
         ("drawn at random.", {"choice": {"val_accuracies": [0.5] * 9}}, "and then by TPE"),
         ("drawn at random", {"choice": {"fixed": {"tune_blocks": 2}}}, "by fewsweep's sampler"),

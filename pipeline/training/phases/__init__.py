@@ -6,7 +6,7 @@ defaults must switch it off, because stored models and sweeps lack its keys.
 
 from pydantic import Field
 
-from ..settings import MAX_SEED, ViewSettings
+from ..settings import MAX_SEED, StartSettings, ViewSettings
 from .base import Phase
 from .classifying import ClassifyingPhase, ClassifyingSettings
 from .episodic import EpisodicPhase, EpisodicSettings
@@ -18,7 +18,12 @@ PHASES: tuple[type[Phase], ...] = (ClassifyingPhase, FineTuningPhase, WhiteningP
 
 
 class Recipe(
-    WhiteningSettings, FineTuningSettings, ClassifyingSettings, ViewSettings, EpisodicSettings
+    WhiteningSettings,
+    FineTuningSettings,
+    ClassifyingSettings,
+    StartSettings,
+    ViewSettings,
+    EpisodicSettings,
 ):
     """How a model is trained.
 
