@@ -72,7 +72,7 @@ def _search(path: Path, cache: Path) -> Plan:
     packs = {name: open_pack(location, cache) for name, location in file.packs.items()}
     cells = [
         (Cell(method=method.name, pack=name, shot=shot), _cell_space(file, reference, pack, shot))
-        for name, pack in packs.items()
+        for name, pack in _trained_on(packs, file.transfer).items()
         for shot in file.shots
         for reference, (method, _) in file.methods.items()
     ]
@@ -87,6 +87,19 @@ def _search(path: Path, cache: Path) -> Plan:
         code={name: code for _, space in cells for name, code in space.code.items()},
     )
     return Plan(design, packs, {design.key(cell): space for cell, space in cells})
+
+
+def _trained_on(packs: Mapping[str, Pack], transfer: list[tuple[str, str]]) -> dict[str, Pack]:
+    """Leave out the packs that have no training classes, which must each end a transfer."""
+    found = {name: pack for name, pack in packs.items() if pack.manifest.splits["train"].classes}
+    sources, targets = ({pair[end] for pair in transfer} for end in (0, 1))
+    for name in packs:
+        if name not in found and (name in sources or name not in targets):
+            raise InputError(
+                f"the pack {name!r} has no training classes, so it can only be tested on. Give it "
+                f"second in a transfer, as in `transfer: [[{next(iter(found), 'other')}, {name}]]`."
+            )
+    return found
 
 
 def _repeat(path: Path, cache: Path) -> Plan:

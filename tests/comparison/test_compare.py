@@ -207,3 +207,15 @@ def test_a_lost_checkpoint_or_record_says_how_to_go_on(compare):
     )
     shutil.rmtree(final)
     assert scores(compare()) == scores(first)
+
+
+def test_a_pack_of_test_classes_alone_is_only_tested_on(compare, two_packs):
+    make_pack(two_packs / "b", Path("paper/target.pack"), splits="0/0/100%")
+    file = {"packs": {"birds": "a.pack", "scans": "target.pack"}, "trials": 1, "seeds": 1}
+    for transfer in ([], [["birds", "scans"], ["scans", "birds"]]):
+        refused = compare(text(**file, transfer=transfer))
+        assert refused.code == 2 and "`transfer: [[birds, scans]]`" in refused.err
+    done = compare(text(**file, transfer=[["birds", "scans"]]))
+    cells = [(c["trained_on"], c["pack"], c["mean"] > 0) for c in done.json()["cells"]]
+    assert cells == [("birds", "birds", True), ("birds", "scans", True)]
+    assert scores(compare(file="out/repeat.yaml", name="again", out="again")) == scores(done)
