@@ -28,6 +28,7 @@ from .result import Result
 @dataclass(frozen=True)
 class CellSummary:
     method: str
+    row: str  # its name in the table, which tells apart two listings of one method
     pack: str  # the pack that it was tested on
     trained_on: str  # the pack that it was trained on
     shot: int
@@ -51,6 +52,7 @@ class CellSummary:
         cell, column, choice = entry.cell, entry.column, entry.cell.choice
         return cls(
             method=cell.method,
+            row=cell.row,
             pack=column.pack,
             trained_on=column.trained_on,
             shot=column.shot,

@@ -71,7 +71,7 @@ def check_cells(
                 [_timed(each, plan.packs[cell.pack], workspace, cluster) for each in configs]
             )
         except InputError as error:
-            raise InputError(f"For {cell.method} on {cell.pack!r}: {error}") from None
+            raise InputError(f"For {cell.row} on {cell.pack!r}: {error}") from None
     progress(stage, len(costs), len(costs))
     release_backbones()
     release_memory()

@@ -1,9 +1,10 @@
 """Reading the comparison's file that a user writes."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 from pydantic import Field
@@ -28,11 +29,19 @@ class _Counts(Settings):
     seeds: int = Field(3, ge=1, le=MAX_SEEDS)
 
 
+class ListedMethod(NamedTuple):
+    reference: str  # as typed
+    kind: type[Method]
+    own: dict[str, Any]  # the settings under it
+    label: str | None  # of its row, if that is not the method's name
+    place: int  # how often the method was listed before
+
+
 @dataclass(frozen=True)
 class ComparisonFile:
     folder: Path
     packs: dict[str, str]  # a name, to a path or a URI
-    methods: dict[str, tuple[type[Method], dict[str, Any]]]  # as typed, to it and its own keys
+    methods: list[ListedMethod]
     shots: list[int]
     trials: int
     seeds: int
@@ -51,7 +60,7 @@ def read_comparison_file(path: Path) -> ComparisonFile:
     typed = {_section_name(k): v for k, v in yaml.load(data, yaml.BaseLoader).items()}
     packs = _packs(typed.get("packs"), path.parent)
     methods = _methods(sections.get("methods"), path.parent)
-    kinds = [method for method, _ in methods.values()]
+    kinds = [listed.kind for listed in methods]
     settings = with_our_keys(as_mapping(sections.get("settings"), "settings"), kinds)
     if "method" in settings or ("shot" in settings and "shots" in sections):
         key = "method" if "method" in settings else "shot"
@@ -126,16 +135,32 @@ def _packs(given: Any, folder: Path) -> dict[str, str]:
     return packs
 
 
-def _methods(given: Any, folder: Path) -> dict[str, tuple[type[Method], dict[str, Any]]]:
-    methods: dict[str, tuple[type[Method], dict[str, Any]]] = {}
+def _methods(given: Any, folder: Path) -> list[ListedMethod]:
+    listed: list[ListedMethod] = []
     for reference, section in _entries(given, "methods"):
-        method = find_method(reference, folder)
-        if method.name in (other.name for other, _ in methods.values()):
+        kind = find_method(reference, folder)
+        own = with_our_keys(as_mapping(section, reference), [kind])
+        label = _text(own.pop("name"), "name") if "name" in own else None
+        same = [other for other in listed if other.kind.name == kind.name]
+        if any(other.kind is not kind or other.own == own for other in same):
             raise InputError(
-                f"two methods are called {method.name!r}. Keep one. Your own can set a `name`."
+                f"two methods are called {kind.name!r}. To list one twice, give it other settings "
+                "each time. For two classes of your own, give one another `name` in its code."
             )
-        methods[reference] = method, with_our_keys(as_mapping(section, reference), [method])
-    return methods
+        listed.append(ListedMethod(reference, kind, own, label, len(same)))
+    repeated = {each.kind for each in listed if each.place}
+    for number, each in enumerate(listed):
+        if each.kind in repeated and each.own and not each.label:
+            settings = (
+                f"{k}={v}" if isinstance(v, str) else f"{k} searched" for k, v in each.own.items()
+            )
+            listed[number] = each._replace(label=f"{each.kind.name} ({', '.join(settings)})")
+    ((label, count),) = Counter(each.label or each.kind.name for each in listed).most_common(1)
+    if count > 1:
+        raise InputError(
+            f"two rows would be called {label!r}. Give one a `name` among its settings."
+        )
+    return listed
 
 
 def _transfer(given: Any, packs: dict[str, str]) -> list[tuple[str, str]]:

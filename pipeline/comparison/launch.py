@@ -220,7 +220,8 @@ def _next_record(
 
 def _search_name(workspace: Workspace, name: str, record: ComparisonRecord, cell: Cell) -> str:
     """Name a search as `paper-birds-1shot-ndpnet`, with a digest if that is too long or taken."""
-    plain = plain_name(f"{name}-{cell.pack}-{cell.shot}shot-{cell.method}")
+    number = f"-{cell.place + 1}" if cell.place else ""
+    plain = plain_name(f"{name}-{cell.pack}-{cell.shot}shot-{cell.method}{number}")
     found = find_sweep(workspace, plain, record.storage)
     is_taken = plain.lower() in map(str.lower, record.searches.values()) or (
         found and found.record.comparison != name

@@ -29,7 +29,7 @@ from ..data.transfer import open_pack
 from ..search.node import installed_versions
 from ..search.points import fit_preset, trial_config
 from ..training.config import group_of, has_setting
-from .file import ComparisonFile, read_comparison_file
+from .file import ComparisonFile, ListedMethod, read_comparison_file
 from .records import Cell, Design, PackEntry
 from .stored import is_repeat_file, pack_places, read_repeat_file
 
@@ -71,10 +71,13 @@ def _search(path: Path, cache: Path) -> Plan:
     _check_keys(file)
     packs = {name: open_pack(location, cache) for name, location in file.packs.items()}
     cells = [
-        (Cell(method=method.name, pack=name, shot=shot), _cell_space(file, reference, pack, shot))
+        (
+            Cell(method=each.kind.name, label=each.label, place=each.place, pack=name, shot=shot),
+            _cell_space(file, each, pack, shot),
+        )
         for name, pack in _trained_on(packs, file.transfer).items()
         for shot in file.shots
-        for reference, (method, _) in file.methods.items()
+        for each in file.methods
     ]
     design = Design(
         versions=_versions(),
@@ -159,14 +162,14 @@ def _recipe() -> dict[str, Any]:
 
 def _check_keys(file: ComparisonFile) -> None:
     """Refuse what would search the methods unequally, and name a user's unsearched keys."""
-    methods = [method for method, _ in file.methods.values()]
+    methods = [listed.kind for listed in file.methods]
     for key in file.settings:
         if not any(has_setting(method, key) for method in methods):
             try:
                 group_of(key, methods[0])
             except InputError as error:
                 raise InputError(str(error).replace("set method=", "list ")) from None
-    for reference, (method, own) in file.methods.items():
+    for reference, method, own, *_ in file.methods:
         if clash := _recipe()["settings"].keys() & method.model_fields:
             raise InputError(
                 f"{method.name} has its own {listing(sorted(clash))}, so it cannot share the "
@@ -184,9 +187,9 @@ def _check_keys(file: ComparisonFile) -> None:
             log.warning(message, method.name, listing(idle), reference)
 
 
-def _cell_space(file: ComparisonFile, reference: str, pack: Pack, shot: int) -> Space:
+def _cell_space(file: ComparisonFile, listed: ListedMethod, pack: Pack, shot: int) -> Space:
     """Make a cell's space from the recipe that all methods share, and the method's own keys."""
-    method, own = file.methods[reference]
+    reference, method, own, *_ = listed
     recipe = _recipe()
     usual = method_section(method, {find_method(n): keys for n, keys in recipe["methods"].items()})
     given = {k: v for k, v in file.settings.items() if has_setting(method, k)} | own

@@ -56,6 +56,12 @@ class Cell(BaseModel):
     shot: int
     choice: Choice | None = None
     failure: str | None = None  # why its search found nothing
+    label: str | None = None  # of its row, if that is not the method's name
+    place: int = 0  # how often the file listed the method before
+
+    @property
+    def row(self) -> str:
+        return self.label or self.method
 
     @property
     def pretrained(self) -> str | None:
@@ -84,7 +90,8 @@ class Design(BaseModel):
 
     def key(self, cell: Cell) -> str:
         """Identify a cell by its pack's digest, so that a pack can be moved or renamed."""
-        return f"{self.packs[cell.pack].digest}/{cell.shot}/{cell.method}"
+        key = f"{self.packs[cell.pack].digest}/{cell.shot}/{cell.method}"
+        return f"{key}/{cell.place}" if cell.place else key
 
 
 class FinalRuns(NamedTuple):
@@ -185,7 +192,7 @@ class ComparisonState:
             readings += len(unread)
         own = filter(None, [search, *(self.sweeps.get(each.sweep) for each in finals)])
         return CellProgress(
-            cell.method,
+            cell.row,
             cell.pack,
             cell.shot,
             best,

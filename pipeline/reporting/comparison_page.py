@@ -97,7 +97,7 @@ def expected_best_figure(record: ComparisonRecord) -> list[Part]:
     figure, axes = panels(len(columns), 3.8 if len(columns) > 1 else 5.5, 3.4, columns=2)
     for cell, choice in cells:
         best, low, high = 100 * expected_best(choice.val_accuracies)
-        look, trials = looks[names[cell.method]], range(1, len(best) + 1)
+        look, trials = looks[names[cell.row]], range(1, len(best) + 1)
         panel = axes[columns.index((cell.pack, cell.shot))]
         panel.plot(trials, best, **look)  # type: ignore[arg-type]
         panel.fill_between(trials, low, high, color=look["color"], alpha=0.12, linewidth=0)
@@ -126,7 +126,7 @@ def settings_table(record: ComparisonRecord) -> list[Part]:
     rows: list[dict[str, str]] = []
     records: list[dict[str, Value | None]] = []
     for (cell, choice), own in zip(cells, chosen, strict=True):
-        name, best = names[cell.method], choice.val_accuracies[choice.trial]
+        name, best = names[cell.row], choice.val_accuracies[choice.trial]
         rest = settings_text({key: value for key, value in own.items() if key not in shared})
         rows.append(
             {
@@ -139,7 +139,7 @@ def settings_table(record: ComparisonRecord) -> list[Part]:
             }
         )
         place: dict[str, Value | None] = {"pack": cell.pack, "trial": choice.trial}
-        records.append(place | {"val_accuracy": best} | choice.tuned)
+        records.append(place | {"val_accuracy": best} | choice.tuned | {"row": cell.row})
     notes = ["Each cell's best trial, with its accuracy in percent, which runs high."]
     if shared:
         notes.append(f"All have {settings_text(shared)}.")
@@ -150,7 +150,7 @@ def findings(record: ComparisonRecord) -> list[str]:
     """Say of each method what the search gained, and where the method stands."""
     found = entries(record)
     return [
-        f"{name}: {'; '.join(_finding(e, found) for e in found if e.cell.method == method)}."
+        f"{name}: {'; '.join(_finding(e, found) for e in found if e.cell.row == method)}."
         for method, name in method_names(record).items()
     ]
 

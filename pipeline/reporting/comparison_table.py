@@ -17,10 +17,10 @@ from .tables import counted, marked, pretrained_note, printable, table
 
 
 def method_names(record: ComparisonRecord) -> dict[str, str]:
-    """Map each method to its name in tables, with the marks that any of its cells needs."""
+    """Map each row to its name in tables, with the marks that any of its cells needs."""
     by_method = defaultdict[str, list[Entry]](list)
     for entry in entries(record):
-        by_method[entry.cell.method].append(entry)
+        by_method[entry.cell.row].append(entry)
     return {
         method: marked(
             method,
@@ -36,8 +36,8 @@ def main_table(record: ComparisonRecord) -> Table:
     found, rows = entries(record), defaultdict[str, dict[str, str]](dict)
     names = method_names(record)
     for entry in found:
-        row = rows[entry.cell.method]
-        row["Method"] = names[entry.cell.method]
+        row = rows[entry.cell.row]
+        row["Method"] = names[entry.cell.row]
         row[str(entry.column)] = _cell(entry)
     ways = sorted({each.score.way for entry in found for each in entry.tuned.readings})
     task = f", {ways[0]}-way" if len(ways) == 1 else ""
@@ -102,6 +102,7 @@ def _record(record: ComparisonRecord, entry: Entry) -> dict[str, Value | None]:
         "digest": record.packs[column.pack].digest,
         "is_best": entry.is_best,
         "transductive": entry.is_transductive,
+        "row": cell.row,
     }
 
 

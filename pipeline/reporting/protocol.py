@@ -33,8 +33,8 @@ def protocol(workspace: Workspace, state: ComparisonState) -> str:
 
 def _data(record: ComparisonRecord) -> Iterable[str]:
     packs = (f"{name} ({pack.description})" for name, pack in record.packs.items())
-    yield f"We compare {_joined(cell.method for cell in record.cells)} on {_joined(packs)}."
-    for method, encoder in {c.method: c.pretrained for c in record.cells if c.pretrained}.items():
+    yield f"We compare {_joined(cell.row for cell in record.cells)} on {_joined(packs)}."
+    for method, encoder in {c.row: c.pretrained for c in record.cells if c.pretrained}.items():
         yield f"{method} started from the pretrained {encoder}."
 
 
@@ -98,7 +98,7 @@ def _order(choices: list[Choice], trials: int) -> str:
 def _settings(record: ComparisonRecord) -> Iterable[str]:
     """Say which settings the trials varied, and which stayed at one value."""
     searched, fixed = [], []
-    own = [cell.method for cell in record.cells if _has_own_encoder(record, cell)]
+    own = [cell.row for cell in record.cells if _has_own_encoder(record, cell)]
     for cell, choice in ((cell, cell.choice) for cell in record.cells if cell.choice):
         # Where that was not recorded, only the first trial and the best are known.
         differing = [key for key in choice.searched if choice.tuned[key] != choice.untuned[key]]
@@ -108,13 +108,13 @@ def _settings(record: ComparisonRecord) -> Iterable[str]:
             for k in choice.searched
             if choice.varied is not None and k not in varied
         }
-        idle = {*_TOLD, "encoder"} if cell.method in own else _TOLD
+        idle = {*_TOLD, "encoder"} if cell.row in own else _TOLD
         searched.append(
-            (cell.method, [_domain(k, choice.searched[k]) for k in varied if k not in idle])
+            (cell.row, [_domain(k, choice.searched[k]) for k in varied if k not in idle])
         )
         fixed.append(
             (
-                cell.method,
+                cell.row,
                 [_domain(k, v) for k, v in (choice.fixed | still).items() if k not in idle],
             )
         )
@@ -167,7 +167,7 @@ def _testing(record: ComparisonRecord, elsewhere: Mapping[str, int]) -> Iterable
             else "Only then were the test classes read"
         )
         yield f"{start}, on {_joined(tasks, 'or')}, which were the same for all methods and seeds."
-        if transductive := [entry.cell.method for entry in found if entry.is_transductive]:
+        if transductive := [entry.cell.row for entry in found if entry.is_transductive]:
             yield f"A query's label depended on the other queries for {_joined(transductive)}."
         elif not record.code.keys() & unchecked:
             yield "No query's label depended on the other queries."

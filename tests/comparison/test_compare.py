@@ -13,6 +13,7 @@ import yaml
 from fewsweep.pipeline.search.lookup import read_sweep
 from fewsweep.pipeline.tracking.store import open_client
 from fewsweep.pipeline.workspace import Workspace
+from helpers import make_pack
 from sweeps import HERE
 
 pytestmark = pytest.mark.slow
@@ -219,3 +220,20 @@ def test_a_pack_of_test_classes_alone_is_only_tested_on(compare, two_packs):
     cells = [(c["trained_on"], c["pack"], c["mean"] > 0) for c in done.json()["cells"]]
     assert cells == [("birds", "birds", True), ("birds", "scans", True)]
     assert scores(compare(file="out/repeat.yaml", name="again", out="again")) == scores(done)
+
+
+def test_a_file_is_listed_twice_with_other_settings(compare):
+    write_mine()
+    methods = [{"mine.py": {"scale": 1}}, {"mine.py": {"scale": 2, "name": "Ours & More"}}]
+    alone = compare(text(methods=methods[:1], trials=1, seeds=1))
+    done = compare(text(methods=methods, trials=1, seeds=1))
+    assert scores(done)[0] == scores(alone)[0] and len(done.jobs) == len(alone.jobs)
+    assert [(c["row"], c["settings"]["scale"], c["sweep"]) for c in done.json()["cells"]] == [
+        ("mine (scale=1)", 1, "paper-birds-1shot-mine"),
+        ("Ours & More", 2, "paper-birds-1shot-mine-2"),
+    ]
+    assert "Ours \\& More &" in Path("out/tables/comparison.tex").read_text()
+    assert "For Ours \\& More we fixed scale at 2" in Path("out/protocol.md").read_text()
+    assert scores(compare(file="out/repeat.yaml", name="again", out="again")) == scores(done)
+    swapped = compare(text(methods=methods[::-1], trials=1, seeds=1))
+    assert swapped.code == 2 and "began with other settings" in swapped.err

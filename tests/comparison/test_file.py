@@ -63,6 +63,8 @@ def test_each_method_has_the_same_recipe_and_its_own_keys(compare):
         ("packs: {a: a.pack, b: a.pack}\nmethods: dn4", "are the same"),
         ("packs: {a: c.pack}\nmethods: dn4", "is not a pack"),
         ("packs: {a: a.pack}\nmethods: [dn4, DN4]", "two methods are called"),
+        ("packs: {a: a.pack}\nmethods: [dn4: {k: [1, 2]}, dn4: {k: [3, 4]}]", "'dn4 (k searched)'"),
+        ("packs: {a: a.pack}\nmethods: [frn, dn4: {name: frn}]", "two rows would be called 'frn'"),
         ("packs: {a: a.pack}\nmethods: {dn4: {lr: 0.1}}", "same for all methods"),
         ("format: fewsweep-comparison\nversion: 2", "Upgrade fewsweep"),
         ("format: fewsweep-comparison\nversion: 1", "damaged"),
