@@ -92,6 +92,11 @@ class Network(nn.Module):
     def parameter_count(self) -> int:
         return sum(weight.numel() for weight in self.parameters() if weight.requires_grad)
 
+    def total_parameters(self) -> int:
+        """Count the parameters as a paper would, with those that are frozen."""
+        own = sum(weight.numel() for weight in self.parameters())
+        return own + (self.pretrained.shared_backbone.parameter_count if self.pretrained else 0)
+
     def encode(self, images: Tensor) -> Tensor:
         return self.encoder(images.contiguous(memory_format=torch.channels_last))
 

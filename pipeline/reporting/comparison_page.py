@@ -2,7 +2,9 @@
 
 import logging
 import math
+import statistics
 from pathlib import Path
+from typing import Any
 
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
@@ -16,7 +18,7 @@ from ..data.destinations import Destination
 from ..tracking.runs import comparison_run
 from ..workspace import Workspace
 from .comparison_table import failures, main_table, method_names
-from .protocol import protocol
+from .protocol import has_own_encoder, protocol
 from .report.drawing import (
     ACCURACY,
     PAGE,
@@ -41,13 +43,13 @@ from .report.parts import (
     markdown,
     markdown_text,
 )
-from .tables import settings_text
+from .tables import counted, pretrained_note, settings_text
 
 log = logging.getLogger(__name__)
 
 
 def comparison_destination(folder: Path) -> Destination:
-    parts = part_patterns("", ["comparison", "settings"], ["expected-best"])
+    parts = part_patterns("", ["comparison", "as-published", "settings"], ["expected-best"])
     return Destination(
         folder, "compare", [PAGE, REPEAT_FILE, "protocol.md", "protocol.tex", *parts]
     )
@@ -68,7 +70,10 @@ def write_comparison(workspace: Workspace, state: ComparisonState, out: Destinat
     ]
     with styled():
         sections = [
-            Section("On the test classes", [*findings(record), table, *failures(record)]),
+            Section(
+                "On the test classes",
+                [*findings(record), table, published_table(record), *failures(record)],
+            ),
             Section("The searches", [*expected_best_figure(record), *settings_table(record)]),
             Section("The protocol", documents),
         ]
@@ -82,6 +87,44 @@ def write_comparison(workspace: Workspace, state: ComparisonState, out: Destinat
     except Exception as error:  # each store fails in a way of its own, and the files stand
         log.warning("MLflow did not take the table. %s", str(error).partition("\n")[0])
     return [out.folder / name for name in files]
+
+
+def published_table(record: ComparisonRecord) -> Table:
+    """Tabulate the scores as few-shot papers do, with backbones and intervals over episodes."""
+    found, names = entries(record), method_names(record)
+    rows: list[dict[str, str]] = []
+    records: list[dict[str, Value | None]] = []
+    for row, name in names.items():
+        own = {str(e.column): _as_published(record, e) for e in found if e.cell.row == row}
+        shown = {"Method": name}
+        for heading, form in (("backbone", "{}"), ("parameters", "{:,}")):
+            each = ["–" if c[heading] is None else form.format(c[heading]) for c in own.values()]
+            shown[heading.title()] = " / ".join(each if len(set(each)) > 1 else each[:1])
+        for column, cell in own.items():
+            mean, ci95 = cell["mean"], cell["ci95"]
+            shown[column] = "–" if mean is None else f"{mean * 100:.2f} ± {ci95 * 100:.2f}"
+        rows.append(shown)
+        records += own.values()
+    note = (
+        f"Test accuracy in percent: the mean of {counted(record.seeds, 'seed')} ± one run's 95% "
+        "interval over episodes. That interval leaves out the luck of seeds and of classes, so it "
+        "does not tell methods apart. If columns differ in backbone, each is given in turn."
+    )
+    notes = [note, *pretrained_note(cell.pretrained for cell in record.cells)]
+    return Table("as-published", "The same, as papers print it", rows, records, notes)
+
+
+def _as_published(record: ComparisonRecord, entry: Entry) -> dict[str, Any]:
+    cell, readings = entry.cell, entry.tuned.readings
+    backbone = cell.choice and cell.choice.tuned.get("encoder")
+    return {
+        "row": cell.row,
+        **entry.column._asdict(),
+        "backbone": "own" if has_own_encoder(record, cell) else backbone,
+        "parameters": readings[0].parameters if readings else None,
+        "mean": entry.tuned.mean,
+        "ci95": statistics.fmean(each.score.ci95 for each in readings) if readings else None,
+    }
 
 
 def expected_best_figure(record: ComparisonRecord) -> list[Part]:

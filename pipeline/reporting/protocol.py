@@ -98,7 +98,7 @@ def _order(choices: list[Choice], trials: int) -> str:
 def _settings(record: ComparisonRecord) -> Iterable[str]:
     """Say which settings the trials varied, and which stayed at one value."""
     searched, fixed = [], []
-    own = [cell.row for cell in record.cells if _has_own_encoder(record, cell)]
+    own = [cell.row for cell in record.cells if has_own_encoder(record, cell)]
     for cell, choice in ((cell, cell.choice) for cell in record.cells if cell.choice):
         # Where that was not recorded, only the first trial and the best are known.
         differing = [key for key in choice.searched if choice.tuned[key] != choice.untuned[key]]
@@ -124,7 +124,8 @@ def _settings(record: ComparisonRecord) -> Iterable[str]:
         yield f"The encoder of {_joined(own)} is built by the method's own code."
 
 
-def _has_own_encoder(record: ComparisonRecord, cell: Cell) -> bool:
+def has_own_encoder(record: ComparisonRecord, cell: Cell) -> bool:
+    """Say whether a cell's method built its encoder without reading the setting `encoder`."""
     if not cell.choice or not (code := record.code.get(cell.method)):
         return False
     with suppress(Exception):  # a user's code may fail in any way, as when a file has gone

@@ -109,6 +109,7 @@ def read_test_classes(model: Model, pack: Pack, cache: Path) -> TestScore:
         score=results.score(pack, "test"),
         by_class=tuple(by_class.round(5).tolist()),
         seconds=time.perf_counter() - began,
+        parameters=model.network.total_parameters(),
     )
 
 

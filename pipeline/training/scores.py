@@ -103,6 +103,7 @@ class TestScore(BaseModel, frozen=True):
     score: Score
     by_class: tuple[float, ...]  # accuracies, of the classes that the episodes have
     seconds: float
+    parameters: int | None = None  # of the model, which 0.1.0 did not record
 
 
 class UnknownScore(BaseModel, frozen=True):

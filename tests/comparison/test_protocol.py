@@ -9,7 +9,7 @@ import yaml
 
 from fewsweep.models.probes import ignores_encoder_setting, loads_weights
 from fewsweep.pipeline.comparison.records import ComparisonRecord, ComparisonState
-from fewsweep.pipeline.reporting.comparison_page import findings
+from fewsweep.pipeline.reporting.comparison_page import findings, published_table
 from fewsweep.pipeline.reporting.comparison_table import main_table
 from fewsweep.pipeline.reporting.protocol import protocol
 from fewsweep.pipeline.reporting.report.parts import split_bold
@@ -105,6 +105,8 @@ def test_a_real_comparison_owns_up(compare, cli):
         (True, "encoder of mine"),
     ]
     assert "mine (transductive) †" in Path("out/tables/comparison.md").read_text()
+    printed = Path("out/tables/as-published.md").read_text()
+    assert "| protonet | conv4 | 112,832 |" in printed and "† | own | 1,544 |" in printed
     assert "mine (transductive) †" in cli("status", "paper-birds-1shot-mine").out
     said = Path("out/protocol.md").read_text().replace("\\", "")
     assert "depended on the other queries for mine." in said
@@ -218,3 +220,10 @@ def test_only_the_highest_mean_is_bold_and_each_gap_has_its_interval():
     )
     assert behind.endswith("20.0 points (95% interval 17.7 to 22.3) behind the best.")
     assert tied.endswith("behind the best, which the table's test cannot tell from noise.")
+
+
+def test_the_papers_table_has_the_interval_over_episodes():
+    record = made_up(choice={"tuned": {"images": 900, "lr": 1, "k": 1, "encoder": "conv4"}})
+    assert published_table(record).cells[0] == ["a", "conv4", "–", "60.00 ± 1.00"]
+    record.readings.pop(next(iter(record.readings)))
+    assert published_table(record).cells[0][-1] == "–"

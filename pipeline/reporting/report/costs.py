@@ -44,10 +44,7 @@ def cost(config: TrialConfig, pack: Pack, device: torch.device) -> tuple[int, fl
         began = time.perf_counter()
         head.compare(support, head.prepare_queries(network.encode(queries))).cpu()
         times.append(time.perf_counter() - began)
-    parameters = network.parameter_count()
-    if pretrained := network.pretrained:
-        parameters += pretrained.shared_backbone.parameter_count
-    return parameters, statistics.median(times[1:]) / batch
+    return network.total_parameters(), statistics.median(times[1:]) / batch
 
 
 def costs(
