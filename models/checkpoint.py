@@ -4,7 +4,6 @@ import hashlib
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,7 +11,7 @@ import numpy as np
 import safetensors.torch
 import torch
 from pydantic import BaseModel
-from torch import Tensor
+from torch import Tensor, nn
 
 from . import VERSION
 from .calibration import Calibration
@@ -25,7 +24,7 @@ from .preprocessing import Preprocessing
 from .pretrained.identity import PretrainedIdentity
 from .registry import stored_method
 from .settings import Value
-from .weight_files import rebuilt
+from .weight_files import is_same_output, output_sample, rebuilt_encoder
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +49,7 @@ class Card(BaseModel):
     temperatures: dict[int, float] = {}  # the same by shot, once it is promoted
     calibration: Calibration | None = None  # for unequal classes, and for "unknown"
     weights_sha256: str
+    encoder_output: list[float] = []  # a sample from a user's own encoder, to check it by
     source_digest: str | None = None  # of the model that this is a copy of, without its paths
     training: dict[str, Any]  # how it came about; not needed to run it
 
@@ -59,7 +59,7 @@ class Card(BaseModel):
         if self.source_digest:
             return self.source_digest
         ignored = {"version", "written_by", "temperatures", "calibration", "training"}
-        what = self.model_dump_json(exclude=ignored, exclude_defaults=True)
+        what = self.model_dump_json(exclude={*ignored, "encoder_output"}, exclude_defaults=True)
         return hashlib.sha256(what.encode()).hexdigest()
 
     def temperature_at(self, shot: float) -> float:
@@ -90,9 +90,10 @@ def model_files(
     training: dict[str, Any],
     pretrained: PretrainedIdentity | None = None,
     temperature: float = 1.0,
+    own_encoder: nn.Module | None = None,
 ) -> dict[str, bytes]:
     """Make the files of a model's folder, in the order that they must be written."""
-    data = safetensors.torch.save(plain_copy(weights))
+    data, size = safetensors.torch.save(plain_copy(weights)), preprocessing.size
     card = Card(
         written_by=VERSION,
         method=method.name,
@@ -102,6 +103,7 @@ def model_files(
         pretrained=pretrained,
         temperature=temperature,
         weights_sha256=hashlib.sha256(data).hexdigest(),
+        encoder_output=[] if own_encoder is None else output_sample(own_encoder, weights, size),
         training=training,
     )
     return {WEIGHTS: data, CARD: card_json(card)}
@@ -160,10 +162,13 @@ def load_model(folder: Path, device: torch.device, encoder_folder: Path | None =
                 f"{bundled} is damaged: its checksum is not the one in {CARD}. Restore the "
                 "model's folder."
             )
-    build = partial(Network, method, card.preprocessing.size, card.pretrained, bundled)
-    network = rebuilt(method, build)
+    size, weights = card.preprocessing.size, safetensors.torch.load(data)
+    encoder, missing = rebuilt_encoder(method, size)
+    if missing and not is_same_output(card.encoder_output, output_sample(encoder, weights, size)):
+        raise missing
+    network = Network(method, size, card.pretrained, bundled, encoder)
     try:
-        network.load_state_dict(safetensors.torch.load(data))
+        network.load_state_dict(weights)
     except RuntimeError:
         raise InputError(
             f"{folder / WEIGHTS} does not fit the network that {CARD} describes. If a later "

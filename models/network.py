@@ -30,8 +30,9 @@ class Network(nn.Module):
         size: int,
         pinned: PretrainedIdentity | None = None,
         encoder_folder: Path | None = None,
+        encoder: nn.Module | None = None,
     ) -> None:
-        """Build the method's encoder and head.
+        """Build the method's head, and its encoder unless that is given.
 
         A pretrained encoder must be the `pinned` one, if a model or a sweep has recorded that.
         `encoder_folder` holds its files, if they came with the model.
@@ -41,7 +42,7 @@ class Network(nn.Module):
         self.register_buffer("_device_marker", torch.empty(0), persistent=False)
         self.is_users = method.method_code is not None
         self.transductive = getattr(method, "transductive", False) is True  # as its user declared
-        self.encoder = method.build_encoder()
+        self.encoder = method.build_encoder() if encoder is None else encoder
         if self.pretrained and encoder_folder:
             self.pretrained.folder = encoder_folder
         if self.pretrained and pinned:

@@ -17,6 +17,7 @@ from ...models.errors import Damaged, InputError
 from ...models.files import parse_versioned
 from ...models.network import Network
 from ...models.preprocessing import Preprocessing
+from ...models.probes import builds_own_encoder
 from ...models.settings import Value
 from ..data.destinations import Checksums
 from ..data.storage import Files
@@ -208,6 +209,7 @@ class Checkpointer:
 
     def _save_model(self) -> None:
         pretrained = self._network.pretrained
+        is_own = builds_own_encoder(type(self._config.method)) and not pretrained
         files = model_files(
             self._best_weights,
             self._config.method,
@@ -215,6 +217,7 @@ class Checkpointer:
             self.record.model_dump(mode="json"),
             pretrained.identity if pretrained else None,
             best_evaluation(self.record.history).temperature,
+            self._network.encoder if is_own else None,
         )
         self._folder.write(files)
         if self.record.finished:

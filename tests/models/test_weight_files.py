@@ -8,7 +8,9 @@ import torch
 
 import fewsweep
 from fewsweep.models.checkpoint import load_model
-from helpers import CPU, make_trainer
+from fewsweep.pipeline.reporting.report.costs import cost
+from fewsweep.pipeline.training.config import TrialConfig
+from helpers import CPU, TINY, make_trainer
 
 OWN = """
 import torch
@@ -26,7 +28,7 @@ class Mine(Method):
         layers = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 8, 8), torch.nn.Conv2d(8, 2, 1))
         plain, whole = f"{self.place}/w.safetensors", f"{self.place}/w.pt"
         READ
-        return layers[:1]
+        return layers[:-1]
 
     def build_head(self, shape):
         return Dot()
@@ -65,6 +67,8 @@ def test_it_loads_and_is_exported_as_before(pack, tmp_path, read):
     fewsweep.export("m", "out")
     assert encoded(tmp_path / "m").equal(before) and encoded(tmp_path / "out").equal(before)
     assert torch.load is load
+    config = TrialConfig.parse(TINY | {"method": "mine.py", "place": "gone"})
+    assert cost(config, pack, CPU)[0] == 1544  # for a report
 
 
 @pytest.mark.parametrize(
@@ -72,7 +76,8 @@ def test_it_loads_and_is_exported_as_before(pack, tmp_path, read):
     [
         "layers[0].stride = torch.load(whole).get('stride', 8)",
         "w = torch.load(whole); layers[0].stride = w['stride'] if 'stride' in w else 8",
-        "import copy; (hidden := copy.deepcopy(layers)).load_state_dict(load_file(plain))",
+        "layers.insert(1, torch.nn.ReLU() if torch.load(whole)['stride'] else torch.nn.Tanh())",
+        "layers.insert(1, torch.nn.LeakyReLU(0.01 if torch.load(whole)['stride'] == 4 else 0))",
     ],
 )
 def test_it_is_refused_if_the_model_lacks_what_the_file_gave(pack, tmp_path, read):

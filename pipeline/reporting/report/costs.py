@@ -11,6 +11,7 @@ from ....models.heads.base import Support
 from ....models.network import Network
 from ....models.pretrained.identity import PretrainedIdentity
 from ....models.settings import Value
+from ....models.weight_files import rebuilt_encoder
 from ...data.pack import Pack
 from ...search.records import Sweep, TrialRecord
 from ...training.config import TrialConfig
@@ -30,7 +31,8 @@ _ROUNDS, _MAX_SECONDS = 5, 2.0
 def cost(config: TrialConfig, pack: Pack, device: torch.device) -> tuple[int, float]:
     """Count a trial's parameters, and measure its seconds for a query. It needs no checkpoint."""
     task, recipe, size = config.task.shape(pack, "val"), config.recipe, pack.manifest.size
-    network = Network(config.method, size, config.pinned).to(device).eval()
+    encoder, _ = rebuilt_encoder(config.method, size)
+    network = Network(config.method, size, config.pinned, encoder=encoder).to(device).eval()
     batch = min(task.way * task.queries, pack_preprocessing(pack, recipe.eval_view).batch_size)
     examples, queries = (
         torch.rand(count, 3, size, size, device=network.device)
