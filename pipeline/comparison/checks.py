@@ -24,7 +24,7 @@ from ..training.process import release_memory
 from ..training.timing import Cost, threads, time_trial
 from ..workspace import Workspace
 from .plan import Plan
-from .records import Cell, CellProgress
+from .records import Cell, CellProgress, ComparisonState
 from .schedule import Schedule
 
 _UNPRUNED = 2  # the first trials of a search
@@ -50,6 +50,17 @@ def require_resumable(workspace: Workspace, plan: Plan, schedule: Schedule) -> N
                 f"The comparison {state.name!r} began with other settings, so its cells would not "
                 f"compare with new ones. Restore them, or give a new --name. {difference}"
             ) from None
+
+
+def require_same_protocol(state: ComparisonState) -> None:
+    """Refuse new work on a comparison that began under 0.1.0's forms of two protocols."""
+    for sweep in state.sweeps.values() if state.remaining else ():
+        protocol = sweep.record.space.settings.get("protocol")
+        if protocol in ("frn", "bifrn") and not sweep.record.written_by:
+            raise InputError(
+                f"The comparison {state.name!r} began when protocol={protocol} trained and tested "
+                "in another way, so new scores would not compare with its own. Give a new --name."
+            )
 
 
 def check_cells(

@@ -23,7 +23,7 @@ from ..search.resources import ClusterOptions
 from ..search.study import quiet_optuna
 from ..training.scores import TestScore
 from ..workspace import COMPARISON, Workspace, plain_name
-from .checks import check_cells, require_resumable, seconds_left
+from .checks import check_cells, require_resumable, require_same_protocol, seconds_left
 from .plan import Plan
 from .records import Cell, ComparisonRecord, ComparisonState, Design, Progress
 from .schedule import DueReading, Schedule
@@ -53,6 +53,7 @@ def run_comparison(
     # Only now are the final runs known, of the searches that are over.
     schedule.add_sweeps(find_sweeps(workspace, schedule.state.record))
     schedule.settle()
+    require_same_protocol(schedule.state)
     if not plan.spaces and not schedule.state.remaining:
         log.warning(
             "%r has all of these runs already. To train them again, give a new --name.", name

@@ -13,6 +13,8 @@ import yaml
 from fewsweep.pipeline.search.lookup import read_sweep
 from fewsweep.pipeline.tracking.store import open_client
 from fewsweep.pipeline.workspace import Workspace
+from fewsweep.pipeline.training.protocols import PROTOCOLS, Protocol, Training
+from fewsweep.pipeline.training.protocols import Testing as Scoring
 from helpers import make_pack
 from sweeps import HERE
 
@@ -237,3 +239,14 @@ def test_a_file_is_listed_twice_with_other_settings(compare):
     assert scores(compare(file="out/repeat.yaml", name="again", out="again")) == scores(done)
     swapped = compare(text(methods=methods[::-1], trials=1, seeds=1))
     assert swapped.code == 2 and "began with other settings" in swapped.err
+
+
+def test_the_earlier_frn_protocol_is_not_mixed_with_todays(compare, monkeypatch):
+    file = {"settings": SETTINGS | {"protocol": "frn", "train_shot": 1}, "trials": 1, "seeds": 1}
+    with monkeypatch.context() as earlier:
+        earlier.setitem(PROTOCOLS, "frn", lambda shot: Protocol(Training({}), Scoring(1, 10)))
+        earlier.setattr("fewsweep.pipeline.search.launch.VERSION", "")
+        first = compare(text(**file))
+        assert scores(compare()) == scores(first)
+        refused = compare(text(**file | {"seeds": 2}))
+    assert refused.code == 2 and "trained and tested in another way" in refused.err
