@@ -146,9 +146,9 @@ def drop_blocks(maps: Tensor, rate: Tensor) -> Tensor:
 class _Stage(nn.Module):
     """Three 3×3 convolutions beside a 1×1 shortcut, 2×2 max pooling, and dropout or DropBlock."""
 
-    def __init__(self, inputs: int, outputs: int, drops_blocks: bool) -> None:
+    def __init__(self, inputs: int, outputs: int, rate: float, drops_blocks: bool) -> None:
         super().__init__()
-        self.drops_blocks = drops_blocks
+        self.rate, self.drops_blocks = rate, drops_blocks
         self.body = nn.Sequential(
             _normed(inputs, outputs, 3),
             nn.LeakyReLU(_RESNET_SLOPE, inplace=True),
@@ -158,19 +158,27 @@ class _Stage(nn.Module):
         )
         self.shortcut = _normed(inputs, outputs, 1)
 
+    def extra_repr(self) -> str:
+        return f"rate={self.rate}"
+
     def forward(self, maps: Tensor) -> Tensor:
         maps = F.leaky_relu(F.max_pool2d(self.body(maps) + self.shortcut(maps), 2), _RESNET_SLOPE)
         if not (self.training and self.drops_blocks):
-            return F.dropout(maps, _DROP_RATE, self.training)
+            return F.dropout(maps, self.rate, self.training)
         # Batch norm counts the batches already, and a checkpoint keeps its count.
         batches = self.shortcut.get_buffer("1.num_batches_tracked")
-        return drop_blocks(maps, _DROP_RATE * (batches / _DROP_RAMP).clamp_max(1))
+        return drop_blocks(maps, self.rate * (batches / _DROP_RAMP).clamp_max(1))
 
 
 def resnet12() -> nn.Sequential:
     """Build ResNet-12, with DropBlock in its last two stages. It gives 640×5×5 at 84 px."""
     stages = enumerate(pairwise(_WIDTHS))
-    return nn.Sequential(*(_Stage(*widths, drops_blocks=place >= 2) for place, widths in stages))
+    return nn.Sequential(*(_Stage(*widths, _DROP_RATE, place >= 2) for place, widths in stages))
+
+
+def resnet12_plain() -> nn.Sequential:
+    """Build ResNet-12 with nothing dropped, as FRN's code has it."""
+    return nn.Sequential(*(_Stage(*widths, 0, False) for widths in pairwise(_WIDTHS)))
 
 
 def alexnet() -> nn.Module:
@@ -192,6 +200,7 @@ ENCODERS: dict[str, Callable[[], nn.Module]] = {
     "conv64f": conv64f,
     "frae": FRaE,
     "resnet12": resnet12,
+    "resnet12_plain": resnet12_plain,
     "alexnet": alexnet,
 }
 

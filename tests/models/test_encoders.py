@@ -82,3 +82,6 @@ def test_resnet12_drops_more_as_it_trains_and_nothing_in_a_score():
     stage.shortcut[1].num_batches_tracked.fill_(80_000)
     assert (stage(maps) == 0).float().mean() == pytest.approx(0.1, abs=0.03)
     assert stage.eval()(maps).all()
+    plain = ENCODERS["resnet12_plain"]()[:3]
+    plain[2].shortcut[1].num_batches_tracked.fill_(80_000)
+    assert plain(torch.randn(4, 3, 16, 16)).all() and plain[0](torch.randn(4, 3, 8, 8)).all()
