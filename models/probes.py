@@ -1,5 +1,6 @@
 """Finding out, by running it, what a user's own `build_encoder` does."""
 
+import weakref
 from unittest.mock import patch
 
 import torch
@@ -10,20 +11,35 @@ from .methods.base import Method
 
 
 def builds_own_encoder(kind: type[Method]) -> bool:
-    return bool(kind.method_code) and kind.build_encoder is not Method.build_encoder
+    return not kind.build_encoder.__module__.startswith(f"{__package__}.")
+
+
+def read_for_encoder(method: Method) -> dict[str, str]:
+    """Find the settings and other members of a method that its encoder depends on, as text."""
+    kind, names = type(method), set[str]()
+
+    def noting(self: Method, name: str) -> object:
+        names.add(name)
+        return object.__getattribute__(self, name)
+
+    watched = type(kind.__name__, (kind,), {"__getattribute__": noting, "__module__": __name__})
+    spy = watched.model_construct(**dict(method))  # type: ignore[attr-defined]
+    names.clear()
+    with torch.random.fork_rng(devices=[]):
+        encoder = spy.build_encoder()
+    kept = weakref.ref(spy)
+    del spy
+    # An encoder that keeps the method may read any setting later, and so may a dump of it.
+    if kept() is not None or names & {"__dict__", "model_dump"}:
+        names.update(kind.model_fields)
+    del encoder
+    values = {name: getattr(method, name, None) for name in names if not name.startswith("__")}
+    return {name: getattr(each, "__qualname__", repr(each)) for name, each in values.items()}
 
 
 def ignores_encoder_setting(method: Method) -> bool:
     """Say whether the method builds its encoder without reading its `encoder` setting."""
-    if not builds_own_encoder(type(method)):
-        return False
-    without = method.model_copy()
-    del vars(without)["encoder"]
-    try:
-        without.build_encoder()
-    except AttributeError:
-        return False
-    return True
+    return builds_own_encoder(type(method)) and "encoder" not in read_for_encoder(method)
 
 
 def require_encoder_is_read(method: Method) -> None:
@@ -31,7 +47,7 @@ def require_encoder_is_read(method: Method) -> None:
     if ignores_encoder_setting(method):
         raise InputError(
             f"{method.name} builds its own encoder, so it would ignore encoder={method.encoder}. "
-            "Leave that setting out, or give it to the other methods only."
+            "Do not give it that setting."
         )
 
 

@@ -78,6 +78,7 @@ def test_a_score_says_whether_its_queries_were_mixed(pack, tmp_path, parts, is_t
         (f"torch.manual_seed(1); {LOADS}", True, True),
         ("torch.nn.init.dirac_(layers[0].weight)", False, True),
         ("layers = super().build_encoder()", False, False),
+        ("getattr(self, 'encoder', 'conv4')", False, False),
     ],
 )
 def test_what_an_own_encoder_does_is_found_by_building_it(more, loads, ignores):

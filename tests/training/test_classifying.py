@@ -43,6 +43,33 @@ def test_methods_share_it_unless_the_encoder_would_differ(trainer, tmp_path):
         assert steps(trainer("d", **change))
 
 
+OWN = """
+import torch
+from fewsweep.models.custom import built_in
+
+class Scaled(torch.nn.Conv2d):
+    def forward(self, images):
+        return super().forward(images) * self.gain()
+
+class Mine(built_in("protonet")):
+    gain: float = 1.0
+
+    def build_encoder(self):
+        layer = Scaled(3, 8, 8, 8)
+        layer.gain = GAIN
+        return layer
+"""
+
+
+@pytest.mark.parametrize(
+    ("gain", "shares"), [("self.gain.__abs__", True), ("lambda: self.gain", False)]
+)
+def test_an_own_encoder_is_shared_by_the_settings_that_it_reads(trainer, tmp_path, gain, shares):
+    (tmp_path / "mine.py").write_text(OWN.replace("GAIN", gain))
+    assert steps(trainer("a", method="mine.py")) and steps(trainer("b", method="mine.py", gain=2))
+    assert (steps(trainer("c", method="mine.py", score="sum")) == []) == shares
+
+
 def test_it_resumes_to_the_same_weights(trainer, tmp_path, monkeypatch):
     monkeypatch.setattr(shared_training, "SAVE_SECONDS", 0)
     list((whole := trainer("whole")).run())

@@ -19,7 +19,7 @@ from ....models.checkpoint import plain_copy
 from ....models.errors import InputError
 from ....models.methods.base import Method
 from ....models.pretrained.names import is_pretrained
-from ....models.probes import builds_own_encoder
+from ....models.probes import builds_own_encoder, read_for_encoder
 from ....models.settings import Settings
 from ...data.progress import Stage
 from ..optimiser import Optimisers, take_named, warm_cosine
@@ -82,7 +82,7 @@ class ClassifyingPhase(Phase):
         settings = parts.config.recipe.model_dump_json(include=set(CLASSIFYING_KEYS))
         identity = [first.hexdigest(), repr(encoder), parts.pack_digest, settings]
         if method.method_code and builds_own_encoder(type(method)):
-            identity += [method.method_code.text, method.model_dump_json()]  # any may act on it
+            identity += [method.method_code.text, repr(sorted(read_for_encoder(method).items()))]
         path, stage = saved_path(parts.cache, identity, _VERSION), "Classifying the training images"
         weights = yield from train_once(path, lambda: _Classifying(parts), stage, "classify_lr")
         encoder.load_state_dict(weights)
