@@ -65,6 +65,11 @@ def load_method(code: MethodCode) -> type[Method]:
     where = f"{code.class_name} in {code.file}"
     if not _NAME.fullmatch(kind.name):
         raise InputError(f"The name of {where} must be up to 40 letters, digits and underscores.")
+    builders = [base for base in kind.__mro__ if "build_encoder" in vars(base)]
+    if (own := [b for b in builders if b.__module__ == kind.__module__]) and own[0] != builders[0]:
+        raise InputError(
+            f"{where} would not use the encoder of {own[0].__name__}. Make that its first base."
+        )
     for key, field in kind.model_fields.items():
         if key != key.lower() or not isinstance(field.default, Value):
             raise InputError(

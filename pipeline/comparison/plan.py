@@ -18,7 +18,7 @@ from ...models.methods.base import Method
 from ...models.network import checked_network
 from ...models.pretrained.names import is_pretrained
 from ...models.probes import builds_own_encoder
-from ...models.registry import ROWS, find_method
+from ...models.registry import METHODS, ROWS, find_method
 from ...search_spaces.reader import ADAPTABLE, method_section, parse_space
 from ...search_spaces.space import Space
 from ...search_spaces.spellings import load_document
@@ -181,7 +181,8 @@ def _check_keys(file: ComparisonFile) -> None:
                     f"{key} is under {reference}, but must be the same for all methods. Put it "
                     "under `settings`."
                 )
-        idle = [k for k in method.model_fields if k not in {"encoder", *own, *file.settings}]
+        known = {*(_built_in_base(method) or Method).model_fields, *own, *file.settings}
+        idle = [key for key in method.model_fields if key not in known]
         if method.method_code and idle:
             message = "%s keeps its default %s. To search it, give it values under `%s:`."
             log.warning(message, method.name, listing(idle), reference)
@@ -191,7 +192,10 @@ def _cell_space(file: ComparisonFile, listed: ListedMethod, pack: Pack, shot: in
     """Make a cell's space from the recipe that all methods share, and the method's own keys."""
     reference, method, own, *_ = listed
     recipe = _recipe()
-    usual = method_section(method, {find_method(n): keys for n, keys in recipe["methods"].items()})
+    usual = method_section(
+        _built_in_base(method) or method,
+        {find_method(n): keys for n, keys in recipe["methods"].items()},
+    )
     given = {k: v for k, v in file.settings.items() if has_setting(method, k)} | own
     given["shot"] = shot
     document = {
@@ -206,6 +210,12 @@ def _cell_space(file: ComparisonFile, listed: ListedMethod, pack: Pack, shot: in
         space = parse_space(document, given, file.folder)
     adaptable = tuple(key for key in ADAPTABLE if key not in given)
     return fit_preset(space.model_copy(update={"adaptable": adaptable}), pack)
+
+
+def _built_in_base(method: type[Method]) -> type[Method] | None:
+    """Find the built-in method that a user's extends, whose settings are searched for it too."""
+    names = (*ROWS, *METHODS) if method.method_code else ()
+    return next((base for base in map(find_method, names) if issubclass(method, base)), None)
 
 
 def _suits(space: Space, method: type[Method], encoder: str, pack: Pack) -> bool:

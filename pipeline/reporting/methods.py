@@ -10,6 +10,7 @@ from rich.text import Text
 
 from ...models.encoders import ENCODERS
 from ...models.network import checked_network
+from ...models.probes import ignores_encoder_setting
 from ...models.registry import ROWS, find_method
 from ...models.settings import Value
 from ..training.config import TrialConfig
@@ -33,11 +34,14 @@ def method_info(name: str, size: int) -> MethodInfo:
             choices[key] = [str(choice) for choice in get_args(field.annotation)]
         elif field.annotation is bool:
             choices[key] = ["true", "false"]
+    network = checked_network(config.method, size, config.task.usual_way)
+    if is_ignored := ignores_encoder_setting(config.method):
+        del choices["encoder"]
     return MethodInfo(
         name=kind.name,
         description=(kind.__doc__ or "").strip().partition("\n")[0],
-        parameters=checked_network(config.method, size, config.task.usual_way).parameter_count(),
-        settings=config.method.model_dump(),
+        parameters=network.parameter_count(),
+        settings=config.method.model_dump(exclude={"encoder"} if is_ignored else None),
         choices=choices,
     )
 

@@ -176,3 +176,12 @@ def test_an_encoder_that_would_be_ignored_is_refused(cli, pack, command):
     settings = sets(**TINY, method="c.py:Control", encoder="conv64f")
     refused = cli(*command.split(), "--pack", pack.folder, *settings)
     assert refused.code == 2 and "would ignore encoder=conv64f" in refused.err
+    assert (
+        "encoder" not in cli("methods", "c.py:Control", "--json").json()["methods"][0]["settings"]
+    )
+
+
+def test_a_built_in_encoder_does_not_silently_replace_the_users(cli):
+    swapped = CONTROL.replace('Patches, built_in("protonet")', 'built_in("ndpnet"), Patches')
+    Path("c.py").write_text(CODE + swapped)
+    assert "would not use the encoder of Patches" in cli("methods", "c.py:Control").err

@@ -39,6 +39,10 @@ def test_each_method_has_the_same_recipe_and_its_own_keys(compare):
     assert row.keys() - frn.keys() == {"relation_loss", "bilinear_dim", "alignment_update"}
     (ablation,) = plan(f"packs: [a.pack]\nmethods: fraenet\n{SMALL}").spaces.values()
     assert "encoder" not in ablation.domains("fraenet")
+    own = "from fewsweep.models.custom import built_in\nclass Mine(built_in('ndpnet')): pass"
+    Path("paper/mine.py").write_text(own)
+    ours, theirs = plan(f"packs: [a.pack]\nmethods: [mine.py, ndpnet]\n{SMALL}").spaces.values()
+    assert ours.searched("mine") == theirs.searched("ndpnet")
 
 
 @pytest.mark.parametrize(
