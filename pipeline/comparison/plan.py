@@ -29,6 +29,7 @@ from ..data.transfer import open_pack
 from ..search.node import installed_versions
 from ..search.points import fit_preset, trial_config
 from ..training.config import group_of, has_setting
+from ..training.earlier_encoder import load_earlier_encoder
 from .file import ComparisonFile, ListedMethod, read_comparison_file
 from .records import Cell, Design, PackEntry
 from .stored import is_repeat_file, pack_places, read_repeat_file
@@ -231,7 +232,8 @@ def _suits(space: Space, method: type[Method], encoder: str, pack: Pack) -> bool
         return False
     try:
         config = trial_config(space, method.name, {"encoder": encoder})
-        checked_network(config.method, pack.manifest.size, config.task.usual_way)
+        network = checked_network(config.method, pack.manifest.size, config.task.usual_way)
+        load_earlier_encoder(config, network)
     except InputError:
         return False
     return True

@@ -104,7 +104,7 @@ def _check_method(
             network = checked_network(
                 config.method, pack.manifest.size, config.task.usual_way, config.pinned, device
             )
-            load_earlier_encoder(config.recipe, network)
+            load_earlier_encoder(config, network)
             pinned = network.pretrained.identity if network.pretrained else None
             tried[config.method] = pinned, network.frozen_encoder is not None
         pinned, is_frozen = tried[config.method]

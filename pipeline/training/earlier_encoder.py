@@ -7,20 +7,28 @@ import safetensors.torch
 from ...models.checkpoint import WEIGHTS, Card, read_card, require_weights
 from ...models.errors import InputError, listing
 from ...models.network import Network
+from ...models.probes import builds_own_encoder
 from ..data.names import Split
 from ..data.pack import Pack
+from .config import TrialConfig
 from .phases import Recipe
 from .training_record import overlap
 
 _PREFIX = "encoder."
 
 
-def load_earlier_encoder(recipe: Recipe, network: Network) -> Card | None:
+def load_earlier_encoder(config: TrialConfig, network: Network) -> Card | None:
     """Copy that model's encoder into the network, and return its card. None of its code runs."""
+    recipe = config.recipe
     if (card := _card(recipe)) is None:
         return None
     if card.pretrained or network.pretrained:
-        raise InputError("encoder_from takes no pretrained encoder. Use `encoder` for that.")
+        raise InputError("encoder_from works only if both models train their encoder from scratch.")
+    theirs, is_own = card.settings["encoder"], builds_own_encoder(type(config.method))
+    if not (is_own or card.encoder_output) and theirs != config.method.encoder:
+        raise InputError(
+            f"The model in {_folder(recipe)} has another encoder. Set encoder={theirs}."
+        )
     path = _folder(recipe) / WEIGHTS
     weights = safetensors.torch.load(
         require_weights(card, path.read_bytes() if path.is_file() else None, path)
@@ -29,10 +37,8 @@ def load_earlier_encoder(recipe: Recipe, network: Network) -> Card | None:
     try:
         network.encoder.load_state_dict(own)
     except RuntimeError:
-        theirs = "its own encoder" if card.code else f"encoder={card.settings['encoder']}"
         raise InputError(
-            f"The model in {path.parent} has {theirs}, whose weights do not fit this trial's "
-            "encoder. Use the same encoder."
+            f"The weights of the encoder in {path.parent} do not fit that of {config.method.name}."
         ) from None
     return card
 
@@ -65,7 +71,7 @@ def _card(recipe: Recipe) -> Card | None:
         card = None
     if not card or not card.digest.startswith(recipe.encoder_from.rpartition("@")[2]):
         raise InputError(
-            f"{_folder(recipe)} does not hold the model that encoder_from named. Put that model "
-            "there, on each machine that trains."
+            f"{_folder(recipe).resolve()} does not hold the model that encoder_from named. "
+            "Put that model there, on each machine that trains."
         )
     return card

@@ -244,7 +244,7 @@ def build_trainer(
     )
     checkpointer = Checkpointer(folder, config, network, preprocessing, record, keep_last)
     checkpointer.resume()
-    if not checkpointer.resumed_episodes and (earlier := load_earlier_encoder(recipe, network)):
+    if not checkpointer.resumed_episodes and (earlier := load_earlier_encoder(config, network)):
         checkpointer.record.inherited = training_record(earlier).seen
         if brings_other_data(earlier, pack):
             validator = replace(validator, loads_weights=True)

@@ -18,7 +18,7 @@ def first(pack, tmp_path):
     return tmp_path / "first"
 
 
-def test_a_trial_starts_from_it_and_later_needs_it_no_more(cli, pack, first, tmp_path):
+def test_a_trial_starts_from_it_and_its_checkpoint_needs_it_no_more(cli, pack, first, tmp_path):
     settings = {"method": "frn", "encoder_from": "first", "eval_every": 4}
     trainer = make_trainer(pack, tmp_path / "m", **settings)
     networks = (trainer.network, load_model(first, CPU).network)
@@ -50,7 +50,7 @@ def test_other_data_is_marked_and_remembered(pack, first, tmp_path):
     ("settings", "seed", "message"),
     [
         ({"method": "protonet"}, 1, "so scores on them would be too high"),
-        ({"method": "lrpabn"}, 0, "has encoder=conv4, whose weights do not fit"),
+        ({"method": "dn4"}, 0, "Set encoder=conv4."),
         ({"encoder_from": "nowhere"}, 0, "must be a model's folder"),
     ],
 )
