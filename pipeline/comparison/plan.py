@@ -94,14 +94,14 @@ def _search(path: Path, cache: Path) -> Plan:
 
 
 def _trained_on(packs: Mapping[str, Pack], transfer: list[tuple[str, str]]) -> dict[str, Pack]:
-    """Leave out the packs that have no training classes, which must each end a transfer."""
+    """Leave out the packs that have no training classes. Each must be a transfer's target."""
     found = {name: pack for name, pack in packs.items() if pack.manifest.splits["train"].classes}
     sources, targets = ({pair[end] for pair in transfer} for end in (0, 1))
     for name in packs:
         if name not in found and (name in sources or name not in targets):
             raise InputError(
-                f"the pack {name!r} has no training classes, so it can only be tested on. Give it "
-                f"second in a transfer, as in `transfer: [[{next(iter(found), 'other')}, {name}]]`."
+                f"the pack {name!r} has no training classes, so it can only be tested on. Make it "
+                f"a target, as in `transfer: [[{next(iter(found), 'other')}, {name}]]`."
             )
     return found
 
@@ -137,15 +137,17 @@ def _entry(location: str, pack: Pack) -> PackEntry:
     manifest = pack.manifest
     train, val, test = (len(split.classes) for split in manifest.splits.values())
     cut = ", cut to their boxes" if manifest.crop else ""
-    description = (
-        f"{manifest.images:,} images at {manifest.size} px{cut}; {train} training, {val} "
-        f"validation and {test} test classes; split: {manifest.split_origin.description}"
+    classes = (
+        f"{train} training, {val} validation and {test} test classes; split: "
+        f"{manifest.split_origin.description}"
+        if train or val
+        else f"{test} classes, all for testing"
     )
     return PackEntry(
         location=str(open_folder(location)),
         digest=manifest.digest,
         grouping=manifest.grouping,
-        description=description,
+        description=f"{manifest.images:,} images at {manifest.size} px{cut}; {classes}",
     )
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
+from ...models.pretrained.names import is_pretrained
 from ...models.probes import ignores_encoder_setting
 from ...search_spaces.space import Domain, Range, extremes
 from ..comparison.ranking import PROMISED_RISK, tested_risk
@@ -35,7 +36,8 @@ def _data(record: ComparisonRecord) -> Iterable[str]:
     packs = (f"{name} ({pack.description})" for name, pack in record.packs.items())
     yield f"We compare {_joined(cell.row for cell in record.cells)} on {_joined(packs)}."
     for method, encoder in {c.row: c.pretrained for c in record.cells if c.pretrained}.items():
-        yield f"{method} started from the pretrained {encoder}."
+        named = f"the pretrained {encoder}" if is_pretrained(encoder) else "pretrained weights"
+        yield f"{method} started from {named}."
 
 
 def _search(record: ComparisonRecord) -> Iterable[str]:
@@ -49,14 +51,19 @@ def _search(record: ComparisonRecord) -> Iterable[str]:
     trials = counted(counts[-1], "trial")
     if len(counts) > 1:
         trials += f" (or as few as {counts[0]}, where its settings ran out)"
+    is_trained_on = {cell.pack for cell in record.cells} == record.packs.keys()
+    data = "each data set and shot" if is_trained_on else "each shot and training data set"
     yield (
-        f"For each data set and shot, every method had {trials} with a training budget of "
+        f"For {data}, every method had {trials} with a training budget of "
         f"{_joined(budgets, 'or')} each, scored on the validation classes."
     )
     if any(choice.tuned.get("classify_epochs") for choice in choices):
         yield "That budget leaves out a first phase, which classified the training images."
     if any(choice.tuned.get("encoder_from", "none") != "none" for choice in choices):
-        yield "Each encoder started from an earlier model's, whose training that budget leaves out."
+        yield (
+            "All runs started from one earlier model's encoder. That budget leaves out its "
+            "training, and the seeds' spread leaves out its luck."
+        )
     yield _order(choices, counts[-1])
     yield from _settings(record)
     if record.pruning in _PRUNING and counts[-1] > _known(choices):
@@ -78,7 +85,7 @@ def _known(choices: list[Choice]) -> int:
 def _order(choices: list[Choice], trials: int) -> str:
     known, order = (
         _known(choices),
-        "The first ran the method's defaults, as nearly as the values below allow",
+        "The first trial ran the method's defaults, as nearly as the values below allow",
     )
     if trials > 1 and known > 1:
         order += "; the second ran one recipe that was chosen beforehand"

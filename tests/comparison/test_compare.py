@@ -12,9 +12,9 @@ import yaml
 
 from fewsweep.pipeline.search.lookup import read_sweep
 from fewsweep.pipeline.tracking.store import open_client
-from fewsweep.pipeline.workspace import Workspace
 from fewsweep.pipeline.training.protocols import PROTOCOLS, Protocol, Training
 from fewsweep.pipeline.training.protocols import Testing as Scoring
+from fewsweep.pipeline.workspace import Workspace
 from helpers import make_pack
 from sweeps import HERE
 
@@ -221,6 +221,8 @@ def test_a_pack_of_test_classes_alone_is_only_tested_on(compare, two_packs):
     done = compare(text(**file, transfer=[["birds", "scans"]]))
     cells = [(c["trained_on"], c["pack"], c["mean"] > 0) for c in done.json()["cells"]]
     assert cells == [("birds", "birds", True), ("birds", "scans", True)]
+    said = Path("out/protocol.md").read_text()
+    assert "15 classes, all for testing" in said and "For each data set" not in said
     assert scores(compare(file="out/repeat.yaml", name="again", out="again")) == scores(done)
 
 

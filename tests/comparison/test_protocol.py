@@ -111,7 +111,7 @@ def test_a_real_comparison_owns_up(compare, cli):
     assert "mine (transductive) †" in cli("status", "paper-birds-1shot-mine").out
     said = Path("out/protocol.md").read_text().replace("\\", "")
     assert "depended on the other queries for mine." in said
-    assert "mine started from the pretrained encoder of mine" in said
+    assert "mine started from pretrained weights" in said
     assert "For protonet we fixed encoder at conv4" in said and said.count("encoder at") == 1
     assert "eval_view at crop" in said and "eval_view in" not in said and "optimiser in" in said
     assert "Only then" in said and "Outside this comparison" not in said
@@ -174,14 +174,14 @@ def made_up(top=None, choice=None, score=None, means=(0.6, 0.4, 0.598)):
             "7 episodes",
         ),
         (
-            "validation classes. The first ran",
+            "validation classes. The first trial ran",
             {"choice": {"tuned": {"images": 900, "lr": 1, "k": 1, "classify_epochs": 2}}},
             "leaves out a first phase",
         ),
         (
-            "validation classes. The first ran",
+            "validation classes. The first trial ran",
             {"choice": {"tuned": {"images": 900, "lr": 1, "k": 1, "encoder_from": "/m@1"}}},
-            "started from an earlier model's",
+            "started from one earlier model's",
         ),
         ("the second ran one recipe", {"choice": {"listed": False}}, "allow. The others were"),
         ("drawn at random.", {"choice": {"val_accuracies": [0.5] * 9}}, "and then by TPE"),
@@ -196,7 +196,11 @@ def made_up(top=None, choice=None, score=None, means=(0.6, 0.4, 0.598)):
         ("10 5-way episodes", {"score": {"way": 7}}, "10 7-way episodes"),
         ("No query's label depended", {"score": {"transductive": True}}, "for a, b and c."),
         ("queries. A column's", {"score": {"grouped": True}}, "came from different groups"),
-        ("(birds). For each", {"choice": {"pretrained": "x"}}, "a started from the pretrained x"),
+        (
+            "(birds). For each",
+            {"choice": {"pretrained": "hf:x"}},
+            "a started from the pretrained hf:x",
+        ),
     ],
 )
 def test_a_claim_goes_when_it_is_false(claim, changes, instead):
