@@ -45,7 +45,8 @@ def test_affine_differs_by_image_and_repeats_by_seed(preprocessing):
 def test_strong_crops_stay_inside_and_are_spread_as_torchvisions_are():
     drawn = build_augmentation("strong", CROP).draw(4000, np.random.default_rng(0))
     sides = np.abs(drawn[:, [0, 1], [0, 1]])
-    assert (sides + np.abs(drawn[:, :2, 2])).max() <= 1 and (drawn[:, 0, 0] < 0).mean() > 0.45
+    assert (sides + np.abs(drawn[:, :2, 2])).max() <= 1
+    assert (drawn[:, 0, 0] < 0).mean() == pytest.approx(0.5, abs=0.03)
     torch.manual_seed(0)
     crop, image = RandomResizedCrop(8), torch.zeros(3, 1000, 1000)
     boxes = (crop.get_params(image, crop.scale, crop.ratio) for _ in range(4000))

@@ -36,6 +36,7 @@ ON_THE_CARD = [
     "inspect photos --encoder ./dino --size 32 --out inspection",
     f"train --pack p --out trained {SET} --set method=protonet",
     f"train --pack p --out classified {SET} --set classify_epochs=1 --set augment=strong",
+    f"train --pack p --out onward {SET} --set encoder_from=classified",
     f"sweep lrpabn --pack p --name s --trials 1 {SET}",
     "promote s --model photos --force",
     "compare paper.yaml --name paper --out paper",
@@ -200,6 +201,16 @@ def test_every_method_learns_as_on_the_cpu_and_in_bf16(method, pack, tmp_path, r
     on_card = first_loss(card_trainer(pack, "float32", method=method, precision="float32"))
     assert on_card == pytest.approx(on_cpu, rel=1e-3)
     assert list(card_trainer(pack, "bf16", method=method).run())[-1].evaluation
+    assert not refusals.read_text()
+
+
+def test_drop_block_and_a_loss_on_the_batch(pack, refusals):
+    loss = "return (batch.encode(batch.images)[batch.classes > 0] * batch.progress).sum()"
+    own_method(
+        "return scores", f"\n    def loss_on_batch(self, batch): {loss}\n    def rest(self):"
+    )
+    trainer = card_trainer(pack, "m", method="own.py", encoder="resnet12", train_way=2)
+    assert trainer.network.has_loss_on_batch and trainer.phases[-1].step(range(1, 2)).isfinite()
     assert not refusals.read_text()
 
 
