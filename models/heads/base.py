@@ -60,7 +60,7 @@ class TrainingBatch(NamedTuple):
     images: Tensor  # [n, 3, size, size], in [−1, 1] and augmented
     features: Tensor  # [n, channels, h, w], which the episode's main loss uses too
     classes: Tensor  # [n]: each image's class, as its place among all the training classes
-    progress: Tensor  # one number, which rises from 0 to 1 over the episodes
+    progress: Tensor  # a tensor of one number, which rises from 0 to 1 over the episodes
     encode: Callable[[Tensor], Tensor]  # the encoder, for other images of this size
 
 

@@ -89,9 +89,8 @@ class _CropAndJitter(Augmentation):
         brightness, contrast, saturation = affines[:, 2].T[..., None, None, None]
         images = super().apply(pixels, affines[:, :2])
         images = images.add_(1).mul_(brightness).sub_(1).clamp_(-1, 1)
-        images = torch.lerp(_grey(images).mean((2, 3), keepdim=True), images, contrast).clamp_(
-            -1, 1
-        )
+        mean = _grey(images).mean((2, 3), keepdim=True)
+        images = torch.lerp(mean, images, contrast).clamp_(-1, 1)
         return torch.lerp(_grey(images), images, saturation).clamp_(-1, 1)
 
 

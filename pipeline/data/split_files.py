@@ -58,5 +58,5 @@ def match_class(name: str, classes: Sequence[str], where: str) -> str:
 
 
 def _loosely(name: str) -> str:
-    """Give a form that survives a spreadsheet, which saves 007 as 7, and a folder's lack of `/`."""
+    """Simplify a name, since a spreadsheet saves 007 as 7, and a folder's name cannot hold `/`."""
     return name.lstrip("0").rjust(1, "0") if name.isdecimal() else folded(name.replace("/", "_"))

@@ -43,7 +43,7 @@ from .report.parts import (
     markdown,
     markdown_text,
 )
-from .tables import counted, pretrained_note, settings_text
+from .tables import pretrained_note, settings_text
 
 log = logging.getLogger(__name__)
 
@@ -106,9 +106,9 @@ def published_table(record: ComparisonRecord) -> Table:
         rows.append(shown)
         records += own.values()
     note = (
-        f"Test accuracy in percent: the mean of {counted(record.seeds, 'seed')} ± one run's 95% "
-        "interval over episodes. That interval leaves out the luck of seeds and of classes, so it "
-        "does not tell methods apart. If columns differ in backbone, each is given in turn."
+        "Test accuracy in percent: the mean over seeds ± the average of their 95% intervals over "
+        "episodes. Such an interval leaves out the luck of seeds and of classes, so it does not "
+        "tell methods apart. Where a method's backbones differ, they are listed in column order."
     )
     notes = [note, *pretrained_note(cell.pretrained for cell in record.cells)]
     return Table("as-published", "The same, as papers print it", rows, records, notes)

@@ -142,9 +142,7 @@ class Evaluation(BaseModel, frozen=True):
     time: float  # seconds since 1970
     curves: dict[str, float]
     temperature: float = 1.0  # fitted on the same episodes
-    loads_weights: bool = (
-        False  # whether its own code or `encoder_from` gave it other data's weights
-    )
+    loads_weights: bool = False  # pretrained ones, through its own code or `encoder_from`
     by_class: tuple[float, ...] = ()  # accuracies, of the classes that those episodes have
 
     @property
