@@ -9,13 +9,13 @@ from torch import Tensor
 
 from ...models.preprocessing import Preprocessing
 
-AugmentationName = Literal["none", "flip", "affine", "strong"]
+AugmentationName = Literal["none", "flip", "affine", "medium", "strong"]
 
 _ROTATION = np.radians(15)
 _SHEAR = np.radians(8)
 _LOG_ZOOM = np.log(1.15)
-# FRN's and BiFRN's, which are torchvision's RandomResizedCrop and ColorJitter(0.4, 0.4, 0.4).
-_SMALLEST_AREA, _LOG_ASPECT, _JITTER = 0.08, np.log(4 / 3), 0.4
+# As in torchvision's RandomResizedCrop and ColorJitter(0.4, 0.4, 0.4), which FRN and BiFRN use.
+_LOG_ASPECT, _JITTER = np.log(4 / 3), 0.4
 _LUMA = (0.299, 0.587, 0.114)
 
 
@@ -73,10 +73,12 @@ class _RandomAffine(_ShiftAndFlip):
 class _CropAndJitter(Augmentation):
     """A crop of random area and shape, a mirror, and new brightness, contrast and saturation."""
 
+    smallest_area = 0.08
+
     def draw(self, count: int, random: np.random.Generator) -> NDArray[np.float64]:
         sides = np.full((count, 2), np.inf)  # as shares of the image's
         while (again := (sides > 1).any(1)).any():
-            area = random.uniform(_SMALLEST_AREA, 1, (again.sum(), 1))
+            area = random.uniform(self.smallest_area, 1, (again.sum(), 1))
             aspect = np.exp(random.uniform(-_LOG_ASPECT, _LOG_ASPECT, area.shape) * [1, -1])
             sides[again] = np.sqrt(area * aspect)
         drawn = np.zeros((count, 3, 3))
@@ -94,6 +96,10 @@ class _CropAndJitter(Augmentation):
         return torch.lerp(_grey(images), images, saturation).clamp_(-1, 1)
 
 
+class _LargeCropAndJitter(_CropAndJitter):
+    smallest_area = 0.4
+
+
 def _grey(images: Tensor) -> Tensor:
     red, green, blue = images.split(1, dim=1)
     return red * _LUMA[0] + green * _LUMA[1] + blue * _LUMA[2]
@@ -103,6 +109,7 @@ _AUGMENTATIONS: dict[AugmentationName, type[Augmentation]] = {
     "none": _EvaluationView,
     "flip": _ShiftAndFlip,
     "affine": _RandomAffine,
+    "medium": _LargeCropAndJitter,
     "strong": _CropAndJitter,
 }
 

@@ -85,6 +85,7 @@ class ViewSettings(Settings):
 
     # `flip` shifts and mirrors. `affine` also rotates (15°), shears (8°) and zooms (15%). `strong`
     # crops 8 to 100% of the area, mirrors, and varies brightness, contrast and saturation by 40%.
+    # `medium` does the same with crops of 40% or more. Those two need a long run.
     augment: AugmentationName = "flip"
     eval_view: View = "crop"  # score the stored image's centre (`crop`), or all of it (`resize`)
 

@@ -65,3 +65,8 @@ def test_strong_colours_are_torchvisions(factors):
         plain = change(plain, factor)
     ours = build_augmentation("strong", CROP).apply(PIXELS, drawn)
     torch.testing.assert_close(ours, 2 * plain - 1, atol=1e-3, rtol=0)
+
+
+def test_medium_crops_keep_two_fifths_of_the_image():
+    drawn = build_augmentation("medium", CROP).draw(2000, np.random.default_rng(0))
+    assert np.abs(drawn[:, 0, 0] * drawn[:, 1, 1]).min() == pytest.approx(0.4, abs=0.005)
