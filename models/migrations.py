@@ -49,7 +49,11 @@ def _sweep_1_to_2(record: Fields) -> None:
         if not isinstance(domain, list | dict)
     }
     space["preset"] = None if space["sampler"] == "grid" else ANY_PRESET
-    space["set_keys"] = ["method", *sorted(fixed - {"episodes", "images"})]
+    space["set_keys"] = sorted(fixed - {"episodes", "images"})
+    if space["preset"] and list(space["methods"]) == ["lrpabn", "ndpnet"]:
+        space["preset"] = "joint"  # the only preset with these two, which has since gained a third
+    else:
+        space["set_keys"].insert(0, "method")
 
 
 PACK_STEPS: Steps = {1: _pack_1_to_2}
