@@ -10,6 +10,7 @@ import csv
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import optuna
@@ -34,6 +35,8 @@ from fewsweep.search_spaces.reader import read_space
 from fewsweep.search_spaces.space import Point, Space
 
 _SCORES = [f"score_{number}" for number in range(1, 9)]
+# The part of `joint` that is measured.
+RECORDED: dict[str, Any] = {"method": ["lrpabn", "ndpnet"], "augment": ["flip", "none", "affine"]}
 _CHANGED = 0.4  # the share of keys that are drawn again, in a draw near a listed point
 
 
@@ -79,7 +82,9 @@ def curve(config: TrialConfig, pack: Pack, scratch: Path) -> list[float]:
 def main(pack: Pack, table: Path, runs: int, images: int) -> None:
     tune_process()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    space = fit_preset(read_space("joint", {"images": str(images), "val_episodes": "200"}), pack)
+    space = fit_preset(
+        read_space("joint", RECORDED | {"images": str(images), "val_episodes": "200"}), pack
+    )
     keys = dict.fromkeys(key for method in space.methods for key in space.searched(method))
     if not table.exists():
         table.write_text(",".join(["method", *keys, *_SCORES]) + "\n")

@@ -22,7 +22,7 @@ from fewsweep.pipeline.training.process import tune_process
 from fewsweep.pipeline.workspace import Workspace
 from fewsweep.search_spaces.reader import read_space
 
-from .curves import curve
+from .curves import RECORDED, curve
 
 _SEARCHERS = {"gp": "pause", "tpe": "strict"}  # each sampler, with its pruning
 _MOST_TRIALS, _NEW_SEED, _NEW_EPISODES = 1000, 1000, 1000
@@ -41,7 +41,7 @@ def main(pack: Pack, seconds: float, images: int, seeds: int) -> None:
     found: dict[str, list[tuple[float, float]]] = {name: [] for name in ("listed", *_SEARCHERS)}
     for seed in range(seeds):
         settings = {"images": images, "val_episodes": 200, "seed": seed}
-        joint = fit_preset(read_space("joint", dict(settings)), pack)
+        joint = fit_preset(read_space("joint", RECORDED | dict(settings)), pack)
         with tempfile.TemporaryDirectory() as folder:
             for sampler, pruning in _SEARCHERS.items():
                 space = joint.model_copy(update={"sampler": sampler, "pruning": pruning})

@@ -1,5 +1,5 @@
-# Both methods: the training recipe and the encoder, which move accuracy most, and the papers' own
-# axes: bilinear dimension, alignment loss, nearest neighbours and projection factors.
+# LRPABN, NDPNet and BiFRN: the training recipe and the encoder, which move accuracy most, and the
+# papers' own axes: bilinear dimension, alignment loss, nearest neighbours and projection factors.
 sampler: gp
 settings:
   shot: 1
@@ -11,7 +11,7 @@ settings:
   schedule: [halving, cosine]
   lr: {low: 5e-4, high: 2e-2, log: true}
   class_loss: {low: 0, high: 3}
-  augment: [flip, none, affine]
+  augment: [flip, none, affine, medium]
   eval_view: [crop, resize]
 methods:
   lrpabn:
@@ -25,6 +25,8 @@ methods:
     k: [1, 3, 5]
     alpha: {low: 0.5, high: 2}
     beta: {low: 0.5, high: 2}
+  bifrn:
+    encoder: [conv4, conv4_fine]
 start:  # found on birds
   - method: ndpnet
     encoder: conv4_fine
@@ -47,3 +49,14 @@ start:  # found on birds
     relation_loss: cross_entropy
     bilinear_dim: 256
     alignment_update: joint
+  - &bifrn  # for small images and short runs
+    method: bifrn
+    encoder: conv4_fine
+    train_way: 15
+    train_queries: 2
+    optimiser: muon
+    decoupled_decay: 0.1
+    schedule: cosine
+    lr: 0.005
+    class_loss: 1
+  - {<<: *bifrn, encoder: conv4, augment: medium}  # for 84 px and the whole budget

@@ -35,7 +35,13 @@ from .status import SweepResult
 from .sweep import require_success, run_and_show_sweep, sweep_request
 
 _SPACE, _SIZE = "joint", 32
-_SETTINGS = {"images": 6400, "train_queries": 3, "queries": 5, "val_episodes": 200}
+_SETTINGS: dict[str, Any] = {
+    "method": ["lrpabn", "ndpnet"],  # so that half of its few trials are drawn
+    "images": 6400,
+    "train_queries": 3,
+    "queries": 5,
+    "val_episodes": 200,
+}
 _EXAMPLE_CLASSES = 5
 _FITTED = (
     "With no GPU, this run uses --size {} and --set images={}, to fit in an hour or the time "

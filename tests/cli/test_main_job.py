@@ -20,7 +20,7 @@ from sweeps import trial_runs
 
 pytestmark = pytest.mark.slow
 
-TRIALS = 8
+TRIALS = 11
 
 
 def watch(command):
@@ -69,7 +69,7 @@ def test_trials_run_and_some_are_pruned(swept, cli):
     status = cli("status", "birds", "--workspace", swept.workspace, "--json")
     assert status.json() == swept.command.json()
     plan, *lines = swept.command.err.splitlines()
-    assert plan.startswith("Plan: 8 trials of up to 8 training episodes at 32 px, on ")
+    assert plan.startswith("Plan: 11 trials of up to 8 training episodes at 32 px, on ")
     assert [line for line in lines if not line.startswith("trial ")] == []
 
 

@@ -46,7 +46,9 @@ def odd(tmp_path_factory):
     rest = [f"{f.name},{'train' if n % 2 else 'test'}" for n, f in enumerate(folders[5:])]
     (root / "s.csv").write_text("\n".join(["class,split", *(f"{n},val" for n in NAMES), *rest]))
     pack = make_pack(root / "images", root / "pack", splits=str(root / "s.csv"))
-    sweep = sweep_here(root / "home", "odd", pack, 18, "joint", episodes=2)
+    sweep = sweep_here(
+        root / "home", "odd", pack, 18, "joint", episodes=2, method=["lrpabn", "ndpnet"]
+    )
     return SimpleNamespace(home=root / "home", sweep=sweep, pack=pack)
 
 

@@ -32,9 +32,9 @@ def home():
 
 
 def joint(**overrides):
-    return read_space("joint", {"episodes": 8} | overrides).model_copy(
-        update={"start": [], "sampler": "tpe", "pruning": "strict"}
-    )
+    return read_space(
+        "joint", {"episodes": 8, "method": ["lrpabn", "ndpnet"]} | overrides
+    ).model_copy(update={"start": [], "sampler": "tpe", "pruning": "strict"})
 
 
 @contextmanager
