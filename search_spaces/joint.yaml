@@ -59,4 +59,4 @@ start:  # found on birds
     schedule: cosine
     lr: 0.005
     class_loss: 1
-  - {<<: *bifrn, encoder: conv4, augment: medium}  # for 84 px and the whole budget
+  - {<<: *bifrn, encoder: conv4, augment: medium}  # for long runs at 84 px
