@@ -1,5 +1,6 @@
 """Connecting to Ray: a private one on loopback, or a cluster that is sent this very code."""
 
+import gc
 import logging
 import os
 import secrets
@@ -76,10 +77,9 @@ def _scratch() -> Iterator[Path]:
 
 def _join(stack: ExitStack, address: str, scratch: Path) -> None:
     _require_listener(address)
-    import ray
     from ray.exceptions import AuthenticationError
 
-    stack.callback(ray.shutdown)
+    stack.callback(_disconnect)
     workers = {"py_modules": [str(_copy_package(scratch))], "env_vars": TORCH_SETTINGS}
     try:
         _init(address=address, runtime_env=workers)
@@ -149,12 +149,22 @@ def _init(**options: Any) -> None:
         logging.getLogger(name).setLevel(logging.CRITICAL)
 
 
-def _shut_down(earlier_children: set[psutil.Process]) -> None:
-    """Shut Ray down, and kill the processes that its shutdown leaves alive."""
+def _disconnect() -> None:
     import ray
 
+    # Ray ends the process if another thread frees one of its references while it shuts down. Tune
+    # leaves some in cycles, which a collection in a background writer would free.
+    gc.disable()
+    try:
+        ray.shutdown()
+    finally:
+        gc.enable()
+
+
+def _shut_down(earlier_children: set[psutil.Process]) -> None:
+    """Shut Ray down, and kill the processes that its shutdown leaves alive."""
     started = set(psutil.Process().children(recursive=True)) - earlier_children
-    ray.shutdown()
+    _disconnect()
     for process in started:
         with suppress(psutil.NoSuchProcess):
             process.kill()

@@ -1,12 +1,13 @@
 import shutil
 import subprocess
+import sys
 
 import pytest
 
 from fewsweep.models.checkpoint import load_model
 from fewsweep.pipeline.training.training_record import training_record
 from helpers import CPU, TINY, sets
-from processes import Command
+from processes import Command, Program
 from sweeps import HERE, assert_accounted_for, assert_as_if_undisturbed, scripted, trial_runs
 
 pytestmark = pytest.mark.slow
@@ -58,6 +59,33 @@ def test_a_sweep_whose_every_trial_fails_alike_stops_early(cli, in_process, pack
     trials = command.json()["trials"]
     assert len(trials) == 4
     assert [run.info.status for run in trial_runs(HERE, "s")[1]] == ["FAILED"] * len(trials)
+
+
+LITTERING_THREAD = """
+import threading, time
+from fewsweep.pipeline.search.ray_cluster import connect
+from fewsweep.pipeline.search.resources import ClusterOptions
+
+def litter(references):
+    while references:
+        cycle = [references.pop()]
+        cycle.append(cycle)
+        cycle = [[] for _ in range(1000)]  # enough new objects to start a collection
+        time.sleep(0.0001)
+
+with connect(ClusterOptions()):
+    import ray
+
+    kept = ray.put(0)
+    copies = [ray.ObjectRef(kept.binary()) for _ in range(20_000)]
+    threading.Thread(target=litter, args=[copies], daemon=True).start()
+print("Ray has stopped.")
+"""
+
+
+def test_a_collection_in_another_thread_does_not_end_the_driver_as_ray_stops(tmp_path):
+    program = Program(sys.executable, "-c", LITTERING_THREAD, cwd=tmp_path).finish()
+    assert program.out == "Ray has stopped.\n"
 
 
 # A mount that only the command sees: a small disk, which is copied out when it ends.
