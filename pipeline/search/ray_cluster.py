@@ -156,9 +156,19 @@ def _disconnect() -> None:
     # leaves some in cycles, which a collection in a background writer would free.
     gc.disable()
     try:
+        while not _has_collected():
+            time.sleep(0.01)
         ray.shutdown()
     finally:
         gc.enable()
+
+
+def _has_collected() -> bool:
+    """Try to collect garbage, which Python skips while another thread is collecting."""
+    cycle: list[object] = []
+    cycle.append(cycle)
+    del cycle
+    return gc.collect() > 0
 
 
 def _shut_down(earlier_children: set[psutil.Process]) -> None:

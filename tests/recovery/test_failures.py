@@ -62,29 +62,43 @@ def test_a_sweep_whose_every_trial_fails_alike_stops_early(cli, in_process, pack
 
 
 LITTERING_THREAD = """
-import threading, time
+import gc, sys, threading, time
 from fewsweep.pipeline.search.ray_cluster import connect
 from fewsweep.pipeline.search.resources import ClusterOptions
 
-def litter(references):
+class Cycle:
+    def __init__(self, reference):
+        self.reference, self.cycle = reference, self
+
+    def __del__(self):
+        self.reference = None
+        collecting.set()
+        time.sleep(0.0002)
+
+def litter(references, at_once):
+    gc.set_threshold(2 * at_once + 100)
     while references:
-        cycle = [references.pop()]
-        cycle.append(cycle)
-        cycle = [[] for _ in range(1000)]  # enough new objects to start a collection
+        for _ in range(at_once):
+            Cycle(references.pop())
+        [[] for _ in range(2 * at_once + 200)]  # enough new objects to start a collection
         time.sleep(0.0001)
 
+collecting = threading.Event()
 with connect(ClusterOptions()):
     import ray
 
     kept = ray.put(0)
     copies = [ray.ObjectRef(kept.binary()) for _ in range(20_000)]
-    threading.Thread(target=litter, args=[copies], daemon=True).start()
+    gc.collect()
+    threading.Thread(target=litter, args=[copies, int(sys.argv[1])], daemon=True).start()
+    collecting.wait()
 print("Ray has stopped.")
 """
 
 
-def test_a_collection_in_another_thread_does_not_end_the_driver_as_ray_stops(tmp_path):
-    program = Program(sys.executable, "-c", LITTERING_THREAD, cwd=tmp_path).finish()
+@pytest.mark.parametrize("at_once", [1, 10_000], ids=["new", "under_way"])
+def test_a_collection_in_another_thread_does_not_end_the_driver_as_ray_stops(tmp_path, at_once):
+    program = Program(sys.executable, "-c", LITTERING_THREAD, at_once, cwd=tmp_path).finish()
     assert program.out == "Ray has stopped.\n"
 
 
